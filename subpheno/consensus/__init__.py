@@ -1,0 +1,1 @@
+"""From representations to groups: arrays in, arrays out."""

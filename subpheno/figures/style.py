@@ -1,0 +1,68 @@
+"""The look that all figures share, and turning one into PNG and PDF bytes."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap, to_hex
+from matplotlib.figure import Figure
+
+WIDTH = 7.2  # inches: two columns of a journal page
+BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#8c8c8c", "#222222"
+MARKERS = "osD^vP<X>h*p"
+# Blue to red without passing through white, so that middle groups show on paper.
+RISK = LinearSegmentedColormap.from_list(
+    "risk", ["#20358c", "#3f86c5", "#86c5d8", "#e8bf4a", "#e8763a", "#a50f26"]
+)
+STYLE: Any = {
+    "font.size": 8.5,
+    "axes.titlesize": 9.5,
+    "figure.titlesize": 10,
+    "figure.labelsize": 8.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # journals ask for TrueType
+    "text.parse_math": False,  # a $ in a user's name stays a $
+}
+
+
+def group_colours(k: int) -> list[str]:
+    """Groups are numbered by rising risk, so their colours run from blue to red."""
+    return [to_hex(RISK(share)) for share in np.linspace(0, 1, k)]
+
+
+def new_figure(height: float, width: float = WIDTH) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def shorten(name: object, width: int = 28) -> str:
+    """A user's name for something, cut so that it cannot crowd out the plot."""
+    text = " ".join(str(name).split())
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def wrap(text: str, width: int = 90) -> str:
+    return textwrap.fill(text, width)
+
+
+def render(plot: Callable[[], Figure], stamp: str = "") -> tuple[bytes, bytes]:
+    """Draw in the shared style, with `stamp` under the figure. Returns PNG and PDF."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
+        figure = plot()
+        layout: Any = figure.get_layout_engine()
+        if stamp:
+            margin = 0.18 / figure.get_figheight()
+            layout.set(rect=(0, margin, 1, 1 - margin))
+            figure.text(0.995, 0.1 * margin, stamp, ha="right", va="bottom", color=RED, size=7.5)
+        layout.execute(figure)
+        figure.set_layout_engine("none")  # laid out once for both files
+        figure.savefig(png, format="png", dpi=300, pil_kwargs={"compress_level": 3})
+        figure.savefig(pdf, format="pdf", dpi=300, metadata={"CreationDate": None})
+    return png.getvalue(), pdf.getvalue()

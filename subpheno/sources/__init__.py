@@ -1,0 +1,1 @@
+"""Databases to stays and events."""

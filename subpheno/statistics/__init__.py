@@ -1,0 +1,1 @@
+"""What describes the groups: arrays and frames in, frames out."""

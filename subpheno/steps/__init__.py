@@ -1,0 +1,1 @@
+"""One function a step: load, compute, save, draw."""

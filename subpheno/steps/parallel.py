@@ -1,0 +1,75 @@
+"""Run independent tasks here or on a Dask cluster, with the same results either way."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from subpheno.schema.errors import InputError
+from subpheno.schema.settings import Workers
+
+T = TypeVar("T")
+
+
+def run_tasks(
+    tasks: Iterable[Callable[[], T]], total: int, workers: Workers, title: str
+) -> Iterator[T]:
+    """Yield each task's result, in order, under a progress bar.
+
+    Tasks carry their data and return their results: a worker never touches the study's folder.
+    """
+    with ExitStack() as stack:
+        parent = None if workers.scheduler else os.getpid()
+        if workers.scheduler:
+            stack.enter_context(joblib.parallel_config("dask", client=_client(workers.scheduler)))
+        parallel = joblib.Parallel(workers.n_jobs or 1, return_as="generator", batch_size=1)
+        results = parallel(joblib.delayed(_run)(task, parent) for task in tasks)
+        stack.callback(results.close)
+        try:
+            yield from tqdm(results, title, total, leave=False, mininterval=1)
+        except BrokenExecutor:
+            raise InputError(
+                "a worker process was killed, which often means too little memory. Finished work "
+                "is kept: run the step again, perhaps with a smaller --n_jobs."
+            ) from None
+
+
+def _run(task: Callable[[], T], parent: int | None) -> T:
+    if parent not in (None, os.getpid()):
+        _follow(parent)
+    with threadpool_limits(1):  # the order of a sum, and so its last digit, depends on threads
+        return task()
+
+
+@cache
+def _follow(parent: int) -> None:
+    """End this worker when its parent ends, even by a signal that allows no clean-up."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@cache
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+    try:
+        return Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--scheduler {address}: {error}. Give the address that `dask scheduler` printed."
+        ) from None

@@ -1,0 +1,98 @@
+"""Writing that never leaves half a file, and the records that say where a file came from."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from subpheno import __version__
+from subpheno.schema.errors import InputError
+
+LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "torch", "duckdb", "statsmodels", "shap")
+FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)[=+\-@]|[\t\r]")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that takes the place of `path` once it is written whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Strict JSON: NumPy values become plain ones, and NaN becomes null."""
+    text = json.dumps(content, default=lambda value: value.tolist())
+    plain = json.loads(text, parse_constant=lambda _: None)
+    write_bytes(path, (json.dumps(plain, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}: not valid JSON ({error}). Correct it or make it again."
+        ) from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: holds a {type(content).__name__}, not an object in {{ }}.")
+    return content
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.rename(columns=_as_text)
+    for position, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(position, safe.iloc[:, position].map(_as_text))
+    with replacing(path) as partial:
+        safe.to_csv(partial, index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    """
+    >>> _as_text("=1+1"), _as_text("-0.5"), _as_text("sodium")
+    ("'=1+1", '-0.5', 'sodium')
+    """
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of arrays, files and plain values."""
+    total = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Path):
+            with part.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+        elif isinstance(part, np.ndarray):
+            total.update(f"{part.dtype}{part.shape}".encode())
+            total.update(np.ascontiguousarray(part).data)
+        else:
+            total.update(json.dumps(part, sort_keys=True).encode())
+    return total.hexdigest()[:16]
+
+
+def versions() -> dict[str, str]:
+    return {"subpheno": __version__} | {name: version(name) for name in LIBRARIES}

@@ -1,0 +1,1 @@
+"""Whether groups are real, stable and useful: arrays in, frames out."""

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public datasets named by SUBPHENO_DATA."""
+    folder = os.environ.get("SUBPHENO_DATA", "")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("SUBPHENO_DATA does not name the folder of public datasets")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    """An empty study as the current directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
