@@ -28,7 +28,7 @@ COMMANDS = {
         "Build dataset/ from event records.",
     ),
     "windows": Command(
-        "window_settings:WindowSettings",
+        "cohort_settings:WindowSettings",
         "windows:explore_windows",
         "Choose observation and prediction windows, and rank features for a target.",
     ),

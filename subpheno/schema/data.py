@@ -1,5 +1,6 @@
 """The data, from a source's events to the cohort that steps 01 to 05 work on."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,9 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from subpheno.schema.errors import InputError
+
 SPLITS = ("train", "valid", "test")
 NO_GROUP = -1  # the label of a patient with no measurement
 MAX_CELLS = 500_000_000  # patients x time steps x features: 2 GB as 32-bit floats
+MAX_EVENTS = 150_000_000  # held in memory at once: 3.6 GB
+BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of `data.csv`
+    "outcome": "1, 0 or NaN",
+    "first_stay": "whether it is the patient's first",
+    "esrd": "whether the patient has end-stage renal disease",
+    "end_hours": "when the stay, and so its charting, ends",
+    "exit_hours": "when the patient dies or leaves, where `hospital_days` does not say",
+    "start_hours": "when observation starts, if not at the first event",
+    "born_hours": "the date of birth on the stay's clock",
+}
+CREATININE, URINE, WEIGHT, DIALYSIS = "creatinine", "urine", "weight", "dialysis"  # KDIGO's codes
 
 
 def group_name(label: int) -> str:
@@ -18,6 +32,14 @@ def group_name(label: int) -> str:
     ('S1', '')
     """
     return "" if label == NO_GROUP else f"S{label + 1}"
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_CELLS:
+        raise InputError(
+            f"X would be {shape}, which is over the limit of {MAX_CELLS:,} cells. Use wider time "
+            "bins, fewer features or fewer patients."
+        )
 
 
 @dataclass(frozen=True)
@@ -30,15 +52,33 @@ class Events:
     value: np.ndarray  # [E] float64: NaN where the event has no number
     codes: tuple[str, ...]
 
-    def take(self, rows: np.ndarray) -> "Events":
+    @classmethod
+    def build(cls, stay: Any, time: Any, code: Any, value: Any) -> "Events":
+        """From columns in any order of rows, with `code` as text or categories."""
+        names = pd.Categorical(code)
+        columns = np.asarray(stay, np.int32), np.asarray(time, float), np.asarray(value, float)
+        order = np.lexsort((names.codes, columns[1], columns[0]))
+        stay, time, value = (column[order] for column in columns)
+        return cls(stay, time, names.codes[order], value, tuple(names.categories))
+
+    def __len__(self) -> int:
+        return len(self.stay)
+
+    def has(self, *codes: str) -> np.ndarray:
+        """[E] whether each event has one of `codes`."""
+        wanted = set(codes)
+        return np.array([code in wanted for code in self.codes], bool)[self.code]
+
+    def take(self, rows: np.ndarray | slice) -> "Events":
         """The events that a mask or an index picks."""
         return Events(
             self.stay[rows], self.time[rows], self.code[rows], self.value[rows], self.codes
         )
 
-    def sorted(self) -> "Events":
-        """The same events in the order that every routine relies on."""
-        return self.take(np.lexsort((self.time, self.stay)))
+    def of_stays(self, first: int, last: int) -> "Events":
+        """A view of the events of stays `first` to `last`."""
+        bounds = np.searchsorted(self.stay, np.array([first, last + 1], self.stay.dtype))
+        return self.take(slice(*bounds))
 
 
 @dataclass(frozen=True)
@@ -49,6 +89,7 @@ class Description:
     units: list[str] = field(default_factory=list)
     outcome: str = "death"  # a noun, as in "relative risk of death"
     bin_hours: float | None = None
+    window_hours: float | None = None
     source: str = ""
     severity: str = ""  # the name of the score in the `severity` column
     synthetic: bool = False
@@ -60,18 +101,28 @@ class Description:
 
 
 @dataclass(frozen=True)
+class Lab:
+    """A measurement's unit, and the inclusive range outside which a value is an entry error."""
+
+    unit: str = ""
+    low: float = -np.inf
+    high: float = np.inf
+
+
+@dataclass(frozen=True)
 class Records:
     """What every source reduces to: stays and events.
 
-    `stays` has a row a stay. It always has `id`, `patient` and `outcome` (1, 0 or NaN), and any
-    columns of `data.csv` that the source knows. Where the source has a true calendar, `origin` is
-    the date of each stay's time zero.
+    `stays` has a row a stay: `id`, `patient`, any columns of `data.csv` that the source knows, and
+    any of `BOOKKEEPING`. A patient's whole history is one stay.
     """
 
     stays: pd.DataFrame
     events: Events
     description: Description  # source, outcome, severity, synthetic and counts
-    units: dict[str, str] = field(default_factory=dict)  # by code
+    labs: dict[str, Lab] = field(default_factory=dict)  # by code: what X can hold, in order
+    aki: bool = False  # whether the events can be staged by KDIGO, and AKI defines the cohort
+    calendar: bool = False  # whether all stays share one true clock
 
 
 @dataclass(frozen=True)
