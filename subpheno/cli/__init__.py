@@ -27,10 +27,38 @@ COMMANDS = {
         "cohort:build_cohort",
         "Build dataset/ from event records.",
     ),
+    "represent": Command(
+        "settings:RepresentSettings",
+        "represent:get_representations",
+        "Train a supervised autoencoder for each hidden dimension.",
+    ),
+    "cluster": Command(
+        "settings:ClusterSettings",
+        "cluster:consensus_clustering",
+        "Find the subphenotypes by consensus of the representations.",
+    ),
+    "validate": Command(
+        "settings:ValidateSettings",
+        "validate:validate",
+        "Test whether the groups are real, stable and useful.",
+    ),
+    "interpret": Command(
+        "settings:InterpretSettings",
+        "interpret:interpret",
+        "Describe the groups in results/report.html.",
+    ),
+    "assign": Command(
+        "settings:AssignSettings",
+        "assign:assign",
+        "Assign new patients to the frozen subphenotypes.",
+    ),
     "windows": Command(
         "cohort_settings:WindowSettings",
         "windows:explore_windows",
         "Choose observation and prediction windows, and rank features for a target.",
+    ),
+    "run": Command(
+        "settings:RunSettings", "run:run_study", "Run steps 01 to 04, on your data or on a demo."
     ),
 }
 

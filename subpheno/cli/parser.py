@@ -9,18 +9,24 @@ from typing import Any
 from subpheno.schema.flags import Settings
 
 
-def add_flags(
-    parser: argparse.ArgumentParser, settings: type[Settings], section: Any = None
-) -> None:
-    """Only flags that were typed reach the namespace, so that a preset can fill in the others."""
-    for field in dataclasses.fields(settings):
-        if isinstance(field.default, Settings):
-            nested = type(field.default)
-            title = (nested.__doc__ or "").splitlines()[0].rstrip(".")
-            add_flags(parser, nested, parser.add_argument_group(title))
-        else:
-            name = field.name if field.metadata["positional"] else f"--{field.name}"
-            (section or parser).add_argument(name, default=argparse.SUPPRESS, **_options(field))
+def add_flags(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:
+    """Only flags that were typed reach the namespace, so that a preset can fill in the others.
+
+    A flag that several sections share, such as --seed, is listed in the first and sets them all.
+    """
+    added: set[str] = set()
+
+    def add(group: type[Settings], section: Any) -> None:
+        for field in dataclasses.fields(group):
+            if isinstance(field.default, Settings):
+                title = (field.default.__doc__ or "").rstrip(".")
+                add(type(field.default), parser.add_argument_group(title))
+            elif field.name not in added:
+                added.add(field.name)
+                name = field.name if field.metadata["positional"] else f"--{field.name}"
+                section.add_argument(name, **_options(field))
+
+    add(settings, parser)
 
 
 def _options(field: dataclasses.Field[Any]) -> dict[str, Any]:
@@ -30,13 +36,14 @@ def _options(field: dataclasses.Field[Any]) -> dict[str, Any]:
     text = field.metadata["help"]
     if field.default not in (None, dataclasses.MISSING):
         text += f" (default: {_spell(field.default)})"
-    options: dict[str, Any] = {"help": text.replace("%", "%%")}
+    options: dict[str, Any] = {"help": text.replace("%", "%%"), "default": argparse.SUPPRESS}
     if kind is bool:
         return options | {"action": "store_true"}
     if typing.get_origin(kind) is tuple:
         kind, options["nargs"] = typing.get_args(kind)[0], "+"
     elif field.metadata["positional"] and field.default is not dataclasses.MISSING:
         options["nargs"] = "?"
+        options["default"] = field.default
     metavar = field.metadata["metavar"]
     if metavar is None and field.metadata["choices"] is None:
         metavar = {int: "N", float: "X"}.get(kind, field.name.upper())

@@ -8,7 +8,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap, to_hex
+from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 
 WIDTH = 7.2  # inches: two columns of a journal page
@@ -34,6 +34,11 @@ STYLE: Any = {
 def group_colours(k: int) -> list[str]:
     """Groups are numbered by rising risk, so their colours run from blue to red."""
     return [to_hex(RISK(share)) for share in np.linspace(0, 1, k)]
+
+
+def label_colour(background: Any) -> str:
+    """Dark or light, whichever reads on `background`."""
+    return INK if np.dot(to_rgb(background), (0.3, 0.59, 0.11)) > 0.55 else "white"
 
 
 def new_figure(height: float, width: float = WIDTH) -> Figure:

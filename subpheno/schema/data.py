@@ -1,6 +1,7 @@
 """The data, from a source's events to the cohort that steps 01 to 05 work on."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -94,10 +95,42 @@ class Description:
     severity: str = ""  # the name of the score in the `severity` column
     synthetic: bool = False
     matched: bool = False  # cases with matched controls: outcome rates are not absolute risks
+    zeros: str | None = None  # whether all-zero steps at a record's ends are "values" or "padding"
     settings: dict[str, Any] = field(default_factory=dict)
     attrition: list[dict[str, Any]] = field(default_factory=list)  # step, excluded, remaining
     counts: dict[str, int] = field(default_factory=dict)  # rows dropped or changed, by reason
     provenance: dict[str, Any] = field(default_factory=dict)  # input hash and library versions
+
+    def __post_init__(self) -> None:
+        def texts(items: Any) -> bool:
+            return isinstance(items, list) and all(isinstance(item, str) for item in items)
+
+        def hours(value: Any) -> bool:
+            return value is None or (type(value) in (int, float) and 0 < value < math.inf)
+
+        def attrition(steps: Any) -> bool:
+            keys = {"step", "excluded", "remaining"}
+            return isinstance(steps, list) and all(
+                isinstance(s, dict) and keys == set(s) for s in steps
+            )
+
+        rules: dict[str, tuple[Callable[[Any], bool], str]] = {
+            "features": (
+                lambda v: texts(v) and len({n.casefold() for n in v}) == len(v),
+                "a list of different names",
+            ),
+            "units": (texts, "a list of texts"),
+            "outcome source severity": (lambda v: isinstance(v, str), "text"),
+            "bin_hours window_hours": (hours, "a positive number"),
+            "synthetic matched": (lambda v: isinstance(v, bool), "true or false"),
+            "zeros": (lambda v: v in (None, "values", "padding"), '"values" or "padding"'),
+            "settings counts provenance": (lambda v: isinstance(v, dict), "an object"),
+            "attrition": (attrition, "a list of objects with step, excluded and remaining"),
+        }
+        for names, (holds, expected) in rules.items():
+            for name in names.split():
+                if not holds(value := getattr(self, name)):
+                    raise InputError(f'"{name}" is {str(value)[:80]!r}: it must be {expected}.')
 
 
 @dataclass(frozen=True)
@@ -130,7 +163,7 @@ class Cohort:
     """Patients as arrays: the contents of `data.pkl`, `data.csv` and `data.json`."""
 
     X: np.ndarray  # [N, T, F] float32 in clinical units, NaN where unmeasured
-    y: np.ndarray | None  # [N] of 0 and 1; only patients to be assigned may lack it
+    y: np.ndarray | None  # [N] of 0, 1 and NaN for unknown
     table: pd.DataFrame  # [N] rows: `id`, then any covariates
     description: Description = field(default_factory=Description)
 
@@ -143,6 +176,45 @@ class Cohort:
         return self.description.units or [""] * self.X.shape[2]
 
     @cached_property
+    def patient(self) -> np.ndarray:
+        """[N] a number that one patient's rows share."""
+        return pd.factorize(self.table["patient" if "patient" in self.table else "id"])[0]
+
+    @property
+    def window_hours(self) -> float | None:
+        about = self.description
+        return about.window_hours or (about.bin_hours and about.bin_hours * self.X.shape[1])
+
+    @cached_property
     def measured(self) -> np.ndarray:
         """[N] whether the patient has any value at all."""
         return ~np.isnan(self.X).all(axis=(1, 2))
+
+
+@dataclass(frozen=True)
+class Study:
+    """A cohort whose outcomes are all known, and its split."""
+
+    cohort: Cohort
+    y: np.ndarray  # [N] of 0 and 1
+    split: np.ndarray  # [N] "train", "valid" or "test"
+    id: str  # a hash of X, y and the split: all that the groups depend on
+
+    def rows(self, *splits: str) -> np.ndarray:
+        """The patients of these splits who have a measurement."""
+        return np.flatnonzero(np.isin(self.split, splits) & self.cohort.measured)
+
+    @cached_property
+    def development(self) -> np.ndarray:
+        return self.rows("train", "valid")
+
+    @cached_property
+    def test(self) -> np.ndarray:
+        return self.rows("test")
+
+
+def sample(rows: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
+    """`rows`, or a seeded sample of them in the same order if there are more than `limit`."""
+    if len(rows) <= limit:
+        return rows
+    return np.sort(np.random.default_rng(seed).choice(rows, limit, replace=False))

@@ -127,8 +127,8 @@ def _rows(place: Path) -> pd.DataFrame:
     """All of a set's files as one table: parsing them together is far quicker than one by one."""
     try:
         lines = [
-            b"%s,%s" % (Path(name).stem.encode(), line)
-            for name, content in _files(place)
+            b"%s,%s" % (record, line)
+            for record, content in _files(place)
             for line in content.splitlines()[1:]
             if line.strip()
         ]
@@ -147,11 +147,12 @@ def _rows(place: Path) -> pd.DataFrame:
     return rows.assign(Time=rows["Time"].map(clock).astype(float))
 
 
-def _files(place: Path) -> Iterator[tuple[str, bytes]]:
+def _files(place: Path) -> Iterator[tuple[bytes, bytes]]:
+    """Each stay's RecordID and the contents of its file."""
     if place.is_dir():
-        yield from ((file.name, file.read_bytes()) for file in place.rglob("[0-9]*.txt"))
+        yield from ((file.stem.encode(), file.read_bytes()) for file in place.rglob("[0-9]*.txt"))
         return
     with tarfile.open(place) as archive:  # read in memory: nothing is unpacked to disk
         for member in archive:
             if Path(member.name).match("[0-9]*.txt") and (file := archive.extractfile(member)):
-                yield member.name, file.read()
+                yield Path(member.name).stem.encode(), file.read()

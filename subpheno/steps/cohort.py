@@ -12,6 +12,7 @@ from subpheno.schema.cohort_settings import CohortSettings
 from subpheno.schema.data import Cohort
 from subpheno.schema.errors import InputError
 from subpheno.sources.registry import read_source
+from subpheno.steps.messages import log_attrition
 from subpheno.store.cohorts import DATASET, check_free, write_cohort
 from subpheno.store.files import digest, versions
 from subpheno.store.outputs import SYNTHETIC
@@ -48,21 +49,13 @@ def build_cohort(settings: CohortSettings) -> None:
         made,
         outcome=settings.outcome_name or made.outcome,
         counts={reason: n for reason, n in made.counts.items() if n},
+        zeros="values",
         settings=asdict(settings),
         provenance={"inputs": inputs, "versions": versions()},
     )
     cohort = replace(cohort, description=description)
     write_cohort(path, cohort)
     _summarise(cohort, path)
-
-
-def log_attrition(steps: list[dict], counts: dict[str, int]) -> None:
-    for reason, n in counts.items():
-        if n:
-            log.info(f"{n:>12,}  {reason}")
-    log.info(f"\n{'':<52}{'excluded':>10}{'remaining':>11}")
-    for step in steps:
-        log.info(f"{step['step']:<52}{step['excluded']:>10,}{step['remaining']:>11,}")
 
 
 def _summarise(cohort: Cohort, path: Path) -> None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,34 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path}: holds a {type(content).__name__}, not an object in {{ }}.")
     return content
+
+
+def write_npz(path: Path, content: dict[Any, Any]) -> None:
+    """Arrays from nested dicts, named like "weights/encoder.lstm.bias"."""
+
+    def flatten(node: Any, name: str) -> Iterator[tuple[str, Any]]:
+        if not isinstance(node, dict):
+            yield name[1:], node
+            return
+        for key, child in node.items():
+            yield from flatten(child, f"{name}/{key}")
+
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **dict(flatten(content, "")))
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (ValueError, EOFError, BadZipFile) as error:
+        raise InputError(f"{path}: damaged ({error}). Copy it or make it again.") from None
+
+
+def section(arrays: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
+    """The arrays under `name`, without that prefix."""
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

@@ -1,0 +1,134 @@
+"""Step 02's figures: how well the members agree, and on what."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from subpheno.figures.flows import alluvial
+from subpheno.figures.style import BLUE, GREY, INK, MARKERS, group_colours, label_colour, new_figure
+from subpheno.schema.data import group_name
+
+
+def cdf(table: pd.DataFrame, chosen: int) -> Figure:
+    figure = new_figure(3.6, 5.4)
+    axes = figure.subplots()
+    colours = colormaps["viridis"](np.linspace(0, 0.9, table["k"].nunique()))
+    for colour, (k, rows) in zip(colours, table.groupby("k"), strict=True):
+        label, width = (f"k = {k} (chosen)", 2.4) if k == chosen else (f"k = {k}", 1.1)
+        axes.step(rows["similarity"], rows["cdf"], where="post", c=colour, lw=width, label=label)
+    axes.set(xlim=(0, 1.005), ylim=(0, 1.01), title="Consensus CDF, development patients")
+    axes.set(xlabel="Similarity: share of votes that put a pair together", ylabel="Share of pairs")
+    figure.legend(loc="outside right center", reverse=True)
+    return figure
+
+
+def delta_area(table: pd.DataFrame) -> Figure:
+    figure = new_figure(3, 4.6)
+    axes = figure.subplots()
+    axes.plot(table["k"], table["delta_area"], "o-", c=INK, ms=4)
+    axes.axhline(0, c=GREY, lw=0.6)
+    axes.set(xticks=table["k"], xlabel="Number of groups, k", ylabel="Relative change in area")
+    axes.set_title("Relative change in area under the CDF")
+    return figure
+
+
+def k_stability(table: pd.DataFrame, stable: float, crisp: float) -> Figure:
+    figure = new_figure(2.8)
+    panels = {
+        "pac": ("Ambiguous pairs (PAC)", crisp, "near unanimous below"),
+        "min_jaccard": ("Jaccard of the least stable group", stable, "holds up above"),
+    }
+    for axes, (column, (title, limit, meaning)) in zip(
+        figure.subplots(1, 2), panels.items(), strict=True
+    ):
+        axes.plot(table["k"], table[column], "o-", c=INK, ms=4)
+        chosen = table[table["chosen"]]
+        axes.plot(
+            chosen["k"],
+            chosen[column],
+            "o",
+            mfc="none",
+            c=BLUE,
+            ms=11,
+            label="chosen",
+            clip_on=False,
+        )
+        axes.axhline(limit, c=GREY, ls="--", lw=0.9, label=f"{meaning} {limit:g}")
+        axes.set(xticks=table["k"], xlabel="Number of groups, k", title=title)
+        axes.margins(y=0.1)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
+    return figure
+
+
+def cluster_consensus(table: pd.DataFrame) -> Figure:
+    figure = new_figure(3)
+    axes, left, centres = figure.subplots(), 0, {}
+    for k, rows in table.groupby("k"):
+        axes.bar(left + np.arange(k), rows["consensus"], 0.88, color=group_colours(k))
+        centres[f"k = {k}"] = left + (k - 1) / 2
+        left += k + 1.5
+    axes.set_xticks(list(centres.values()), list(centres))
+    axes.set(ylim=(0, 1), ylabel="Mean similarity within the group")
+    axes.set_xlabel("Groups from S1 (blue, lowest risk) to the highest risk (red)")
+    axes.set_title("Average consensus of each group, development patients")
+    return figure
+
+
+def matrix(table: pd.DataFrame, k: int, patients: int) -> Figure:
+    """`table` has `group`, then a column for each of its own rows."""
+    figure = new_figure(4.2, 4.9)
+    axes = figure.subplots()
+    image = axes.imshow(table.iloc[:, 1:], cmap="Greys", vmin=0, vmax=1, interpolation="none")
+    sizes = table["group"].value_counts(sort=False)
+    ends = sizes.cumsum().to_numpy() - 0.5
+    for end in ends[:-1]:
+        axes.axhline(end, c="#1f6fff", lw=1)
+        axes.axvline(end, c="#1f6fff", lw=1)
+    axes.set_yticks(ends - sizes / 2, sizes.index)
+    axes.set_xticks([])
+    axes.spines[:].set_visible(True)
+    axes.set(title=f"Consensus matrix, k = {k}")
+    axes.set_xlabel(f"{len(table)} of {patients:,} development patients, sorted by group")
+    figure.colorbar(image, label="Similarity", shrink=0.7)
+    return figure
+
+
+def representations(table: pd.DataFrame, k: int) -> Figure:
+    panels = table.groupby("hidden_dim")
+    columns = min(panels.ngroups, 5)
+    rows = -(-panels.ngroups // columns)
+    figure = new_figure(0.7 + rows * min(7.2 / columns, 3))
+    grid = figure.subplots(rows, columns, squeeze=False).ravel()
+    colours = dict(zip(map(group_name, range(k)), group_colours(k), strict=True))
+    for axes in grid:
+        axes.axis("off")
+    for axes, (n, points) in zip(grid, panels, strict=False):
+        axes.scatter(
+            points["x"], points["y"], 3, list(points["group"].map(colours)), lw=0, rasterized=True
+        )
+        axes.set_title(f"n = {n}", size=8, pad=2)
+    handles = [Line2D([], [], marker="o", ls="", c=c, label=name) for name, c in colours.items()]
+    figure.legend(
+        handles=handles,
+        loc="outside lower center",
+        ncols=min(k, 10),
+        handletextpad=0,
+        columnspacing=1,
+    )
+    figure.suptitle("Representations by hidden dimension n: first two principal components")
+    return figure
+
+
+def k_flow(table: pd.DataFrame) -> Figure:
+    """`table` has `k`, `from`, `to` and `patients`: moves from k groups to k + 1."""
+    ks = list(range(table["k"].min(), table["k"].max() + 2))
+    colours = [dict(zip(map(group_name, range(k)), group_colours(k), strict=True)) for k in ks]
+    figure = new_figure(4.4)
+    axes = figure.subplots()
+    alluvial(axes, [rows for _, rows in table.groupby("k")], colours, named=True)
+    axes.set_xticks(range(len(ks)), [f"k = {k}" for k in ks])
+    axes.set_title("How patients move between groups as k grows")
+    return figure

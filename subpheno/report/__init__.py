@@ -1,0 +1,1 @@
+"""Tables in, a page out. Nothing here computes a statistic."""

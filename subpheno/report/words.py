@@ -1,0 +1,43 @@
+"""Numbers and names in words, the same on the page, in figures and in the terminal."""
+
+import math
+
+from subpheno.schema.data import Description
+
+NOT_ESTIMABLE = "not estimable"
+
+
+def known(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def with_interval(
+    value: float | None, low: float | None, high: float | None, form: str = ".2f"
+) -> str:
+    """
+    >>> with_interval(0.1, 0.05, 0.2, ".0%"), with_interval(math.nan, 0, 1)
+    ('10% (5% to 20%)', 'not estimable')
+    """
+    if not (known(value) and known(low) and known(high)):
+        return NOT_ESTIMABLE
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, as lab results are reported.
+
+    >>> number(7.3512), number(139.6), number(12345.6), number(0.04)
+    ('7.35', '140', '12,346', '0.04')
+    """
+    if value is None or not known(value):
+        return NOT_ESTIMABLE
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+
+
+def rate_name(about: Description) -> str:
+    """What the share of a group with the outcome may be called."""
+    if about.matched:
+        return f"{about.outcome} cases in the matched sample (not a risk)"
+    if about.outcome in ("death", "hospital death"):
+        return about.outcome.replace("death", "mortality")
+    return f"rate of {about.outcome}"

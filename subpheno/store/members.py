@@ -1,0 +1,195 @@
+"""`representations/` and `runs/`.
+
+A member is three files: `rep_<n>.npz` (weights), `rep_<n>.json` (its record) and `rep_<n>.pkl`.
+The pickle is written last and removed first, so one without a record is never our half-done work:
+it came from other software.
+"""
+
+import re
+import shutil
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from subpheno.preprocess import Scaler
+from subpheno.schema.data import Study
+from subpheno.schema.errors import InputError
+from subpheno.schema.members import Member
+from subpheno.store.files import (
+    digest,
+    read_npz,
+    read_json,
+    replacing,
+    section,
+    versions,
+    write_npz,
+    write_bytes,
+    write_json,
+)
+from subpheno.store.outputs import SYNTHETIC, lock
+from subpheno.store.pickles import Refused, read_pickle, write_pickle
+
+FOLDER = Path("representations")
+REPLACED = FOLDER / "replaced"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A representation on disk."""
+
+    n: int
+    path: Path
+    record: dict[str, Any] | None
+
+    @property
+    def intact(self) -> bool:
+        """Whether the files are the ones that the record describes."""
+        files = self.path, self.path.with_suffix(".npz")
+        return (
+            self.record is not None
+            and files[1].exists()
+            and self.record.get("files") == [digest(f) for f in files]
+        )
+
+    def representation(self, study: Study) -> np.ndarray:
+        n_patients = len(study.y)
+        try:
+            content = read_pickle(self.path)
+            rows = np.asarray(content, None if self.record else float)
+        except Refused as error:
+            raise InputError(f"{error.cause} Save it as a plain NumPy array.") from None
+        except (ValueError, TypeError):
+            rows = np.empty(0)
+        rows = rows.squeeze(axis=1) if rows.ndim == 3 and rows.shape[1] == 1 else rows
+        if rows.ndim != 2 or len(rows) != n_patients or not rows.size:
+            raise InputError(
+                f"{self.path}: its shape is {rows.shape}, but it must be an array with a row for "
+                f"each of the dataset's {n_patients:,} patients. Make it again or move it away."
+            )
+        if self.record is None:
+            rows = np.where(study.cohort.measured[:, None], rows, 0)
+            if not (fine := (abs(rows) < 1e18).all(axis=1)).all():
+                raise InputError(f"{self.path}: row {fine.argmin()} is not finite. Make it again.")
+        return rows
+
+    def member(self) -> tuple[Member, Scaler]:
+        arrays = read_npz(self.path.with_suffix(".npz"))
+        return unpack_member(arrays), Scaler(**section(arrays, "scaler"))
+
+
+def unpack_member(arrays: dict[str, np.ndarray]) -> Member:
+    plain = {key: arrays[key].item() for key in ("hidden_dim", "n_layers", "dropout", "stock")}
+    return Member(
+        **plain, weights=section(arrays, "weights"), risk=arrays["risk"], probe=arrays["probe"]
+    )
+
+
+def find_members() -> list[Stored]:
+    found = []
+    for path in FOLDER.glob("rep_*.pkl"):
+        if match := re.fullmatch(r"rep_(\d+)", path.stem):
+            sidecar = path.with_suffix(".json")
+            record = read_json(sidecar) if sidecar.exists() else None
+            if record is not None and record.get("format") != FORMAT:
+                raise InputError(
+                    f"{sidecar}: format {record.get('format')!r}, but this version reads format "
+                    f"{FORMAT}. Upgrade subpheno."
+                )
+            found.append(Stored(int(match[1]), path, record))
+    return sorted(found, key=lambda stored: stored.n)
+
+
+def check_members(found: list[Stored], study: Study) -> None:
+    """Members with a record must be whole, of this study and of one recipe."""
+    recipes = {}
+    for stored in found:
+        if stored.record is None:
+            continue
+        if stored.record["study"] != study.id:
+            raise InputError(
+                f"{stored.path} was made from another dataset or split. Run "
+                "01_get_representations.sh again."
+            )
+        if not stored.intact:
+            raise InputError(
+                f"{stored.path} or its weights changed after training. Run step 01 again or, if "
+                f"other software wrote it, delete {stored.path.with_suffix('.json')}."
+            )
+        recipes[stored.record["recipe_id"]] = stored.path.name
+    if len(recipes) > 1:
+        raise InputError(
+            f"{FOLDER}/ mixes settings: {' and '.join(recipes.values())} were trained differently. "
+            "Run 01_get_representations.sh again with the settings that you want."
+        )
+
+
+def make_room(recipe_id: str, hidden_dims: list[int]) -> tuple[list[int], list[int]]:
+    """Move members of another dataset or recipe to `replaced/`. Returns those kept and moved."""
+    with lock(FOLDER):
+        found = find_members()
+        for stored in found:
+            if stored.record is None and stored.n in hidden_dims:
+                raise InputError(
+                    f"{stored.path} came from other software and would be overwritten. Move it "
+                    "away, or leave it out of --hidden_dims."
+                )
+        ours = [(stored, stored.record["recipe_id"]) for stored in found if stored.record]
+        stale = [
+            s for s, made in ours if made != recipe_id or (s.n in hidden_dims and not s.intact)
+        ]
+        if any(made != recipe_id for _, made in ours):
+            shutil.rmtree(REPLACED, ignore_errors=True)
+        for stored in stale:
+            REPLACED.mkdir(exist_ok=True)
+            for suffix in (".pkl", ".json", ".npz"):
+                if (path := stored.path.with_suffix(suffix)).exists():
+                    path.replace(REPLACED / path.name)
+            if stored.record:
+                _remove_run(Path(stored.record["log_path"]), stored.n)
+    return [s.n for s, _ in ours if s not in stale], [s.n for s in stale]
+
+
+def write_member(
+    member: Member, scaler: Scaler, representation: np.ndarray, record: dict[str, Any]
+) -> None:
+    path = FOLDER / f"rep_{member.hidden_dim}.pkl"
+    with lock(FOLDER):
+        path.unlink(missing_ok=True)
+        write_npz(path.with_suffix(".npz"), asdict(member) | {"scaler": asdict(scaler)})
+        with replacing(path) as partial:
+            write_pickle(partial, representation)
+            files = [digest(partial), digest(path.with_suffix(".npz"))]
+            content = {"format": FORMAT} | record | {"files": files, "versions": versions()}
+            write_json(path.with_suffix(".json"), content)
+
+
+def write_run(folder: Path, n: int, history: list[dict[str, float]], synthetic: bool) -> None:
+    """A TensorBoard run and a text log."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    with (
+        replacing(folder / f"rep_{n}" / "events.out.tfevents.0") as partial,
+        partial.open("wb") as file,
+    ):
+        writer = RecordWriter(file)
+        writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        for epoch, scalars in enumerate(history, start=1):
+            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+            event = Event(wall_time=time.time(), step=epoch, summary=Summary(value=values))
+            writer.write(event.SerializeToString())
+    table = pd.DataFrame(history, pd.RangeIndex(1, len(history) + 1, name="epoch")).reset_index()
+    title = f"Hidden dimension {n}." + (f" {SYNTHETIC}." if synthetic else "")
+    text = f"{title}\n{table.to_string(index=False, float_format='%.4f')}\n"
+    write_bytes(folder / f"rep_{n}.log", text.encode())
+
+
+def _remove_run(folder: Path, n: int) -> None:
+    (folder / f"rep_{n}" / "events.out.tfevents.0").unlink(missing_ok=True)
+    (folder / f"rep_{n}.log").unlink(missing_ok=True)

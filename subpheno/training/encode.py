@@ -1,0 +1,63 @@
+"""Run a trained encoder."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from subpheno import networks
+from subpheno.schema.errors import InputError
+from subpheno.schema.members import Member
+
+Builder = Callable[..., Any]  # a `build_model`; None stands for the built-in one
+BATCH = 512
+
+
+def encode(member: Member, inputs: np.ndarray, build: Builder | None = None) -> np.ndarray:
+    """[N, 2n] representations of [N, T, F] inputs."""
+    encoder = matching_encoder(member, inputs.shape[1:], None if member.stock else build)
+    if encoder is None:
+        raise InputError(
+            "these networks were made with an edited model.py, and the one in use does not "
+            "reproduce them. Pass --model FILE with the file that made them."
+        )
+    return run_encoder(encoder, inputs)
+
+
+def matching_encoder(
+    member: Member, shape: tuple[int, ...], build: Builder | None
+) -> nn.Module | None:
+    """The encoder that `build` makes, with the member's weights, if it gives the member's answer."""
+    arguments = shape[1], member.hidden_dim, member.n_layers, member.dropout
+    with torch.random.fork_rng(devices=[]):
+        encoder = (build or networks.build_model)(*arguments).encoder
+    state = {
+        name.removeprefix("encoder."): torch.tensor(array)
+        for name, array in member.weights.items()
+        if name.startswith("encoder.")
+    }
+    try:
+        encoder.load_state_dict(state)
+    except RuntimeError:
+        return None
+    answer = run_encoder(encoder, probe_input(shape))
+    same = answer.shape == member.probe.shape and np.allclose(answer, member.probe, atol=1e-5)
+    return encoder if same else None
+
+
+def run_encoder(encoder: nn.Module, inputs: np.ndarray) -> np.ndarray:
+    """Computed in 64 bits and rounded to 32, so that no patient's result depends on their batch."""
+    torch.set_num_threads(1)
+    encoder = encoder.cpu().double().eval()
+    with torch.inference_mode():
+        batches = (
+            torch.tensor(inputs[i : i + BATCH]).double() for i in range(0, len(inputs), BATCH)
+        )
+        return np.concatenate([encoder(batch).float().numpy() for batch in batches])
+
+
+def probe_input(shape: tuple[int, ...]) -> np.ndarray:
+    """Two made-up patients."""
+    return 2 * np.sin(np.arange(2 * shape[0] * shape[1])).reshape(2, *shape)
