@@ -62,9 +62,3 @@ class Autoencoder(nn.Module):
     def forward(self, x: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
         z = self.encoder(x)  # [B, 2n]
         return self.decoder(z, shown), self.supervisor(z)  # [B, T, F], [B]
-
-
-def build_model(input_dim: int, hidden_dim: int, n_layers: int, dropout: float) -> Autoencoder:
-    """The network when no `model.py` is given."""
-    encoder = Encoder(input_dim, hidden_dim, n_layers, dropout)
-    return Autoencoder(encoder, Decoder(input_dim, hidden_dim, n_layers), Supervisor(hidden_dim))

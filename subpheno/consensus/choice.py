@@ -1,17 +1,16 @@
 """Choose k by stability on development patients."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
-from sklearn.utils.extmath import randomized_svd
 
-from subpheno.consensus.groups import AXES_A_GROUP
-from subpheno.consensus.matrix import one_hot
-from subpheno.consensus.votes import kmeans
+from subpheno.consensus.start import divide
 
-CRISP = 0.05  # PAC below which the votes are near unanimous
-STABLE = 0.85  # Hennig's "highly stable"
+CRISP, EXACT = 0.1, 0.95  # PAC below and Jaccard above which groups come back almost exactly
+STABLE = 0.75  # mean best Jaccard from which a group is stable (Hennig 2007)
 SMALLEST = 0.02  # share of patients under which a group is too small to hold up
-RESAMPLES = 12
+RESAMPLES = 16
 
 
 def best_jaccard(reference: np.ndarray, other: np.ndarray, k: int) -> np.ndarray:
@@ -25,34 +24,25 @@ def best_jaccard(reference: np.ndarray, other: np.ndarray, k: int) -> np.ndarray
     return np.where(both.any(axis=1), (both / either.clip(1)).max(axis=1), np.nan)
 
 
-def member_stability(
-    votes: np.ndarray, labels: np.ndarray, k: int, n_members: int, seed: int
-) -> np.ndarray:
-    """[k] mean best Jaccard when the members, which were trained apart, are drawn afresh.
+def regroup(shares: np.ndarray, ks: Sequence[int], seed: int) -> dict[int, np.ndarray]:
+    """By k: everyone's group after K-means on a bootstrap sample of both patients and members.
 
-    Each bootstrap ensemble's rows of S are clustered on the whole ensemble's longest axes.
+    `shares` is from `pooled`. The members were trained apart, so drawing them stands in for
+    retraining, and drawing patients for another cohort.
     """
     rng = np.random.default_rng(seed)
-    hot = one_hot(votes, k, np.float32).toarray()
-    axes = randomized_svd(hot, min(AXES_A_GROUP * k, *hot.shape), random_state=seed)
-    loadings = axes[2].T * axes[1]
-    overlaps = []
-    for _ in range(RESAMPLES):
-        drawn = np.bincount(rng.integers(n_members, size=n_members), minlength=n_members)
-        weight = drawn.repeat(hot.shape[1] // n_members).astype(np.float32)
-        again = kmeans(hot @ (weight[:, None] * loadings), k, int(rng.integers(2**31)), n_init=4)
-        overlaps.append(best_jaccard(labels, again.labels_, k))
-    return np.nan_to_num(np.mean(overlaps, axis=0))
+    n_members, n, _ = shares.shape
+    points = shares[rng.integers(n_members, size=n_members)].sum(axis=0)
+    fits = divide(points[rng.integers(n, size=n)], max(ks))
+    return {k: fits[k].predict(points) for k in ks}
 
 
 def choose_k(table: pd.DataFrame) -> tuple[int, str]:
     """From a row a k, with `pac`, `min_jaccard` and `smallest_share`. Also returns the reason."""
     holds = table[(table["min_jaccard"] >= STABLE) & (table["smallest_share"] >= SMALLEST)]
-    if len(crisp := holds[holds["pac"] < CRISP]):
-        return int(crisp["k"].max()), "the largest k on which the members are near unanimous"
+    if len(crisp := holds[(holds["pac"] < CRISP) & (holds["min_jaccard"] >= EXACT)]):
+        return int(crisp["k"].max()), "the largest k whose groups come back almost exactly under resampling"
     if len(holds):
-        return int(
-            holds["k"].max()
-        ), "the largest k whose groups all survive resampling the members"
+        return int(holds["k"].max()), "the largest k whose groups all survive resampling"
     best = table.loc[table["min_jaccard"].idxmax(), "k"]
     return int(best), "no k holds up, and this one comes closest"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from subpheno.consensus.kmeans import centres_of, kmeans
 from subpheno.consensus.matrix import BLOCK, embedding, gram, one_hot, vote_counts
-from subpheno.consensus.votes import kmeans
 from subpheno.schema.data import NO_GROUP, group_name
 
 STARTS = 20
@@ -51,8 +51,9 @@ def final_kmeans(votes: np.ndarray, k: int, seed: int) -> np.ndarray:
     """[N] labels of K-means on the rows of S."""
     points = embedding(votes, k)
     start = kmeans(points[:, : AXES_A_GROUP * k], k, seed, n_init=STARTS).labels_
-    centres = np.eye(k)[start].T @ points / np.bincount(start, minlength=k).clip(1)[:, None]
-    return kmeans(points, k, seed, init=centres, n_init=1, tol=0, copy_x=False).labels_
+    return kmeans(
+        points, k, seed, init=centres_of(points, start, k), n_init=1, tol=0, copy_x=False
+    ).labels_
 
 
 def assign_all(

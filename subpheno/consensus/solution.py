@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.consensus import matrix
-from subpheno.consensus.choice import member_stability
+from subpheno.consensus.choice import best_jaccard
 from subpheno.consensus.groups import Consensus, final_kmeans
 from subpheno.schema.data import group_name, sample
 from subpheno.schema.members import derive_seed
@@ -32,7 +32,12 @@ def fit_consensus(
 
 
 def solve(
-    votes: np.ndarray, y: np.ndarray, fitted: np.ndarray, k: int, seed: int, n_members: int
+    votes: np.ndarray,
+    y: np.ndarray,
+    fitted: np.ndarray,
+    k: int,
+    seed: int,
+    regrouped: list[np.ndarray],
 ) -> Solution:
     consensus = fit_consensus(votes, y, fitted, k, seed)
     votes = votes[fitted]
@@ -42,7 +47,9 @@ def solve(
         "group": [group_name(label) for label in range(k)],
         "patients": np.bincount(labels, minlength=k),
         "consensus": matrix.cluster_consensus(votes, labels, k),
-        "jaccard": member_stability(votes, labels, k, n_members, seed),
+        "jaccard": np.nan_to_num(
+            np.mean([best_jaccard(labels, again, k) for again in regrouped], axis=0)
+        ),
     }
     shown = sample(np.arange(len(votes)), SHOWN)
     shown = shown[np.lexsort((-confidence[shown], labels[shown]))]

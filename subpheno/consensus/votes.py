@@ -1,13 +1,11 @@
 """K-means on each representation, on a scale that all representations share."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
+from subpheno.consensus.kmeans import centres_of, kmeans
 from subpheno.schema.members import derive_seed
 
 RIDGE = 1e-3  # of a representation's mean variance
@@ -38,27 +36,27 @@ class Voter:
         return votes
 
 
-def kmeans(points: np.ndarray, k: int, seed: int, **options: object) -> KMeans:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # repeated points
-        return KMeans(k, random_state=seed, **options).fit(points)
-
-
 def fit_voter(
-    representation: np.ndarray, scale: np.ndarray, ks: Sequence[int], votes: int, seed: int
+    representation: np.ndarray,
+    scale: np.ndarray,
+    starts: dict[int, np.ndarray],
+    votes: int,
+    seed: int,
 ) -> Voter:
+    """For each k, the second vote begins from the groups in `starts`, and the others at random."""
     points = representation @ scale
     middle = points.mean(axis=0)
     points = (points - middle).astype(np.float32)
-    centres = {
-        k: middle
-        + np.stack(
-            [
-                kmeans(points, k, derive_seed(seed, k, vote), n_init=1).cluster_centers_
-                for vote in range(votes)
-            ]
+    centres = {}
+    for k, start in starts.items():
+        inits = [
+            "k-means++" if vote != 1 else centres_of(points, start, k) for vote in range(votes)
+        ]
+        fits = (
+            kmeans(points, k, derive_seed(seed, k, vote), init=init, n_init=1)
+            for vote, init in enumerate(inits)
         )
-        for k in ks
-    }
+        centres[k] = middle + np.stack([fit.cluster_centers_ for fit in fits])
     return Voter(scale, centres)
 
 

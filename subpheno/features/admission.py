@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from subpheno.features.attrition import Attrition
 from subpheno.features.kdigo import stage_columns
 from subpheno.features.windows import bin_events, in_windows, n_bins
 from subpheno.schema.cohort_settings import EXCLUSIONS, CohortSettings
@@ -14,21 +15,6 @@ from subpheno.schema.data import BOOKKEEPING, CREATININE, URINE, Cohort, Records
 from subpheno.schema.errors import InputError
 
 BLOCK = 10_000  # stays staged and binned at a time, which bounds the working memory
-
-
-class Attrition:
-    """Who is left after each exclusion, in order."""
-
-    def __init__(self, n: int, title: str) -> None:
-        self.kept = np.ones(n, bool)
-        self.steps = [{"step": title, "excluded": 0, "remaining": n}]
-
-    def exclude(self, reason: str, excluded: np.ndarray | pd.Series) -> None:
-        lost = self.kept & np.asarray(excluded)
-        self.kept &= ~lost
-        self.steps.append(
-            {"step": reason, "excluded": int(lost.sum()), "remaining": int(self.kept.sum())}
-        )
 
 
 def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:

@@ -5,11 +5,9 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
 from subpheno.figures.flows import alluvial
-from subpheno.figures.style import BLUE, GREY, INK, MARKERS, group_colours, label_colour, new_figure
-from subpheno.schema.data import group_name
+from subpheno.figures.style import BLUE, GREY, INK, group_palette, new_figure
 
 
 def cdf(table: pd.DataFrame, chosen: int) -> Figure:
@@ -38,7 +36,7 @@ def delta_area(table: pd.DataFrame) -> Figure:
 def k_stability(table: pd.DataFrame, stable: float, crisp: float) -> Figure:
     figure = new_figure(2.8)
     panels = {
-        "pac": ("Ambiguous pairs (PAC)", crisp, "near unanimous below"),
+        "pac": ("Ambiguous pairs (PAC)", crisp, "crisp below"),
         "min_jaccard": ("Jaccard of the least stable group", stable, "holds up above"),
     }
     for axes, (column, (title, limit, meaning)) in zip(
@@ -67,7 +65,9 @@ def cluster_consensus(table: pd.DataFrame) -> Figure:
     figure = new_figure(3)
     axes, left, centres = figure.subplots(), 0, {}
     for k, rows in table.groupby("k"):
-        axes.bar(left + np.arange(k), rows["consensus"], 0.88, color=group_colours(k))
+        axes.bar(
+            left + np.arange(k), rows["consensus"], 0.88, color=list(group_palette(k).values())
+        )
         centres[f"k = {k}"] = left + (k - 1) / 2
         left += k + 1.5
     axes.set_xticks(list(centres.values()), list(centres))
@@ -102,7 +102,7 @@ def representations(table: pd.DataFrame, k: int) -> Figure:
     rows = -(-panels.ngroups // columns)
     figure = new_figure(0.7 + rows * min(7.2 / columns, 3))
     grid = figure.subplots(rows, columns, squeeze=False).ravel()
-    colours = dict(zip(map(group_name, range(k)), group_colours(k), strict=True))
+    colours = group_palette(k)
     for axes in grid:
         axes.axis("off")
     for axes, (n, points) in zip(grid, panels, strict=False):
@@ -125,7 +125,7 @@ def representations(table: pd.DataFrame, k: int) -> Figure:
 def k_flow(table: pd.DataFrame) -> Figure:
     """`table` has `k`, `from`, `to` and `patients`: moves from k groups to k + 1."""
     ks = list(range(table["k"].min(), table["k"].max() + 2))
-    colours = [dict(zip(map(group_name, range(k)), group_colours(k), strict=True)) for k in ks]
+    colours = [group_palette(k) for k in ks]
     figure = new_figure(4.4)
     axes = figure.subplots()
     alluvial(axes, [rows for _, rows in table.groupby("k")], colours, named=True)

@@ -11,8 +11,11 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 
+from subpheno.schema.data import group_name
+
 WIDTH = 7.2  # inches: two columns of a journal page
 BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#8c8c8c", "#222222"
+MAX_LABS = 32  # in one figure
 MARKERS = "osD^vP<X>h*p"
 # Blue to red without passing through white, so that middle groups show on paper.
 RISK = LinearSegmentedColormap.from_list(
@@ -31,9 +34,9 @@ STYLE: Any = {
 }
 
 
-def group_colours(k: int) -> list[str]:
-    """Groups are numbered by rising risk, so their colours run from blue to red."""
-    return [to_hex(RISK(share)) for share in np.linspace(0, 1, k)]
+def group_palette(k: int) -> dict[str, str]:
+    """By name. Groups are numbered by rising risk, so their colours run from blue to red."""
+    return {group_name(i): to_hex(RISK(share)) for i, share in enumerate(np.linspace(0, 1, k))}
 
 
 def label_colour(background: Any) -> str:

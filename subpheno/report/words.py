@@ -41,3 +41,7 @@ def rate_name(about: Description) -> str:
     if about.outcome in ("death", "hospital death"):
         return about.outcome.replace("death", "mortality")
     return f"rate of {about.outcome}"
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -24,6 +24,8 @@ BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of
     "start_hours": "when observation starts, if not at the first event",
     "born_hours": "the date of birth on the stay's clock",
 }
+YEAR = 365.25 * 24  # hours
+COUNT_UNIT = "count"  # of a feature that counts events
 CREATININE, URINE, WEIGHT, DIALYSIS = "creatinine", "urine", "weight", "dialysis"  # KDIGO's codes
 
 

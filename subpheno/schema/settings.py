@@ -114,7 +114,7 @@ class RepresentSettings(Settings):
 class Voting(Settings):
     """K-means on each representation"""
 
-    votes: int = flag(4, "K-means runs on each representation", low=1, high=50)
+    votes: int = flag(2, "K-means runs on each representation", low=1, high=50)
     scale: str = flag(
         "common",
         "measure distance in the labs that it predicts, or as it is",

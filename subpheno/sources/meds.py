@@ -8,14 +8,13 @@ import pandas as pd
 
 from subpheno.features.windows import around
 from subpheno.schema.cohort_settings import Reading
-from subpheno.schema.data import Description, Events, Records
+from subpheno.schema.data import YEAR, Description, Events, Records
 from subpheno.schema.errors import InputError
 from subpheno.sources import cells
 from subpheno.sources.covariates import SEXES, identifiers
 from subpheno.sources.sheets import read_parquet, read_sheet
 from subpheno.sources.table import define_labs
 
-YEAR = 365.25 * 24
 LABEL_COLUMNS = ["subject_id", "prediction_time", "boolean_value"]
 
 

@@ -15,6 +15,15 @@ def draw_split(y: np.ndarray, unit: np.ndarray, seed: int) -> np.ndarray:
     >>> [int((split == name).sum()) for name in SPLITS]
     [70, 10, 20]
     """
+    return np.array(SPLITS)[_deal(y, unit, np.cumsum(SHARES)[:-1], seed)]
+
+
+def draw_folds(y: np.ndarray, unit: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """[N] 0 to folds - 1, drawn in the same way."""
+    return _deal(y, unit, np.arange(1, folds) / folds, seed)
+
+
+def _deal(y: np.ndarray, unit: np.ndarray, edges: np.ndarray, seed: int) -> np.ndarray:
     which, units = pd.factorize(unit)
     positive = np.bincount(which, y) > 0
     rng = np.random.default_rng(seed)
@@ -22,5 +31,5 @@ def draw_split(y: np.ndarray, unit: np.ndarray, seed: int) -> np.ndarray:
     for stratum in (~positive, positive):
         members = rng.permutation(np.flatnonzero(stratum))
         place = (np.arange(len(members)) + 0.5) / max(len(members), 1)
-        part[members] = np.searchsorted(np.cumsum(SHARES)[:-1], place)
-    return np.array(SPLITS)[part[which]]
+        part[members] = np.searchsorted(edges, place)
+    return part[which]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.consensus import matrix, solution
-from subpheno.consensus.choice import CRISP, STABLE, choose_k
+from subpheno.consensus.choice import CRISP, RESAMPLES, STABLE, choose_k, regroup
 from subpheno.consensus.groups import assign_all, labels_of
 from subpheno.consensus.solution import Solution
 from subpheno.consensus.votes import Voter, gather
@@ -17,16 +17,16 @@ from subpheno.figures import consensus as plots
 from subpheno.preprocess import Scaler, patient_means
 from subpheno.schema.data import Study, sample
 from subpheno.schema.errors import InputError
-from subpheno.schema.members import Member
+from subpheno.schema.members import Member, derive_seed
 from subpheno.schema.settings import ClusterSettings, DataFiles
 from subpheno.statistics.labs import lab_medians
-from subpheno.statistics.risk import outcome_rates
+from subpheno.statistics.risk import group_table
 from subpheno.steps.drawing import Drawing, draw
 from subpheno.steps.messages import log_groups
 from subpheno.steps.parallel import run_tasks
 from subpheno.steps.voting import MAX_FITTED, fit_voters
 from subpheno.store import results
-from subpheno.store.code import read_function
+from subpheno.store.code import read_loader
 from subpheno.store.files import digest, write_csv
 from subpheno.store.members import Stored, check_members, find_members
 from subpheno.store.models import Frozen, write_model
@@ -49,7 +49,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
             "representations/ holds no rep_<n>.pkl. Run 01_get_representations.sh first."
         )
     files = _data_files(stored, settings.files)
-    study = read_study(files, read_function(settings.edits.loader, "load_dataset"))
+    study = read_study(files, read_loader(settings.edits))
     check_members(stored, study)
     ks = _range_of_k(settings, study, len(stored))
     log.info(f"Clustering {len(stored)} representations: {', '.join(str(s.n) for s in stored)}.")
@@ -62,11 +62,14 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     scaler = next((scaler for _, scaler in trained.values()), None)
     is_train = study.split[fitted] == "train"
     inputs = scaler.transform(study.cohort.X[fitted[is_train]]) if scaler else np.empty(0)
-    voters = fit_voters(sampled, members, inputs, is_train, ks, settings.voting, workers)
+    voters, shares = fit_voters(sampled, members, inputs, is_train, ks, settings.voting, workers)
 
     votes = gather(
         list(run_tasks(_casts(stored, voters, study), len(stored), workers, "Assigning"))
     )
+    seed = settings.voting.seed
+    draws = [partial(regroup, shares, ks, derive_seed(seed, i)) for i in range(RESAMPLES)]
+    regrouped = list(run_tasks(draws, RESAMPLES, workers, "Resampling"))
     among = np.searchsorted(development, fitted)
     tasks = (
         partial(
@@ -75,8 +78,8 @@ def consensus_clustering(settings: ClusterSettings) -> None:
             study.y[development],
             among,
             k,
-            settings.voting.seed,
-            len(stored),
+            seed,
+            [again[k] for again in regrouped],
         )
         for k in reversed(ks)
     )
@@ -87,7 +90,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     consensus = {s.k: s.consensus for s in solutions}
     assigned = assign_all(consensus, votes, study.cohort.measured, k)
     labels = {size: labels_of(assigned[f"k{size}"]) for size in ks}
-    groups = _groups(study, labels[k], k)
+    groups = group_table(labels[k], study.y, study.test, k)
 
     hashes, about = results.member_hashes(stored), study.cohort.description
     identity = digest(study.id, hashes, asdict(settings.voting), ks, k)
@@ -175,15 +178,6 @@ def _casts(stored: list[Stored], voters: list[Voter], study: Study) -> Iterator[
     """Made as workers fall free, so that only a few representations are in memory at once."""
     for member, voter in zip(stored, voters, strict=True):
         yield partial(voter.cast, member.representation(study))
-
-
-def _groups(study: Study, labels: np.ndarray, k: int) -> pd.DataFrame:
-    """Each group's size in the whole study, and its outcomes among test patients."""
-    groups = outcome_rates(labels[study.test], study.y[study.test], k)
-    size = np.bincount(labels[labels >= 0], minlength=k)
-    groups.insert(1, "size", size)
-    groups.insert(2, "share", size / size.sum())
-    return groups
 
 
 def _save_matrix(outputs: Outputs, votes: np.ndarray, measured: np.ndarray, k: int) -> None:

@@ -23,9 +23,12 @@ class Drawing:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> None:
-    stamp = SYNTHETIC if outputs.synthetic else ""
+def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> dict[str, bytes]:
+    """Returns each PNG by name."""
+    stamp, pngs = SYNTHETIC if outputs.synthetic else "", {}
     tasks = [partial(render, partial(d.plot, d.numbers, **d.options), stamp) for d in drawings]
     pictures = run_tasks(tasks, len(tasks), workers, "Drawing")
     for drawing, (png, pdf) in zip(drawings, pictures, strict=True):
         outputs.figure(drawing.name, png, pdf, drawing.numbers)
+        pngs[drawing.name] = png
+    return pngs

@@ -22,10 +22,12 @@ def log_attrition(steps: list[dict[str, Any]], counts: dict[str, int]) -> None:
 
 
 def log_groups(groups: pd.DataFrame, about: Description, whose: str) -> None:
-    log.info(f"\ngroup{'patients':>10}{'share':>7}   {rate_name(about)}, {whose} (95% CI)")
+    outcomes = groups["patients"].any()
+    heading = f"{rate_name(about)}, {whose} (95% CI)" if outcomes else ""
+    log.info(f"\ngroup{'patients':>10}{'share':>7}   {heading}")
     for row in groups.itertuples():
         rate = with_interval(row.rate, row.low, row.high, ".1%")
-        counted = f"{row.events:,} of {row.patients:,}"
-        log.info(f"{row.group:<5}{row.size:>10,}{row.share:>7.0%}   {rate:<26}{counted}")
+        counted = f"{rate:<26}{row.events:,.0f} of {row.patients:,.0f}" if outcomes else ""
+        log.info(f"{row.group:<5}{row.size:>10,.0f}{row.share:>7.0%}   {counted}")
     if about.synthetic:
         log.info(f"{SYNTHETIC}.")

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
@@ -17,6 +18,8 @@ from subpheno.schema.errors import InputError
 from subpheno.schema.settings import Workers
 
 T = TypeVar("T")
+# joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs")
 
 
 def run_tasks(

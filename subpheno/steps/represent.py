@@ -1,5 +1,6 @@
 """Step 01: one trained network, and one representation of every patient, per hidden dimension."""
 
+import itertools
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from subpheno.schema.members import Examples, Member
 from subpheno.schema.settings import RepresentSettings, Training, Workers
 from subpheno.steps.parallel import run_tasks
 from subpheno.store import members as store
-from subpheno.store.code import UserFunction, read_function
+from subpheno.store.code import UserFunction, read_builder, read_loader
 from subpheno.store.files import digest
 from subpheno.store.outputs import SYNTHETIC
 from subpheno.store.studies import read_study
@@ -25,6 +26,7 @@ from subpheno.store.studies import read_study
 log = logging.getLogger(__name__)
 MAX_TRAINING, MAX_VALIDATION = 100_000, 2_000  # patients; a larger split is sampled
 WORKERS_A_GPU = 4
+TEAM = 4  # members that training/stacked.py trains as one computation
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ Trained = tuple[Member, np.ndarray, list[dict[str, float]]]  # with its represen
 
 
 def get_representations(settings: RepresentSettings) -> None:
-    build = read_function(settings.edits.model, "build_model")
-    study = read_study(settings.files, read_function(settings.edits.loader, "load_dataset"))
+    build = read_builder(settings.edits)
+    study = read_study(settings.files, read_loader(settings.edits))
     X, synthetic = study.cohort.X, study.cohort.description.synthetic
     if settings.input_dim not in (None, X.shape[2]):
         raise InputError(
@@ -111,17 +113,40 @@ def train_members(
 
         if gpus := n_gpus():  # each worker holds memory on its GPU
             workers = replace(workers, n_jobs=min(joblib.cpu_count(), WORKERS_A_GPU * gpus))
-    tasks = [partial(_train, job, n, turn if cuda else None) for turn, n in enumerate(hidden_dims)]
-    return run_tasks(tasks, len(tasks), workers, title)
+    batched = job.build is None and (
+        job.recipe.n_layers,
+        job.recipe.dropout,
+        job.recipe.keep_epoch,
+    ) == (1, 0, "last")
+    tasks = [
+        partial(_train, job, team, hidden_dims, turn if cuda else None)
+        for turn, team in enumerate(teams(hidden_dims, TEAM if batched else 1))
+    ]
+    return itertools.chain.from_iterable(run_tasks(tasks, len(tasks), workers, title))
 
 
-def _train(job: Job, hidden_dim: int, turn: int | None) -> Trained:
+def teams(hidden_dims: Sequence[int], size: int) -> list[range]:
+    """A team is always trained whole, so no member depends on which others were asked for.
+
+    >>> teams([9, 4, 3], 4)
+    [range(9, 13), range(1, 5)]
+    """
+    firsts = dict.fromkeys(n - (n - 1) % size for n in hidden_dims)
+    return [range(first, first + size) for first in firsts]
+
+
+def _train(job: Job, team: range, wanted: Sequence[int], turn: int | None) -> list[Trained]:
     from subpheno.training.encode import encode  # only workers pay for importing torch
-    from subpheno.training.fit import fit_member, n_gpus
+    from subpheno.training.fit import fit_members, n_gpus
 
     device = f"cuda:{turn % n_gpus()}" if turn is not None and n_gpus() else "cpu"
-    member, history = fit_member(job.train, job.valid, hidden_dim, job.recipe, job.build, device)
-    return member, encode(member, job.inputs, job.build), history
+    return [
+        (member, encode(member, job.inputs, job.build), history)
+        for member, history in fit_members(
+            job.train, job.valid, team, job.recipe, job.build, device
+        )
+        if member.hidden_dim in wanted
+    ]
 
 
 def _introduce(study: Study, scaler: Scaler) -> None:

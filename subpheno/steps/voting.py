@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from subpheno.consensus.start import divide, pooled
 from subpheno.consensus.votes import Voter, common_scale, fit_voter
 from subpheno.schema.members import Member, derive_seed
 from subpheno.schema.settings import Voting, Workers
@@ -21,31 +23,27 @@ def fit_voters(
     ks: Sequence[int],
     voting: Voting,
     workers: Workers,
-) -> list[Voter]:
-    """Rows are development patients, and `inputs` those of them who are training patients.
+) -> tuple[list[Voter], np.ndarray]:
+    """The voters, and their `pooled` representations.
 
-    A representation without a member came from other software and is clustered as it is.
+    Rows are development patients, and `inputs` those of them who are training patients. A
+    representation without a member came from other software and is clustered as it is.
     """
-    risks = [representations[n][is_train] @ member.risk for n, member in members.items()]
-    log_odds = np.mean(risks, axis=0) if members and voting.scale == "common" else None
+    with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
+        scales = {n: np.eye(rows.shape[1]) for n, rows in representations.items()}
+        if members and voting.scale == "common":
+            log_odds = np.mean(
+                [representations[n][is_train] @ m.risk for n, m in members.items()], 0
+            )
+            for n in members:
+                scales[n] = common_scale(
+                    representations[n][is_train], inputs, log_odds, voting.risk_weight
+                )
+        shares = pooled([rows @ scales[n] for n, rows in representations.items()])
+        fits = divide(shares.sum(axis=0), max(ks))
+    starts = {k: fits[k].labels_ for k in ks}
     tasks = [
-        partial(_fit, rows, inputs, is_train, log_odds if n in members else None, ks, voting, n)
+        partial(fit_voter, rows, scales[n], starts, voting.votes, derive_seed(voting.seed, n))
         for n, rows in representations.items()
     ]
-    return list(run_tasks(tasks, len(tasks), workers, "Voting"))
-
-
-def _fit(
-    rows: np.ndarray,
-    inputs: np.ndarray,
-    is_train: np.ndarray,
-    log_odds: np.ndarray | None,
-    ks: Sequence[int],
-    voting: Voting,
-    n: int,
-) -> Voter:
-    if log_odds is None:
-        scale = np.eye(rows.shape[1])
-    else:
-        scale = common_scale(rows[is_train], inputs, log_odds, voting.risk_weight)
-    return fit_voter(rows, scale, ks, voting.votes, derive_seed(voting.seed, n))
+    return list(run_tasks(tasks, len(tasks), workers, "Voting")), shares

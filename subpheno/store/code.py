@@ -12,7 +12,10 @@ from types import ModuleType
 from typing import Any
 
 from subpheno.schema.errors import InputError
+from subpheno.schema.settings import Edits
 from subpheno.store.files import digest
+
+STOCK = str(Path(__file__).parent.parent / "training" / "stock.py")
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,19 @@ class UserFunction:
             ) from None
 
 
-def read_function(path: str | None, name: str) -> UserFunction | None:
-    if path is None:
+def read_loader(edits: Edits) -> UserFunction | None:
+    return _read_function(edits.loader, "load_dataset") if edits.loader else None
+
+
+def read_builder(edits: Edits) -> UserFunction | None:
+    """None stands for the built-in network, which is also what an unedited `model.py` makes."""
+    if edits.model is None:
         return None
+    edited, stock = (_read_function(path, "build_model") for path in (edits.model, STOCK))
+    return None if edited.digest == stock.digest else edited
+
+
+def _read_function(path: str, name: str) -> UserFunction:
     function = UserFunction(str(Path(path).resolve()), Path(path).read_bytes(), name)
     with function._blamed():
         ast.parse(function.source, path)

@@ -14,6 +14,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from subpheno import __version__
 from subpheno.schema.errors import InputError
@@ -74,6 +75,11 @@ def write_npz(path: Path, content: dict[Any, Any]) -> None:
 
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, **dict(flatten(content, "")))
+
+
+def write_sparse(path: Path, matrix: sparse.sparray) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        sparse.save_npz(file, matrix.tocsr())
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:

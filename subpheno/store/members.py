@@ -21,14 +21,14 @@ from subpheno.schema.errors import InputError
 from subpheno.schema.members import Member
 from subpheno.store.files import (
     digest,
-    read_npz,
     read_json,
+    read_npz,
     replacing,
     section,
     versions,
-    write_npz,
     write_bytes,
     write_json,
+    write_npz,
 )
 from subpheno.store.outputs import SYNTHETIC, lock
 from subpheno.store.pickles import Refused, read_pickle, write_pickle

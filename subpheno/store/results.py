@@ -81,3 +81,8 @@ def read_externals() -> dict[str, dict[str, Any]]:
     return {
         path.parent.name: read_json(path) for path in sorted(EXTERNAL.glob("*/comparison.json"))
     }
+
+
+def read_figure(folder: Path, name: str) -> bytes | None:
+    path = folder / "figures" / f"{name}.png"
+    return path.read_bytes() if path.exists() else None

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from subpheno import networks
 from subpheno.schema.errors import InputError
 from subpheno.schema.members import Member
+from subpheno.training.stock import build_model
 
 Builder = Callable[..., Any]  # a `build_model`; None stands for the built-in one
 BATCH = 512
@@ -17,13 +17,17 @@ BATCH = 512
 
 def encode(member: Member, inputs: np.ndarray, build: Builder | None = None) -> np.ndarray:
     """[N, 2n] representations of [N, T, F] inputs."""
-    encoder = matching_encoder(member, inputs.shape[1:], None if member.stock else build)
+    return run_encoder(encoder_of(member, inputs.shape[1:], build), inputs)
+
+
+def encoder_of(member: Member, shape: tuple[int, ...], build: Builder | None) -> nn.Module:
+    encoder = matching_encoder(member, shape, None if member.stock else build)
     if encoder is None:
         raise InputError(
             "these networks were made with an edited model.py, and the one in use does not "
             "reproduce them. Pass --model FILE with the file that made them."
         )
-    return run_encoder(encoder, inputs)
+    return encoder
 
 
 def matching_encoder(
@@ -32,7 +36,7 @@ def matching_encoder(
     """The encoder that `build` makes, with the member's weights, if it gives the member's answer."""
     arguments = shape[1], member.hidden_dim, member.n_layers, member.dropout
     with torch.random.fork_rng(devices=[]):
-        encoder = (build or networks.build_model)(*arguments).encoder
+        encoder = (build or build_model)(*arguments).encoder
     state = {
         name.removeprefix("encoder."): torch.tensor(array)
         for name, array in member.weights.items()

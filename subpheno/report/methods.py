@@ -1,0 +1,108 @@
+"""The methods paragraph, filled from the records of the steps that ran."""
+
+from typing import Any
+
+import numpy as np
+
+from subpheno.schema.data import Study
+
+
+def methods(
+    study: Study,
+    clustering: dict[str, Any],
+    members: dict[int, dict[str, Any] | None],
+    findings: dict[str, Any] | None,
+) -> list[str]:
+    parts = [_data(study), _networks(members), _consensus(clustering), _validation(findings)]
+    versions = ", ".join(f"{name} {version}" for name, version in clustering["versions"].items())
+    return [
+        " ".join(part for part in parts if part),
+        "The method follows Tan et al., Fine-grained subphenotypes in acute kidney injury "
+        "populations based on deep clustering, International Journal of Medical Informatics, 2024. "
+        f"Software: {versions}.",
+    ]
+
+
+def _data(study: Study) -> str:
+    about, (n, steps, features) = study.cohort.description, study.cohort.X.shape
+    width = f" of {about.bin_hours:g} h" if about.bin_hours else ""
+    sizes = [len(study.rows(name)) for name in ("train", "valid", "test")]
+    empty = (
+        f" {n - sum(sizes):,} more had no measurement and got no group." if n > sum(sizes) else ""
+    )
+    return (
+        f"We studied {sum(sizes):,} patients{' from ' + about.source if about.source else ''}, each "
+        f"described by {features} features over {steps} time steps{width}, of which "
+        f"{np.isnan(study.cohort.X).mean():.0%} of cells were unmeasured.{empty} They were split by "
+        f"patient into {sizes[0]:,} for training, {sizes[1]:,} for validation and {sizes[2]:,} for testing."
+    )
+
+
+def _networks(members: dict[int, dict[str, Any] | None]) -> str:
+    ours = {n: record for n, record in members.items() if record}
+    foreign = (
+        f"{len(members) - len(ours)} representations came from other software."
+        if len(ours) < len(members)
+        else ""
+    )
+    if not ours:
+        return foreign
+    record, dims = next(iter(ours.values())), list(ours)
+    t = record["training"]
+    listed = (
+        f"{dims[0]} to {dims[-1]}"
+        if len(dims) == dims[-1] - dims[0] + 1 > 2
+        else ", ".join(map(str, dims))
+    )
+    network = (
+        "autoencoders of a custom architecture"
+        if record["model"]
+        else f"{t['n_layers']}-layer Bi-LSTM autoencoders"
+    )
+    schedule = (
+        "a one-cycle learning rate peaking at"
+        if t["schedule"] == "one_cycle"
+        else "a learning rate of"
+    )
+    kept = (
+        "last epoch"
+        if t["keep_epoch"] == "last"
+        else "epoch with the lowest validation outcome loss"
+    )
+    return (
+        "Skewed features were logged, all were standardised on training patients, and gaps were "
+        f"filled from the patient's nearest earlier, or else later, value. We trained {len(ours)} "
+        f"supervised {network} (hidden dimensions {listed}) to rebuild hidden features (weight "
+        f"{t['lambda_AE']:g}) and to predict the outcome (weight {t['lambda_outcome']:g}), for "
+        f"{record['epochs']} epochs ({t['pre_epoch']} of them without the outcome) with AdamW: batches "
+        f"of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay {t['weight_decay']:g}, dropout "
+        f"{t['dropout']:g}, seed {t['seed']}. The {kept} was kept. {foreign}"
+    ).strip()
+
+
+def _consensus(record: dict[str, Any]) -> str:
+    voting, ks = record["voting"], record["ks"]
+    common = voting["scale"] == "common" and len(record["foreign"]) < len(record["members"])
+    scale = (
+        f", after mapping it to a common scale of predicted features and log-odds (weight {voting['risk_weight']:g})"
+        if common
+        else ""
+    )
+    return (
+        f"For k = {ks[0]} to {ks[-1]}, each representation of {record['fitted_patients']:,} "
+        f"development patients cast {voting['votes']} K-means vote{'s' * (voting['votes'] > 1)}{scale}. "
+        "K-means on the rows of the co-clustering similarity matrix gave the groups, and other "
+        f"patients were assigned to them. We used k = {record['k']}: {record['reason']}."
+    )
+
+
+def _validation(findings: dict[str, Any] | None) -> str:
+    if findings is None:
+        return ""
+    reruns = len(findings["stability"].get("reruns", []))
+    retrained = (
+        f" Stability was measured by {reruns} whole retrainings on 80% of development patients."
+        if reruns
+        else ""
+    )
+    return f"Gaps between groups were sought with Hartigan's dip test on {findings['test_patients']:,} test patients.{retrained}"
