@@ -36,7 +36,9 @@ def planted(
     return X, y.astype(int), group
 
 
-def _series(level: np.ndarray, slope: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
+def _series(
+    level: np.ndarray, slope: np.ndarray, steps: int, rng: np.random.Generator
+) -> np.ndarray:
     X = np.empty((len(level), steps, level.shape[1]), np.float32)
     for step, time in enumerate(np.linspace(-1, 1, steps)):
         values = level + time * slope + 0.5 * rng.normal(size=level.shape)

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -22,3 +23,16 @@ def study(tmp_path, monkeypatch):
     """An empty study as the current directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Skip drawing, which takes most of a small step's time."""
+    monkeypatch.setattr("subpheno.steps.drawing.render", lambda plot, stamp: (b"png", b"pdf"))
+
+
+@pytest.fixture
+def said(caplog):
+    """What the steps have printed so far."""
+    caplog.set_level(logging.INFO, "subpheno")
+    return lambda: caplog.text

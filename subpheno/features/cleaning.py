@@ -25,10 +25,8 @@ def drop_implausible(records: Records) -> Records:
             f"values, such as {typical:g}, are outside {lab.low:g} to {lab.high:g} {lab.unit}. "
             "Convert them, or give a factor or another range in a --labs file."
         )
-    counts = {
-        f"implausible {events.codes[i]} values, dropped": int(n_wrong[i])
-        for i in np.flatnonzero(n_wrong)
-    }
+    named = ", ".join(f"{events.codes[i]} {n_wrong[i]:,}" for i in np.flatnonzero(n_wrong))
+    counts = {f"implausible values, dropped ({named})": int(n_wrong.sum())}
     description = replace(records.description, counts=records.description.counts | counts)
     return replace(
         records, events=events.take(~wrong) if wrong.any() else events, description=description

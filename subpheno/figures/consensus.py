@@ -33,15 +33,16 @@ def delta_area(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def k_stability(table: pd.DataFrame, stable: float, crisp: float) -> Figure:
+def k_stability(table: pd.DataFrame, stable: float, crisp: float, exact: float) -> Figure:
     figure = new_figure(2.8)
     panels = {
-        "pac": ("Ambiguous pairs (PAC)", crisp, "crisp below"),
-        "min_jaccard": ("Jaccard of the least stable group", stable, "holds up above"),
+        "pac": ("Ambiguous pairs (PAC)", {f"crisp below {crisp:g}": crisp}),
+        "min_jaccard": (
+            "Jaccard of the least stable group",
+            {f"stable from {stable:g}": stable, f"crisp from {exact:g}": exact},
+        ),
     }
-    for axes, (column, (title, limit, meaning)) in zip(
-        figure.subplots(1, 2), panels.items(), strict=True
-    ):
+    for axes, (column, (title, limits)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         axes.plot(table["k"], table[column], "o-", c=INK, ms=4)
         chosen = table[table["chosen"]]
         axes.plot(
@@ -54,10 +55,18 @@ def k_stability(table: pd.DataFrame, stable: float, crisp: float) -> Figure:
             label="chosen",
             clip_on=False,
         )
-        axes.axhline(limit, c=GREY, ls="--", lw=0.9, label=f"{meaning} {limit:g}")
+        for meaning, limit in limits.items():
+            axes.axhline(limit, c=GREY, ls=":" if "crisp" in meaning else "--", lw=1, label=meaning)
         axes.set(xticks=table["k"], xlabel="Number of groups, k", title=title)
         axes.margins(y=0.1)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
+        axes.legend(
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.22),
+            ncols=3,
+            fontsize=7,
+            columnspacing=0.8,
+            handletextpad=0.4,
+        )
     return figure
 
 

@@ -9,6 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from subpheno.figures.marks import panels
 from subpheno.figures.style import INK, group_palette, new_figure, shorten, wrap
+from subpheno.report.words import lab_names, sentence_case
 
 
 def groups(table: pd.DataFrame, name: str, rate: str) -> Figure:
@@ -21,7 +22,7 @@ def groups(table: pd.DataFrame, name: str, rate: str) -> Figure:
         axes.set_ylim(0)
     grid[0].set_title("Share of all patients")
     if with_outcomes:
-        grid[1].set_title(wrap(f"{shorten(rate, 80)}, with 95% intervals", 44))
+        grid[1].set_title(wrap(f"{sentence_case(shorten(rate, 80))}, with 95% intervals", 44))
     _legend(figure, name, " (outcomes: its test patients)" if with_outcomes else "")
     return figure
 
@@ -30,7 +31,7 @@ def labs(table: pd.DataFrame, name: str) -> Figure:
     figure, grid = panels(table["feature"].nunique(), 1.2)
     for axes, (feature, rows) in zip(grid, table.groupby("feature", sort=False), strict=False):
         _paired(axes, rows, "median", size=11)
-        axes.set_title(shorten(feature, 24), size=8)
+        axes.set_title(shorten(lab_names([feature])[0], 24), size=8)
         axes.tick_params("x", labelsize=min(7, 50 / rows["group"].nunique()))
     figure.suptitle("Each group's median labs, where 10 or more patients have them")
     _legend(figure, name, "")

@@ -145,13 +145,16 @@ def forest(table: pd.DataFrame, k: int, title: str, ratio: str, adjusted_for: st
             minor_locator=NullLocator(),
             major_formatter=FuncFormatter(lambda v, _: f"{v:g}"),
         )
-        numbers = axes.secondary_yaxis("right")
-        numbers.set_yticks(
-            range(len(table)), [with_interval(*row) for row in values.to_numpy()], size=7.5
-        )
-        numbers.spines[:].set_visible(False)
-        for each in (axes, numbers):
-            each.tick_params("y", length=0)
+        for row, estimate in enumerate(values.to_numpy()):
+            axes.annotate(
+                with_interval(*estimate),
+                (1.03, row),
+                xycoords=("axes fraction", "data"),
+                va="center",
+                size=7.5,
+                annotation_clip=False,
+            )
+        axes.tick_params("y", length=0)
         if len(table) > k:
             axes.axhline(k - 0.5, c=GREY, lw=0.5, ls=":")
     figure.supxlabel(f"{ratio} against all other patients, with 95% interval")

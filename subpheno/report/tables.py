@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from subpheno.report.page import Table
-from subpheno.report.words import NOT_ESTIMABLE, known, number, sentence_case, with_interval
+from subpheno.report.words import NOT_ESTIMABLE, amount, known, number, sentence_case, with_interval
 
 NOTABLE = 0.4  # standard deviations from the cohort, for a lab to enter a group's description
 
@@ -18,11 +18,7 @@ def describe(contrasts: pd.DataFrame, units: dict[str, str]) -> str:
     rows = rows[rows["contrast"].abs() >= NOTABLE].sort_values("contrast", key=abs, ascending=False)
     parts = []
     for row in rows.head(3).itertuples():
-        value = (
-            f" ({number(row.median)} {units[row.feature]}".rstrip() + ")"
-            if known(row.median)
-            else ""
-        )
+        value = f" ({amount(row.median, units[row.feature])})" if known(row.median) else ""
         parts.append(f"{'higher' if row.contrast > 0 else 'lower'} {row.feature}{value}")
     line = ", ".join(parts) or "close to the cohort's average in every lab"
     return sentence_case(line)
@@ -47,6 +43,11 @@ def attrition(steps: list[dict[str, Any]]) -> Table:
         for i, s in enumerate(steps)
     ]
     return Table(pd.DataFrame(rows, columns=["", "Excluded", "Remaining"]))
+
+
+def counts(reasons: dict[str, int]) -> Table:
+    rows = [(sentence_case(reason), _count(n)) for reason, n in reasons.items()]
+    return Table(pd.DataFrame(rows, columns=["While reading the source", "Number"]))
 
 
 def profile(table: pd.DataFrame, caption: str) -> Table:

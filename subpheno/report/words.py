@@ -5,6 +5,7 @@ import math
 from subpheno.schema.data import Description
 
 NOT_ESTIMABLE = "not estimable"
+ABBREVIATIONS = "BUN ALT AST ALP pH pCO2 pO2 SaO2 WBC RBC RDW INR PT PTT"
 
 
 def known(value: float | None) -> bool:
@@ -45,3 +46,22 @@ def rate_name(about: Description) -> str:
 
 def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def lab_names(features: list[str]) -> list[str]:
+    """As clinicians write them.
+
+    >>> lab_names(["bun", "ph", "sodium"])
+    ['BUN', 'pH', 'sodium']
+    """
+    written = {name.lower(): name for name in ABBREVIATIONS.split()}
+    return [written.get(name, name) for name in features]
+
+
+def amount(value: float, unit: str) -> str:
+    """
+    >>> amount(98.31, "10^9/L"), amount(28.7, "%"), amount(7.4, "")
+    ('98.3 x 10^9/L', '28.7%', '7.4')
+    """
+    joint = " x " if unit.startswith("10^") else "" if unit in ("", "%") else " "
+    return f"{number(value)}{joint}{unit}"

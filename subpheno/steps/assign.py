@@ -37,7 +37,7 @@ def assign(settings: AssignSettings) -> None:
         cohort, notes = model.conform(cohort, settings.accept_shift)
     assigned = model.assign(cohort, settings.workers)
     if empty := int((~cohort.measured).sum()):
-        notes.append(f"{empty:,} patients have no measurement and get no group.")
+        notes.append(f"Patients with no measurement, and so no group: {empty:,}.")
 
     k, labels, described = model.k, labels_of(assigned["subphenotype"]), cohort.description
     y = np.full(len(labels), np.nan) if cohort.y is None else cohort.y

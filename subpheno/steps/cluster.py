@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.consensus import matrix, solution
-from subpheno.consensus.choice import CRISP, RESAMPLES, STABLE, choose_k, regroup
+from subpheno.consensus.choice import CRISP, EXACT, RESAMPLES, STABLE, choose_k, regroup
 from subpheno.consensus.groups import assign_all, labels_of
 from subpheno.consensus.solution import Solution
 from subpheno.consensus.votes import Voter, gather
@@ -221,7 +221,12 @@ def _drawings(
         Drawing("representations", plots.representations, planes, {"k": k}),
         Drawing("consensus_cdf", plots.cdf, solution.cdf_table(solutions), {"chosen": k}),
         Drawing("delta_area", plots.delta_area, selection[["k", "area", "delta_area"]]),
-        Drawing("k_stability", plots.k_stability, selection, {"stable": STABLE, "crisp": CRISP}),
+        Drawing(
+            "k_stability",
+            plots.k_stability,
+            selection,
+            {"stable": STABLE, "crisp": CRISP, "exact": EXACT},
+        ),
         Drawing(
             "cluster_consensus", plots.cluster_consensus, pd.concat(s.groups for s in solutions)
         ),

@@ -158,7 +158,7 @@ def _introduce(study: Study, scaler: Scaler) -> None:
     if cohort.description.synthetic:
         log.info(f"{SYNTHETIC}.")
     if empty := int((~cohort.measured).sum()):
-        log.info(f"{empty:,} patients have no measurement and will get no group.")
+        log.info(f"Patients with no measurement, and so no group: {empty:,}.")
     if unused := [
         name for name, used in zip(cohort.features, scaler.informative, strict=True) if not used
     ]:

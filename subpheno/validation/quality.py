@@ -40,7 +40,9 @@ class Judge:
     ) -> dict[str, object]:
         auroc = interval(self.aurocs(self.development_rate(labels) if score is None else score))
         tested = labels[self.is_test]
-        r2 = interval(lab_r2(self.means[self.is_test], tested, self.weights))
+        shares = lab_r2(self.means[self.is_test], tested, self.weights)
+        shares[1:] -= shares[1:].mean() - shares[0]  # repeated patients inflate a resample's R²
+        r2 = interval(shares.clip(0))
         names = ["auroc", "auroc_low", "auroc_high", "lab_r2", "lab_r2_low", "lab_r2_high"]
         sizes = {"groups": len(set(tested[tested >= 0])), "patients": int((tested >= 0).sum())}
         return {"method": method} | sizes | dict(zip(names, (*auroc, *r2), strict=True))

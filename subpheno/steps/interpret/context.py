@@ -1,6 +1,6 @@
 """What every part of the report is computed from, and where its files go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 from subpheno.preprocess import patient_means
 from subpheno.report.page import Block, Lacking
+from subpheno.report.words import lab_names
 from subpheno.schema.data import Cohort, sample
 from subpheno.schema.settings import InterpretSettings
 from subpheno.statistics.labs import contrasts
@@ -35,9 +36,12 @@ class Context:
     settings: InterpretSettings
     outputs: Outputs
 
-    @property
+    @cached_property
     def cohort(self) -> Cohort:
-        return self.clustering.study.cohort
+        cohort = self.clustering.study.cohort
+        return replace(
+            cohort, description=replace(cohort.description, features=lab_names(cohort.features))
+        )
 
     @property
     def k(self) -> int:

@@ -21,11 +21,7 @@ def patients(context: Context) -> Part:
             Lacking("Attrition: not shown. It comes with a cohort built by 00_build_cohort.py.")
         ]
     context.outputs.table("tables/attrition.csv", pd.DataFrame(about.attrition))
-    counts = "; ".join(f"{reason}: {n}" for reason, n in about.counts.items())
-    return [
-        tables.attrition(about.attrition),
-        *([f"While reading the source: {counts}."] if counts else []),
-    ]
+    return [tables.attrition(about.attrition), *[tables.counts(about.counts)] * bool(about.counts)]
 
 
 def choice_of_k(context: Context) -> Part:

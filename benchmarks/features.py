@@ -1,0 +1,48 @@
+"""Step 06 on an event table of 20,000 codes, at a tenth of the size and in full."""
+
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+
+from benchmarks.measure import show, study, subpheno
+from subpheno.sources import demo_histories
+
+SIZES = (10_000, 100_000)
+
+
+def run() -> None:
+    planted = {*demo_histories.SIGNS["heart_failure"], demo_histories.MARKERS["heart_failure"]}
+    seconds = []
+    for n in SIZES:
+        with study() as folder:
+            events = _write(folder, n)
+            cost = subpheno(
+                folder, "windows", "events.csv", "--stays", "stays.csv", "--target", "heart_failure"
+            )
+            best = pd.read_csv(folder / "results/windows/features.csv")["code"][: len(planted)]
+        seconds.append(cost.seconds)
+        growth = seconds[-1] / seconds[0]
+        found = f"{cost}; {len(planted & set(best))} of {len(planted)} planted codes on top"
+        baseline = f"{growth:.1f} times the time at {SIZES[0]:,}" if n > SIZES[0] else ""
+        show(
+            f"{n:,} patients, {events:,} events",
+            found,
+            baseline,
+            "under 4 GB, linear",
+            cost.gigabytes < 4 and growth <= 1.2 * n / SIZES[0],
+        )
+
+
+def _write(folder: Path, n: int) -> int:
+    records = demo_histories.read(n, seed=0)
+    events = records.events
+    table = {
+        "patient": pd.Categorical.from_codes(events.stay, records.stays["id"]),
+        "time": pd.to_datetime(events.time.astype(int) * 3600, unit="s", origin="2010-01-01"),
+        "code": pd.Categorical.from_codes(events.code, events.codes),
+        "value": events.value,
+    }
+    duckdb.from_df(pd.DataFrame(table)).write_csv(str(folder / "events.csv"))
+    records.stays.drop(columns="id").to_csv(folder / "stays.csv", index=False)
+    return len(events)

@@ -1,0 +1,69 @@
+"""Run the product as a user does, and measure it from outside."""
+
+import os
+import pickle
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    gigabytes: float  # peak over all processes together, with shared pages counted once
+
+    def __str__(self) -> str:
+        return f"{self.seconds:,.1f} s, {self.gigabytes:.2f} GB"
+
+
+def python(folder: Path, *arguments: object) -> Cost:
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "TQDM_DISABLE": "1"}
+    with TemporaryFile() as output:
+        start, peak = time.perf_counter(), 0
+        command = [sys.executable, *map(str, arguments)]
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(_memory(member) for member in family))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.5)
+        if process.wait():
+            output.seek(0)
+            raise RuntimeError(output.read().decode())
+    return Cost(time.perf_counter() - start, peak / 1e9)
+
+
+def subpheno(folder: Path, *arguments: object) -> Cost:
+    return python(folder, "-m", "subpheno", *arguments)
+
+
+def _memory(process: psutil.Process) -> int:
+    memory = process.memory_full_info()
+    return getattr(memory, "pss", memory.rss)
+
+
+@contextmanager
+def study(dataset: Any = None) -> Iterator[Path]:
+    with TemporaryDirectory(prefix="subpheno-benchmark-") as name:
+        if dataset is not None:
+            Path(name, "dataset").mkdir()
+            with Path(name, "dataset/data.pkl").open("wb") as file:
+                pickle.dump(dataset, file, protocol=5)
+        yield Path(name)
+
+
+def show(
+    name: str, value: object, baseline: str = "", target: str = "", met: bool | None = None
+) -> None:
+    verdict = {None: "", True: "met", False: "MISSED"}[None if met is None else bool(met)]
+    print(f"| {name} | {value} | {baseline} | {target} | {verdict} |", flush=True)

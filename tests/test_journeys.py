@@ -1,0 +1,107 @@
+"""The three pages of docs/ that walk a user through, run as they are written."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import QUICK, ROOT, save, step
+
+from benchmarks.cohorts import planted
+from subpheno import FrozenModel, InputError
+from subpheno.schema.cohort_settings import Reading
+from subpheno.sources import demo
+
+
+@pytest.fixture(autouse=True)
+def checkout(study):
+    for path in (*ROOT.glob("*.py"), *ROOT.glob("*.sh")):
+        shutil.copy(path, study)
+    for name in ("subpheno", "scripts"):
+        (study / name).symlink_to(ROOT / name)
+
+
+def follow(page):
+    """Run a page's shell and Python blocks. One that starts with a file's name is saved as it."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PYTHON": sys.executable, "PATH": path}
+    blocks = re.findall(
+        r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+    assert blocks
+    for language, code in blocks:
+        if saved := re.match(r"# (\w+\.py)\n", code):
+            Path(saved[1]).write_text(code)
+            continue
+        command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        result = subprocess.run(
+            command, env=environment, capture_output=True, text=True, check=False
+        )
+        assert result.returncode == 0, result.stderr
+        assert "Warning" not in result.stderr, result.stderr
+    return result.stdout
+
+
+def test_my_own_pickle_and_a_gru():
+    X, y, _ = planted(0, 3, 150, steps=4, labs=4)
+    save(
+        "dataset/icu.pkl",
+        {
+            "labs": [series[: 2 + i % 3] for i, series in enumerate(X)],
+            "status": np.where(y, "died", "home"),
+        },
+    )
+    follow("own-data.md")
+    assert "custom architecture" in Path("results/report.html").read_text(encoding="utf-8")
+    own, assigned = (
+        pd.read_csv(f"results/{folder}assignments.csv") for folder in ("", "external/icu/")
+    )
+    assert own.drop(columns="split").equals(assigned)
+    assert "model.py" in json.loads(Path("results/model/model.json").read_text())["needs"]
+    Path("other.py").write_text(Path("model.py").read_text().replace("self.gru(x)", "self.gru(-x)"))
+    for file in (None, "other.py"):
+        with pytest.raises(InputError, match=r"edited model\.py"):
+            FrozenModel.load("results/model", file)
+
+
+def test_hospital_tables_to_a_report():
+    records = demo.read(Reading(patients=200))
+    stays, e = (
+        records.stays,
+        records.events.take(records.events.has("creatinine", "lactate", "bilirubin", "bun")),
+    )
+    admitted = pd.Series(pd.date_range("2024-03-14 07:45", periods=len(stays), freq="7h"))
+    written = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y %H:%M", "index": False}
+    taken = admitted[e.stay].to_numpy() + pd.to_timedelta(e.time, "h")
+    pd.DataFrame(
+        {"mrn": 1001 + e.stay, "taken": taken, "test": np.array(e.codes)[e.code], "result": e.value}
+    ).to_csv("labs.csv", **written)
+    first = pd.DataFrame(
+        {
+            "mrn": 1001 + stays.index,
+            "admitted": admitted,
+            "died": np.where(stays["outcome"], "yes", "no"),
+        }
+    )
+    first.join(stays[["age", "sex", "hospital_days"]]).to_csv("admissions.csv", **written)
+    assert follow("hospital-tables.md").strip().endswith(str(Path("results/report.html").resolve()))
+    assert Path("results/figures/cumulative_incidence.png").exists()
+
+
+def test_a_colleagues_model(no_figures):
+    step("cohort", source="demo", patients=300)
+    step("represent", **QUICK)
+    step("cluster", k_max=4)
+    shutil.move("results/model", "their_model")
+    for folder in ("dataset", "representations", "results"):
+        shutil.rmtree(folder)
+    step("cohort", source="demo", name="ours", seed=1, patients=200)
+    printed = follow("frozen-model.md")
+    sizes = pd.read_csv("results/external/ours/assignments.csv")["subphenotype"].value_counts()
+    assert re.search(rf"S1 +{sizes['S1']}\n", printed)

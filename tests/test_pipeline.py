@@ -1,0 +1,216 @@
+"""Steps 01 to 03 on small cohorts."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+from support import QUICK, fit, load, save, step
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from benchmarks.cohorts import cluster_free, planted
+from subpheno.schema.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("study", "no_figures")
+X, Y = cluster_free(0, "skewed", 300)
+
+
+def findings():
+    return json.loads(Path("results/validation.json").read_text())
+
+
+def test_the_demo_gives_its_planted_groups_with_the_default_recipe(said):
+    step("cohort", source="demo")
+    step("represent")
+    step("cluster")
+    table, selection = (
+        pd.read_csv("results/assignments.csv"),
+        pd.read_csv("results/k_selection.csv"),
+    )
+    assert list(selection) == ["k", "area", "delta_area", "pac", "mean_consensus", "chosen"]
+    assert selection.query("chosen")["k"].tolist() == [4]
+    assert (
+        adjusted_rand_score(pd.read_csv("dataset/data.csv")["planted_group"], table["subphenotype"])
+        >= 0.9
+    )
+    assert list(table) == [
+        "id",
+        "split",
+        "subphenotype",
+        "confidence",
+        *(f"k{k}" for k in range(2, 10)),
+    ]
+    y, development = load("dataset/data.pkl")[1], table["split"] != "test"
+    for k in range(2, 10):
+        labels = load(f"results/consensus_cluster_{k}.pkl")
+        assert pd.Series(y[development]).groupby(labels[development]).mean().is_monotonic_increasing
+        assert (table[f"k{k}"] == [f"S{label + 1}" for label in labels]).all()
+    assert load("representations/rep_7.pkl").shape == (len(y), 14)
+    curves = EventAccumulator("runs/rep_7").Reload()
+    assert {"train/loss", "valid/loss", "train/auroc"} <= set(curves.Tags()["scalars"])
+    assert curves.Scalars("valid/loss")[-1].value < curves.Scalars("valid/loss")[0].value
+    assert (
+        "mortality, test patients" in said() and "Synthetic" in Path("runs/rep_7.log").read_text()
+    )
+
+
+def test_test_patients_change_no_development_patients_group():
+    first = fit((X, Y))
+    first[["id", "split"]].to_csv("dataset/data.csv", index=False)
+    test = (first["split"] == "test").to_numpy()
+    second = fit((np.where(test[:, None, None], 50 * X[::-1], X), np.where(test, 1 - Y, Y)))
+    pd.testing.assert_frame_equal(first[~test], second[~test])
+    assert not first[test].equals(second[test])
+
+
+def test_members_added_by_further_calls_equal_those_of_one_call():
+    expected = fit((X, Y))
+    shutil.rmtree("representations")
+    for dims in ([8], [5, 7], [6, 7]):
+        step("represent", **QUICK | {"hidden_dims": dims})
+    step("cluster", k_max=4)
+    pd.testing.assert_frame_equal(pd.read_csv("results/assignments.csv"), expected)
+
+
+def test_other_settings_replace_members_and_keep_the_split():
+    first = fit((X, Y))
+    second = fit((X, Y), seed=1, hidden_dims=[3, 4], k_max=3)
+    assert sorted(path.name for path in Path("representations").glob("*.pkl")) == [
+        "rep_3.pkl",
+        "rep_4.pkl",
+    ]
+    assert Path("representations/replaced/rep_5.pkl").exists()
+    assert not Path("results/consensus_cluster_4.pkl").exists()
+    assert first["split"].equals(second["split"])
+
+
+def test_one_time_step_useless_labs_and_a_patient_with_no_measurement():
+    flat = np.c_[X[:, 0], np.ones(300), np.full(300, np.nan)]
+    flat[0] = np.nan
+    table = fit((flat, Y), k=3, save_matrix=True)
+    assert table.loc[0, "subphenotype":].isna().all() and table[1:].notna().all(axis=None)
+    assert load("results/consensus_cluster_3.pkl")[0] == -1
+    S = load("results/m_3.pkl")
+    assert S.shape == (300, 300) and np.nanmin(S) >= 0 and (S.diagonal()[1:] == 1).all()
+
+
+def test_the_papers_files_and_flags(said):
+    for name, rows in {
+        "all": slice(None),
+        "a": slice(200),
+        "b": slice(200, 230),
+        "c": slice(230, None),
+    }.items():
+        save(f"in/{name}.pkl", (X[rows], Y[rows]))
+    files = {
+        "input_path": "in",
+        "filename_data": "all.pkl",
+        "filename_train": "a.pkl",
+        "filename_valid": "b.pkl",
+        "filename_test": "c.pkl",
+    }
+    step(
+        "represent",
+        preset="paper",
+        hidden_dims=[3, 4],
+        epoch=2,
+        input_dim=10,
+        dropout=0.1,
+        cuda=1,
+        log_path="logs",
+        **files,
+    )
+    step("cluster", preset="paper", k_max=3)
+    assert (
+        pd.read_csv("results/assignments.csv")["split"].tolist()
+        == ["train"] * 200 + ["valid"] * 30 + ["test"] * 70
+    )
+    assert len(Path("logs/rep_3.log").read_text().splitlines()) == 5
+    step("validate", resamples=0)
+    assert findings()["test_patients"] == 70
+
+
+def test_representations_from_other_software(said):
+    X, y, truth = planted(0, 3, 300)
+    rng = np.random.default_rng(0)
+    save("dataset/data.pkl", (X, y))
+    for n in (2, 3, 9):
+        save(
+            f"representations/rep_{n}.pkl",
+            9 * rng.normal(size=(3, n))[truth] + rng.normal(size=(300, n)),
+        )
+    step("cluster", k_max=5)
+    assert adjusted_rand_score(truth, pd.read_csv("results/assignments.csv")["subphenotype"]) == 1
+    assert "no frozen model" in said() and not Path("results/model").exists()
+    step("validate")
+    assert findings()["verdict"] == "clusters" and "skipped" in findings()["stability"]
+    with pytest.raises(InputError, match="would be overwritten"):
+        step("represent", hidden_dims=[3])
+    save("representations/rep_4.pkl", np.zeros((299, 4)))
+    with pytest.raises(InputError, match=r"rep_4\.pkl: its shape is \(299, 4\)"):
+        step("cluster")
+
+
+def test_stale_inputs_are_refused():
+    fit((X, Y))
+    step("validate", resamples=0)
+    pd.DataFrame({"id": range(300), "site": np.arange(300) % 2}).to_csv(
+        "dataset/data.csv", index=False
+    )
+    with pytest.raises(InputError, match=r"validation\.json is stale"):
+        step("interpret")
+    step("represent", **QUICK | {"hidden_dims": [4]})
+    with pytest.raises(InputError, match="stale: representations"):
+        step("validate")
+    step("cluster", k_max=3)
+    assert not Path("results/validation.json").exists()
+    save("dataset/data.pkl", (X + 1, Y))
+    with pytest.raises(InputError, match=r"stale: dataset/data\.pkl"):
+        step("interpret")
+    with pytest.raises(InputError, match="another dataset"):
+        step("cluster")
+
+
+def test_too_many_groups_for_the_patients():
+    with pytest.raises(InputError, match="too few patients for k = 20"):
+        fit((X[:40], np.arange(40) % 2), k=20, epoch=1)
+
+
+def test_planted_groups_survive_retraining_and_add_to_a_useless_score():
+    X, y, _ = planted(1, 3, 800)
+    Path("dataset").mkdir()
+    pd.DataFrame(
+        {"id": range(800), "severity": np.arange(800) % 9, "kdigo_stage": np.arange(800) % 3 + 1}
+    ).to_csv("dataset/data.csv", index=False)
+    fit((X, y))
+    step("validate", resamples=2)
+    found = findings()
+    assert (found["verdict"], found["k"]) == ("clusters", 3) and found["stability"]["ari"] > 0.95
+    assert len(found["baselines"]) == 6 and found["baselines"][0]["auroc_low"] > 0.6
+    assert len(found["added_value"]) == 3 and all(
+        row["gain_low"] > 0 for row in found["added_value"]
+    )
+
+
+def test_shuffled_outcomes_give_no_prognosis_and_noise_gives_no_stability():
+    rng = np.random.default_rng(0)
+    fit(
+        (rng.normal(size=(700, 4, 10)), rng.permutation(np.arange(700) < 200)),
+        k=4,
+        epoch=20,
+        lambda_outcome=10,
+    )
+    step("validate", resamples=1)
+    groups = findings()["baselines"][0]
+    assert groups["auroc_low"] < 0.5 < groups["auroc_high"]
+    assert findings()["verdict"] == "continuum" and findings()["stability"]["ari"] < 0.5
+
+
+def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
+    monkeypatch.setattr("subpheno.steps.cluster.MAX_FITTED", 100)
+    X, y, truth = planted(0, 3, 500)
+    assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95
+    assert json.loads(Path("results/clustering.json").read_text())["fitted_patients"] == 100

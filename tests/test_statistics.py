@@ -1,0 +1,206 @@
+"""Statistics against published values, libraries and brute force."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm, rankdata
+from sklearn.metrics import r2_score, roc_auc_score
+
+from benchmarks import cohorts
+from subpheno.consensus.kmeans import kmeans
+from subpheno.preprocess import Scaler
+from subpheno.statistics import survival
+from subpheno.statistics.course import daily_moves
+from subpheno.statistics.discrimination import weighted_aurocs
+from subpheno.statistics.labs import trajectories
+from subpheno.statistics.profile import profile
+from subpheno.statistics.ratios import risk_ratios
+from subpheno.statistics.recognition import bedside_rule, forest
+from subpheno.statistics.risk import outcome_rates, relative_risk
+from subpheno.validation.audit import audit
+from subpheno.validation.gaps import find_gaps
+from subpheno.validation.quality import lab_r2
+from subpheno.validation.stability import group_stability
+
+
+@pytest.mark.parametrize(
+    ("deaths", "patients", "published"),
+    [
+        (59, 1905, (0.1457, 0.1132, 0.1875)),
+        (279, 3100, (0.4234, 0.3777, 0.4746)),
+        (437, 2277, (0.9029, 0.8275, 0.9852)),
+        (872, 931, (4.4064, 4.2850, 4.5313)),
+    ],
+)
+def test_the_papers_relative_risks(deaths, patients, published):
+    assert relative_risk(deaths, patients, 3016, 14189) == pytest.approx(published, abs=1e-4)
+
+
+def test_a_report_compares_a_group_with_all_other_patients():
+    group = np.repeat(["S7", "S7", "rest", "rest"], [872, 59, 2144, 11114])
+    y = np.repeat([1, 0, 1, 0], [872, 59, 2144, 11114])
+    table = risk_ratios(pd.Categorical(group), y, pd.DataFrame({"age": np.arange(len(y)) % 2}))
+    assert table.loc[0, "crude"] == pytest.approx(5.79, abs=0.005)
+    # With an irrelevant covariate, robust Poisson errors give Katz's interval.
+    assert table.filter(regex="^adjusted(_low|_high)?$").to_numpy() == pytest.approx(
+        table.filter(like="crude").to_numpy(), rel=1e-3
+    )
+
+
+def test_adjusting_removes_planted_confounding():
+    rng = np.random.default_rng(0)
+    old = rng.random(20_000) < 0.5
+    inside = rng.random(20_000) < np.where(old, 0.8, 0.2)
+    y = (rng.random(20_000) < 0.05 * np.where(old, 4, 1) * np.where(inside, 2, 1)).astype(int)
+    row = risk_ratios(pd.Categorical(inside), y, pd.DataFrame({"age": old * 1.0})).iloc[1]
+    assert row["adjusted_low"] < 2 < row["adjusted_high"] < row["crude_low"]
+
+
+def test_empty_tiny_deathless_and_all_dead_groups_are_not_estimable():
+    labels = np.repeat([0, 1, 2, 3], [30, 30, 2, 40])
+    y = np.r_[np.zeros(30), np.ones(30), 0, 1, np.arange(40) % 2].astype(int)
+    table = risk_ratios(
+        pd.Categorical(labels, range(5)), y, pd.DataFrame({"age": np.arange(102) % 7})
+    )
+    ratios = table.filter(regex="crude|adjusted(_low|_high)?$").to_numpy()
+    assert np.isnan(ratios[[0, 1, 2, 4]]).all() and np.isfinite(ratios[3]).all()
+
+
+def test_wilson_interval_of_newcombe_1998():
+    row = outcome_rates(np.zeros(263, int), np.arange(263) < 81, 2)
+    assert row.loc[0, ["low", "high"]].tolist() == pytest.approx([0.2553, 0.3662], abs=1e-4)
+    assert np.isnan(row.loc[1, "rate"])
+
+
+def test_kaplan_meier_of_the_6mp_leukaemia_trial():
+    weeks = np.array(
+        [6, 6, 6, 7, 10, 13, 16, 22, 23, 6, 9, 10, 11, 17, 19, 20, 25, 32, 32, 34, 35.0]
+    )
+    estimate, error = survival.kaplan_meier(
+        weeks, np.arange(21) < 9, np.array([5, 6, 10, 23, 36.0])
+    )
+    assert estimate[:4] == pytest.approx([1, 0.857, 0.753, 0.448], abs=1e-3) and np.isnan(
+        estimate[4]
+    )
+    assert error[:4] == pytest.approx([0, 0.0764, 0.0963, 0.1346], abs=1e-4)
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 0.3, 1]))
+def test_discharge_competes_with_death(seed, risk):
+    rng = np.random.default_rng(seed)
+    days, died = rng.integers(-2, 20, 80).astype(float), (rng.random(80) < risk).astype(float)
+    table = survival.curves(days, died, np.zeros(80, int), 1, competing=True)
+    days, died = days[days >= 0], died[days >= 0]
+    assert np.allclose(table["estimate"], [(died * (days <= day)).mean() for day in table["day"]])
+    assert list(table["at_risk"]) == [(days >= day).sum() for day in table["day"]]
+
+
+def test_the_profile_table_matches_pandas():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=200)
+    data = pd.DataFrame(
+        {"age": rng.normal(60 + 5 * labels, 10), "sex": rng.choice(["F", "M"], 200)}
+    )
+    data.loc[:9, "age"] = np.nan
+    table = profile(data, labels, 2).set_index(["variable", "level", "group"])
+    one, two = (data[labels == g]["age"].describe() for g in (0, 1))
+    age = table.loc["age", "", "S1"]
+    assert age[["q1", "median", "q3", "known"]].tolist() == pytest.approx(
+        one[["25%", "50%", "75%", "count"]].tolist()
+    )
+    assert age["smd"] == pytest.approx(
+        (one["mean"] - two["mean"]) / np.sqrt((one["std"] ** 2 + two["std"] ** 2) / 2)
+    )
+    assert table.loc["age", "", "All"]["missing"] == 10
+    p, q = pd.crosstab(labels, data["sex"], normalize="index")["F"]
+    assert table.loc["sex", "F", "S1"][["share", "smd"]].tolist() == pytest.approx(
+        [p, (p - q) / np.sqrt((p * (1 - p) + q * (1 - q)) / 2)]
+    )
+
+
+def test_trajectories_use_measured_values_and_the_tabled_ranks():
+    X = np.r_[np.arange(1.0, 101), [np.nan] * 50].reshape(-1, 1, 1)
+    row = trajectories(X, np.zeros(150, int), 1, ["lab"], [False]).iloc[0]
+    assert row[["measured", "value", "low", "high"]].tolist() == [100, 50.5, 40, 61]
+
+
+def test_death_and_discharge_are_states():
+    table = pd.DataFrame(
+        {
+            "hospital_days": [1.5, 2, 9],
+            "kdigo_day1": [3, 1, 0],
+            "kdigo_day2": [3, None, 1],
+            "kdigo_day3": [None, None, 2],
+        }
+    )
+    moves = daily_moves(table, np.array([1, 0, 1]), np.zeros(3, int)).query("day == 2")
+    assert set(zip(moves["from"], moves["to"], strict=True)) == {
+        ("Stage 3", "Died"),
+        ("Not staged", "Discharged"),
+        ("Stage 1", "Stage 2"),
+    }
+
+
+@given(st.integers(0, 999))
+def test_auroc_and_lab_r2_match_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    y, groups, weights = np.arange(60) % 2, rng.integers(3, size=60), rng.integers(1, 4, (1, 60))
+    assert weighted_aurocs(y, groups, weights)[0] == pytest.approx(
+        roc_auc_score(y, groups, sample_weight=weights[0])
+    )
+    means = np.where(rng.random((60, 2)) < 0.3, np.nan, rng.normal(groups[:, None], size=(60, 2)))
+    shares = []
+    for lab in means.T:
+        z = pd.Series(
+            norm.ppf(rankdata(lab, nan_policy="omit") / (np.isfinite(lab).sum() + 1))
+        ).dropna()
+        shares.append(r2_score(z, z.groupby(groups[z.index]).transform("mean")))
+    assert lab_r2(means, groups, np.ones((1, 60)))[0] == pytest.approx(np.mean(shares))
+
+
+def verdict(X, k, n_test=300):
+    inputs = Scaler.fit(X).transform(X).reshape(len(X), -1)
+    labels = kmeans(inputs[n_test:], k, 0, n_init=5).predict(inputs)
+    return find_gaps(inputs[n_test:], labels[n_test:], inputs[:n_test], labels[:n_test], k).verdict
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gap_test_tells_clusters_from_clouds(seed):
+    for shape in cohorts.SHAPES:
+        assert verdict(cohorts.cluster_free(seed, shape, 1200)[0], 3) == "continuum"
+    assert verdict(cohorts.planted(seed, 4, 1200)[0], 4) == "clusters"
+    assert verdict(cohorts.cluster_free(seed, "gaussian")[0], 4, n_test=25) == "undecided"
+
+
+def test_rounding_is_not_a_gap():
+    assert (
+        verdict(np.random.default_rng(0).normal(140, 3, (3000, 1, 1)).round(), 2, 1000)
+        == "continuum"
+    )
+
+
+def test_stability_pairs_groups_whatever_their_numbers():
+    reference = np.repeat([0, 1, 2], 10)
+    table = group_stability(reference, [np.repeat([2, 0, 1], [10, 16, 4])], 3)
+    assert table["jaccard"].tolist() == [1, 10 / 16, 0.4]
+    assert table["reading"].tolist() == ["highly stable", "doubtful", "dissolved"]
+    assert table.loc[2, ["S1", "S2", "S3"]].tolist() == [0, 0.6, 0.4]
+
+
+def test_the_audit_notices_groups_that_follow_length_of_record():
+    X, y, labels = cohorts.planted(0, 2, 400)
+    sites = pd.DataFrame({"site": np.arange(400) % 100})
+    assert not audit(X, y, sites, labels)["notable"].any()
+    X[labels == 1, 3:] = np.nan
+    assert audit(X, y, sites, labels)["notable"].tolist() == [True, True, False, False]
+
+
+def test_forest_and_rule_find_the_lab_that_makes_the_groups():
+    X = np.random.default_rng(0).normal(5, 1, (600, 1, 3))
+    labels, is_test, names = (X[:, 0, 1] > 5.5).astype(int), np.arange(600) < 150, ["a", "b", "c"]
+    found = forest(X, labels, is_test, names, 2, 0)
+    assert found.accuracy > 0.98 and found.shap["summary"].iloc[0].startswith("b,")
+    rule = bedside_rule(pd.DataFrame(X[:, 0], columns=names), labels, is_test, 2, 0)
+    assert list(rule.leaves["conditions"]) == ["b ≤ 5.5", "b > 5.5"] and rule.accuracy == 1

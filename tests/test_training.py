@@ -1,0 +1,134 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.cohorts import planted
+from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor
+from subpheno.preprocess import Scaler, fill
+from subpheno.schema.errors import InputError
+from subpheno.schema.members import Examples
+from subpheno.schema.settings import ClusterSettings, RepresentSettings, Training
+from subpheno.training.encode import encode
+from subpheno.training.fit import fit_members
+from subpheno.training.losses import losses
+
+
+def examples(seed, n=150, steps=4):
+    X, y, _ = planted(seed, 3, n, steps, labs=5)
+    return Examples(Scaler.fit(X).transform(X), ~np.isnan(X), y)
+
+
+@pytest.mark.parametrize("steps", [1, 4])
+def test_the_fast_path_learns_what_plain_lstms_learn(steps):
+    train, valid, recipe = (
+        examples(0, steps=steps),
+        examples(1, 40, steps),
+        Training(epoch=3, pre_epoch=1, batch_size=32),
+    )
+    for (fast, curves), n in zip(
+        fit_members(train, valid, [1, 2, 3, 4], recipe), [1, 2, 3, 4], strict=True
+    ):
+        [(plain, expected)] = fit_members(train, valid, [n], recipe)
+        for name, weight in plain.weights.items():
+            assert np.allclose(fast.weights[name], weight, atol=1e-4), name
+        assert np.allclose(pd.DataFrame(curves), pd.DataFrame(expected), atol=2e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("team", [[3], [1, 2, 3, 4]])
+def test_a_gpu_learns_what_the_cpu_learns(team):
+    arguments = examples(0), examples(1, 40), team, Training(epoch=2)
+    cpu, gpu = (fit_members(*arguments, device=device)[0][0] for device in ("cpu", "cuda"))
+    assert np.allclose(cpu.probe, gpu.probe, atol=1e-2)
+
+
+def test_both_halves_of_the_representation_have_read_the_whole_series():
+    torch.manual_seed(0)
+    x = torch.randn(1, 5, 3, requires_grad=True)
+    z = Encoder(3, 4, 2, 0)(x)
+    for half in (z[:, :4], z[:, 4:]):
+        (gradient,) = torch.autograd.grad(half.sum(), x, retain_graph=True)
+        assert (gradient.abs().sum(dim=2) > 0).all()
+
+
+def test_a_decoder_that_copies_gains_nothing_and_unmeasured_cells_are_not_scored():
+    data, rows = examples(0), np.arange(150)[None]
+
+    def loss(rebuild):
+        def team(x, shown):
+            return rebuild(x, shown), torch.zeros(1, 150)
+
+        return losses(team, data, rows, [torch.Generator().manual_seed(0)], 0.0, "cpu")[0].item()
+
+    assert loss(lambda x, shown: shown) == loss(lambda x, shown: 0 * x) > 0.5
+    assert loss(lambda x, shown: x + 9 * torch.from_numpy(~data.measured)) == 0
+
+
+def test_the_best_epoch_is_the_one_kept():
+    recipe = {"schedule": "constant", "lr": 0.1, "weight_decay": 0, "batch_size": 16, "n_layers": 2}
+    arguments = examples(0), examples(1, 40), [3]
+    [(best, history)] = fit_members(*arguments, Training(epoch=6, keep_epoch="best", **recipe))
+    epoch = 1 + int(np.argmin([row["valid/outcome"] for row in history]))
+    [(stopped, _)] = fit_members(*arguments, Training(epoch=epoch, **recipe))
+    assert epoch < 6 and np.array_equal(best.probe, stopped.probe)
+
+
+def test_a_representation_does_not_depend_on_its_batch():
+    data = examples(0)
+    [(member, _)] = fit_members(data, data, [6], Training(epoch=1))
+    alone = np.concatenate([encode(member, data.inputs[i : i + 1]) for i in range(20)])
+    assert np.array_equal(alone, encode(member, data.inputs)[:20])
+
+
+def test_a_part_with_the_wrong_shape_is_named():
+    def build(features, n, layers, dropout):
+        return Autoencoder(
+            Encoder(features, n + 1, layers, dropout), Decoder(features, n, layers), Supervisor(n)
+        )
+
+    with pytest.raises(InputError, match=r"encoder gives \[2, 8\], not \[2, 6\]"):
+        fit_members(examples(0), examples(0), [3], Training(), build)
+
+
+def test_the_paper_preset_gives_the_published_settings_and_flags_win():
+    paper = RepresentSettings.from_flags({"preset": "paper"})
+    t = paper.training
+    assert paper.hidden_dims == tuple(range(3, 13))
+    assert (t.n_layers, t.lr, t.batch_size, t.pre_epoch, t.epoch) == (2, 1e-4, 32, 1, 300)
+    assert (t.lambda_AE, t.lambda_outcome, t.weight_decay, t.keep_epoch) == (1, 10, 0, "best")
+    assert RepresentSettings.from_flags({"preset": "paper", "n_layers": 1}).training.n_layers == 1
+    voting = ClusterSettings.from_flags({"preset": "paper"}).voting
+    assert (voting.votes, voting.scale) == (1, "raw")
+
+
+@given(st.integers(0, 999))
+def test_filling_matches_pandas(seed):
+    X = planted(seed, 2, 5, steps=4, labs=3)[0]
+    expected = [pd.DataFrame(patient).ffill().bfill().fillna(0) for patient in X]
+    assert np.array_equal(fill(X), np.array(expected))
+
+
+@given(st.integers(0, 999), st.sampled_from([1e-6, 88.4, 1e9]))
+def test_inputs_do_not_depend_on_units(seed, factor):
+    X = planted(seed, 2, 50, labs=4)[0]
+    X[:, :, 0] = np.exp(X[:, :, 0])
+    X[:, :, 1] = np.exp(X[:, :, 1]).round()
+    assert np.allclose(
+        Scaler.fit(X).transform(X), Scaler.fit(X * factor).transform(X * factor), atol=1e-4
+    )
+
+
+def test_skewed_labs_are_logged_and_useless_ones_become_zero():
+    rng = np.random.default_rng(0)
+    columns = [
+        rng.lognormal(size=500),
+        rng.normal(140, 3, 500),
+        np.full(500, 7.0),
+        np.full(500, np.nan),
+    ]
+    scaler = Scaler.fit(np.stack(columns, axis=1)[:, None])
+    assert list(scaler.logged) == [True, False, False, False]
+    assert scaler.transform(np.array([[[-1.0, 1e9, 8, 3]]])).ravel().tolist() == [-5, 5, 0, 0]
