@@ -10,7 +10,8 @@ import sys, numpy as np
 from sklearn.cluster import KMeans
 from subpheno.consensus.matrix import similarity
 rng, n = np.random.default_rng(0), int(sys.argv[1])
-votes = np.where(rng.random((n, 60)) < 0.8, rng.integers(5, size=(n, 1)), rng.integers(5, size=(n, 60)))
+group, noise = rng.integers(5, size=(n, 1)), rng.integers(5, size=(n, 60))
+votes = np.where(rng.random((n, 60)) < 0.8, group, noise)
 KMeans(5, n_init=1, random_state=0).fit(similarity(votes))
 """
 

@@ -27,7 +27,7 @@ DATABASES = {
 SCAN = """
 import sys, duckdb
 for path in sys.argv[1:]:
-    duckdb.sql("SELECT count(COLUMNS(*)) FROM read_csv(?, all_varchar = true)", params=[path]).fetchall()
+    duckdb.read_csv(path, all_varchar=True).aggregate("count(COLUMNS(*))").fetchall()
 """
 
 

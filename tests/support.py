@@ -14,7 +14,7 @@ from subpheno.cli import COMMANDS
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def step(name, **flags):
+def step(name, /, **flags):
     """Run a command in this process and the current directory: quick, and errors are raised."""
     command = COMMANDS[name]
     settings = pkgutil.resolve_name(f"subpheno.schema.{command.settings}")

@@ -53,9 +53,14 @@ def test_distances_and_statistics_equal_the_dense_ones(seed, r, k, noise):
 @pytest.mark.parametrize("seed", range(4))
 def test_partition_and_new_patients_equal_kmeans_on_the_dense_matrix(seed):
     votes, new = np.split(noisy_votes(seed, 200, 12, 4, 0.4), [150])
-    textbook = KMeans(4, n_init=20, tol=0, random_state=0).fit(dense(votes))
-    labels = final_kmeans(votes, 4, seed)
+    S, start = dense(votes), np.arange(150) % 4
+    textbook = KMeans(4, init=[S[start == g].mean(axis=0) for g in range(4)], n_init=1, tol=0).fit(
+        S
+    )
+    labels = final_kmeans(votes, start, 4, seed)
     assert adjusted_rand_score(textbook.labels_, labels) == 1
+    from_a_bad_start = final_kmeans(votes, np.r_[1, 2, 3, np.zeros(147, int)], 4, seed)
+    assert adjusted_rand_score(textbook.labels_, from_a_bad_start) > 0.95
     placed, confidence = Consensus.of(votes, labels, 4).assign(np.r_[votes, new])
     assert (placed[:150] == labels).all()
     centres = [dense(votes)[labels == g].mean(axis=0) for g in range(4)]

@@ -210,7 +210,8 @@ def test_ready_made_splits_are_found_by_content():
 def test_data_csv_saved_from_a_spreadsheet():
     DATA.parent.mkdir()
     rows = [
-        f"p{i};{40 + i},5;{'female' if i % 2 else 'M'};{'Train' if i < 45 else 'TEST'};{'Yes' if i % 3 else 'no'};"
+        f"p{i};{40 + i},5;{'female' if i % 2 else 'M'};"
+        f"{'Train' if i < 45 else 'TEST'};{'Yes' if i % 3 else 'no'};"
         for i in range(60)
     ]
     lines = [

@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 CASES = int(os.environ.get("SUBPHENO_FUZZ_CASES", "250"))
-EVENTS = b"patient,time,code,value\n1,2020-03-14 08:00,Na,140\n1,2020-03-14 20:00,K,<2.5\n2,2020-03-15 09:00,Na,131.5\n"
+EVENTS = (
+    b"patient,time,code,value\n1,2020-03-14 08:00,Na,140\n1,2020-03-14 20:00,K,<2.5\n2,2020-03-15 "
+    b"09:00,Na,131.5\n"
+)
 STAYS = b"patient,start,outcome,age,sex\n1,2020-03-14,0,61,F\n2,2020-03-15,1,70,M\n"
 TOKENS = [
     b",",
@@ -58,7 +61,10 @@ def readers():
 
     dataset = {
         "data.csv": b"id,age,site,kdigo_stage\na,61,north,1\nb,70.5,south,\n",
-        "data.json": b'{"features": ["a", "b"], "units": ["", "%"], "bin_hours": 6, "provenance": {"ids": ["a", "b"]}}',
+        "data.json": (
+            b'{"features": ["a", "b"], "units": ["", "%"], "bin_hours": 6, "provenance": {"ids": '
+            b'["a", "b"]}}'
+        ),
     }
     X = np.arange(8.0).reshape(2, 2, 2)
     contents = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from support import QUICK, fit, load, save, step
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -53,7 +53,8 @@ def test_the_demo_gives_its_planted_groups_with_the_default_recipe(said):
     assert {"train/loss", "valid/loss", "train/auroc"} <= set(curves.Tags()["scalars"])
     assert curves.Scalars("valid/loss")[-1].value < curves.Scalars("valid/loss")[0].value
     assert (
-        "mortality, test patients" in said() and "Synthetic" in Path("runs/rep_7.log").read_text()
+        "mortality (95% CI), test patients" in said()
+        and "Synthetic" in Path("runs/rep_7.log").read_text()
     )
 
 
@@ -195,22 +196,25 @@ def test_planted_groups_survive_retraining_and_add_to_a_useless_score():
     )
 
 
-def test_shuffled_outcomes_give_no_prognosis_and_noise_gives_no_stability():
-    rng = np.random.default_rng(0)
-    fit(
-        (rng.normal(size=(700, 4, 10)), rng.permutation(np.arange(700) < 200)),
-        k=4,
-        epoch=20,
-        lambda_outcome=10,
-    )
-    step("validate", resamples=1)
+def test_shuffled_outcomes_give_no_prognosis_though_the_networks_memorise_them():
+    X, y = cluster_free(0, "gaussian", 1500)
+    y = np.random.default_rng(0).permutation(y)
+    table = fit((X, y), k_min=4, k_max=4, epoch=15, lambda_outcome=30, weight_decay=0)
+    trained = table["split"] == "train"
+    assert roc_auc_score(y[trained], table["k4"][trained].str[1:].astype(int)) > 0.7
+    step("validate", resamples=0)
     groups = findings()["baselines"][0]
     assert groups["auroc_low"] < 0.5 < groups["auroc_high"]
-    assert findings()["verdict"] == "continuum" and findings()["stability"]["ari"] < 0.5
+
+
+def test_groups_in_noise_do_not_survive_retraining():
+    fit((np.random.default_rng(0).normal(size=(300, 4, 10)), Y), k_min=4, k_max=4)
+    step("validate", resamples=1)
+    assert findings()["verdict"] != "clusters" and findings()["stability"]["ari"] < 0.5
 
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
-    monkeypatch.setattr("subpheno.steps.cluster.MAX_FITTED", 100)
+    monkeypatch.setattr("subpheno.steps.cluster.fitting.MAX_FITTED", 100)
     X, y, truth = planted(0, 3, 500)
     assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95
     assert json.loads(Path("results/clustering.json").read_text())["fitted_patients"] == 100

@@ -23,7 +23,8 @@ FRAME = """<iframe src="report.html" width="1100" onload="
   document.body.textContent = JSON.stringify({
     drawn: [...page.document.images].map(image => image.complete && image.naturalWidth > 0),
     fetched: page.performance.getEntriesByType('resource').map(entry => entry.name),
-    links: [...page.document.querySelectorAll('[src], [href]')].map(e => (e.getAttribute('src') || e.getAttribute('href')).slice(0, 5)),
+    links: [...page.document.querySelectorAll('[src], [href]')]
+      .map(e => (e.getAttribute('src') || e.getAttribute('href')).slice(0, 5)),
     overflow: page.document.documentElement.scrollWidth > page.innerWidth,
   })"></iframe>"""
 
@@ -58,7 +59,10 @@ def text_of(path):
 
 
 def test_every_analysis_is_there_with_its_files(results):
-    names = "contrasts embedding comorbidities kdigo_chord relative_risk trajectories cumulative_incidence kaplan_meier kdigo_course shap gaps stability"
+    names = (
+        "contrasts embedding comorbidities kdigo_chord relative_risk trajectories "
+        "cumulative_incidence kaplan_meier kdigo_course shap gaps stability"
+    )
     for name in names.split():
         assert (results / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (results / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -95,7 +99,10 @@ def test_no_ids_and_users_text_stays_text(results):
 def test_a_browser_draws_every_image_and_asks_for_nothing(results, tmp_path):
     shutil.copy(results / "report.html", tmp_path)
     (tmp_path / "frame.html").write_text(FRAME)
-    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    )
     command = [
         BROWSER,
         *quiet.split(),

@@ -23,7 +23,8 @@ pytestmark = pytest.mark.usefixtures("study")
 STAYS = {  # age, then rows
     101: (
         70,
-        "01:00,Creatinine,1.0\n05:59,Creatinine,1.2\n48:00,Creatinine,2.1\n06:00,pH,734\n06:00,K,-1\n06:00,Na,140",
+        "01:00,Creatinine,1.0\n05:59,Creatinine,1.2\n48:00,Creatinine,2.1\n06:00,pH,734\n"
+        "06:00,K,-1\n06:00,Na,140",
     ),
     102: (16, "01:00,Creatinine,1.0\n20:00,Creatinine,2.0"),
     103: (50, "01:00,Creatinine,1.0\n20:00,Creatinine,1.1"),
@@ -42,7 +43,10 @@ def challenge(folder):
         outcomes = ["RecordID,SAPS-I,SOFA,Length_of_stay,Survival,In-hospital_death"]
         with tarfile.open(folder / f"set-{part}.tar.gz", "w:gz") as archive:
             for record, (age, rows) in STAYS.items():
-                text = f"Time,Parameter,Value\n00:00,RecordID,{record}\n00:00,Age,{age}\n00:00,Gender,0\n{rows}\n".encode()
+                text = (
+                    f"Time,Parameter,Value\n00:00,RecordID,{record}\n00:00,Age,{age}\n"
+                    f"00:00,Gender,0\n{rows}\n"
+                ).encode()
                 member = tarfile.TarInfo(f"set-{part}/{record + 100 * shift}.txt")
                 member.size = len(text)
                 archive.addfile(member, io.BytesIO(text))
@@ -233,7 +237,9 @@ def test_a_missing_table_or_column_or_a_damaged_file_is_named(real_data):
 
 def test_meds_windows_end_at_the_prediction_time(real_data):
     shards = real_data / "meds-demo/data/*/*.parquet"
-    duckdb.sql(f"""SELECT subject_id, min(time) + INTERVAL 48 HOUR AS prediction_time, subject_id % 2 = 0 AS boolean_value
+    duckdb.sql(f"""
+        SELECT subject_id, min(time) + INTERVAL 48 HOUR AS prediction_time,
+        subject_id % 2 = 0 AS boolean_value
         FROM '{shards}' WHERE code LIKE 'ICU_ADMISSION%' GROUP BY 1""").write_parquet(
         "labels.parquet"
     )
@@ -241,8 +247,11 @@ def test_meds_windows_end_at_the_prediction_time(real_data):
     X, y, table, about = built()
     assert X.shape[1:] == (8, 50) and len(y) >= 18 and (y == (table.index % 2 == 0)).all()
     assert table["age"].between(18, 100).all() and set(table["sex"]) == {"F", "M"}
-    expected = duckdb.sql(f"""SELECT subject_id, avg(numeric_value) AS value FROM '{shards}' JOIN 'labels.parquet' USING (subject_id)
-        WHERE code = '{about["features"][0]}' AND time BETWEEN prediction_time - INTERVAL 6 HOUR AND prediction_time GROUP BY 1""").df()
+    expected = duckdb.sql(f"""SELECT subject_id, avg(numeric_value) AS value
+        FROM '{shards}' JOIN 'labels.parquet' USING (subject_id)
+        WHERE code = '{about["features"][0]}'
+        AND time BETWEEN prediction_time - INTERVAL 6 HOUR AND prediction_time
+        GROUP BY 1""").df()
     assert np.allclose(
         X[:, -1, 0], expected.set_index("subject_id")["value"].reindex(table.index), equal_nan=True
     )

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, rankdata
 from sklearn.metrics import r2_score, roc_auc_score
+from statsmodels.stats.contingency_tables import Table2x2
 
 from benchmarks import cohorts
 from subpheno.consensus.kmeans import kmeans
@@ -35,7 +36,13 @@ from subpheno.validation.stability import group_stability
     ],
 )
 def test_the_papers_relative_risks(deaths, patients, published):
-    assert relative_risk(deaths, patients, 3016, 14189) == pytest.approx(published, abs=1e-4)
+    found = relative_risk(deaths, patients, 3016, 14189)
+    assert found[0] == pytest.approx(published[0], abs=1e-4)
+    reference = Table2x2([[deaths, patients - deaths], [3016, 14189 - 3016]])
+    assert found[1:] == pytest.approx(reference.riskratio_confint())
+    # The published intervals are a little narrower: those of a cohort that is counted twice.
+    doubled = relative_risk(deaths, patients, 2 * 3016, 2 * 14189)
+    assert doubled == pytest.approx(published, abs=1e-4)
 
 
 def test_a_report_compares_a_group_with_all_other_patients():

@@ -115,7 +115,10 @@ def test_a_patient_with_two_stays():
 
 
 def test_no_row_is_dropped_silently():
-    odd = "8,2024-04-02 01:00,AST,<5\n8,2024-04-02 07:00,AST,clotted\n8,,AST,1\n9,2024-04-02,AST,1\n8,2024-04-02,,1\n8,2025-04-02,AST,1\n"
+    odd = (
+        "8,2024-04-02 01:00,AST,<5\n8,2024-04-02 07:00,AST,clotted\n8,,AST,1\n"
+        "9,2024-04-02,AST,1\n8,2024-04-02,,1\n8,2025-04-02,AST,1\n"
+    )
     X, _, about = build(CLEAN + odd)
     assert X[1, 0, 0] == 5 and np.isfinite(X).sum() == 4
     assert set(about["counts"].values()) == {1} and len(about["counts"]) == 8
@@ -126,7 +129,7 @@ def test_no_row_is_dropped_silently():
     [
         (CLEAN.replace("time", "when"), "no column 'time'; it has 'patient', 'when'"),
         (CLEAN.replace("code", "test"), "no column 'code'"),
-        (CLEAN.replace("value", "result"), "no column 'value'"),
+        (CLEAN.replace("value", "result"), "--value_column"),
         (
             "patient,time,code,value\n8,02/04/2024 13:30,AST,1\n",
             "day or the month first. Pass --date_order",

@@ -193,8 +193,8 @@ def test_a_target_goes_through_the_whole_pipeline():
     step("validate", resamples=0)
     step("assign", file="dataset/data.pkl")
     step("interpret")
-    page = Path("results/report.html").read_text(encoding="utf-8")
-    assert "Heart_failure" in page and "ortality" not in page and "absolute risk" in page
+    page = re.sub(r"base64,[^\"]+", "", Path("results/report.html").read_text(encoding="utf-8"))
+    assert "Cases of heart_failure" in page and "ortality" not in page and "absolute risk" in page
     assert not re.search(r"% to \d", page)
     assert (
         Path("results/figures/odds_ratio.png").exists()

@@ -9,7 +9,8 @@ from subpheno.consensus.kmeans import centres_of, kmeans
 from subpheno.consensus.matrix import BLOCK, embedding, gram, one_hot, vote_counts
 from subpheno.schema.data import NO_GROUP, group_name
 
-STARTS = 20
+STARTS = 10
+NEAR_TIE = 0.05  # of the within-group sum of squares
 AXES_A_GROUP = 4  # the starts are compared on the longest axes, and the best is finished on all
 
 
@@ -47,13 +48,19 @@ class Consensus:
         return Consensus(self.share[:, order], self.pull[:, order])
 
 
-def final_kmeans(votes: np.ndarray, k: int, seed: int) -> np.ndarray:
-    """[N] labels of K-means on the rows of S."""
+def final_kmeans(votes: np.ndarray, start: np.ndarray, k: int, seed: int) -> np.ndarray:
+    """[N] labels of K-means on the rows of S.
+
+    It begins from the groups `start`, unless a random start does clearly better: a near tie that
+    was left to chance would fall differently in every rerun.
+    """
     points = embedding(votes, k)
-    start = kmeans(points[:, : AXES_A_GROUP * k], k, seed, n_init=STARTS).labels_
-    return kmeans(
-        points, k, seed, init=centres_of(points, start, k), n_init=1, tol=0, copy_x=False
-    ).labels_
+    leading = points[:, : AXES_A_GROUP * k]
+    steady = kmeans(leading, k, seed, init=centres_of(leading, start, k), n_init=1)
+    random = kmeans(leading, k, seed, n_init=STARTS)
+    best = random if random.inertia_ < (1 - NEAR_TIE) * steady.inertia_ else steady
+    centres = centres_of(points, best.labels_, k)
+    return kmeans(points, k, seed, init=centres, n_init=1, tol=0, copy_x=False).labels_
 
 
 def assign_all(

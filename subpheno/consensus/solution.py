@@ -23,24 +23,26 @@ class Solution:
     picture: pd.DataFrame  # a sample's sorted similarities, after a `group` column
 
 
-def fit_consensus(
-    votes: np.ndarray, y: np.ndarray, fitted: np.ndarray, k: int, seed: int
-) -> Consensus:
-    """From development patients' votes and outcomes. K-means sees the rows `fitted`."""
-    labels = final_kmeans(votes[fitted], k, derive_seed(seed, k))
-    return Consensus.of(votes[fitted], labels, k).by_risk(votes, y)
+@dataclass(frozen=True)
+class Ballot:
+    """Development patients' votes for one k."""
+
+    k: int
+    votes: np.ndarray
+    y: np.ndarray  # only to number the groups
+    fitted: np.ndarray  # the rows that K-means sees
+    start: np.ndarray  # their groups to begin from
 
 
-def solve(
-    votes: np.ndarray,
-    y: np.ndarray,
-    fitted: np.ndarray,
-    k: int,
-    seed: int,
-    regrouped: list[np.ndarray],
-) -> Solution:
-    consensus = fit_consensus(votes, y, fitted, k, seed)
-    votes = votes[fitted]
+def fit_consensus(ballot: Ballot, seed: int) -> Consensus:
+    k, votes = ballot.k, ballot.votes[ballot.fitted]
+    labels = final_kmeans(votes, ballot.start, k, derive_seed(seed, k))
+    return Consensus.of(votes, labels, k).by_risk(ballot.votes, ballot.y)
+
+
+def solve(ballot: Ballot, regrouped: list[np.ndarray], seed: int) -> Solution:
+    """`regrouped` is the fitted rows' labels under each resample."""
+    consensus, k, votes = fit_consensus(ballot, seed), ballot.k, ballot.votes[ballot.fitted]
     labels, confidence = consensus.assign(votes)
     groups = {
         "k": k,

@@ -54,7 +54,8 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
     if not attrition.kept.any():
         worst = max(attrition.steps, key=lambda step: step["excluded"])
         raise InputError(
-            f"{records.description.source}: no stay is left; {worst['excluded']:,} of {len(stays):,} "
+            f"{records.description.source}: no stay is left; {worst['excluded']:,} of "
+            f"{len(stays):,} "
             f'went for "{worst["step"]}". Check the times and their unit, or pass --keep '
             f"with any of {', '.join(EXCLUSIONS)}."
         )

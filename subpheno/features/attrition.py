@@ -1,5 +1,7 @@
 """Every exclusion is counted."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -9,7 +11,7 @@ class Attrition:
 
     def __init__(self, n: int, title: str) -> None:
         self.kept = np.ones(n, bool)
-        self.steps = [{"step": title, "excluded": 0, "remaining": n}]
+        self.steps: list[dict[str, Any]] = [{"step": title, "excluded": 0, "remaining": n}]
 
     def exclude(self, reason: str, excluded: np.ndarray | pd.Series) -> None:
         lost = self.kept & np.asarray(excluded)

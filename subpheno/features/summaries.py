@@ -28,7 +28,7 @@ def summarise(windowed: Events, n_rows: int, demographics: pd.DataFrame) -> Feat
     order = np.argsort(cell, kind="stable")  # each cell's events stay in time order
     cell, value = cell[order], windowed.value[order]
     cells, counts = np.unique(cell, return_counts=True)
-    parts = [(cells, counts)]
+    parts: list[tuple[np.ndarray, np.ndarray]] = [(cells, counts)]
     cell, value = cell[~np.isnan(value)], value[~np.isnan(value)]
     cells, first, n = np.unique(cell, return_index=True, return_counts=True)
     summaries = (

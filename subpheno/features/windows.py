@@ -69,7 +69,7 @@ def bin_events(
 def around(
     events: Events, owner: np.ndarray, start: np.ndarray, hours: float, counts: Counter[str]
 ) -> Events:
-    """Cut patients' histories into stays, with time 0 at `start` and a week either side for KDIGO."""
+    """Cut histories into stays, with time 0 at `start` and a week either side for KDIGO."""
     numbered = replace(events, value=np.arange(len(events)))
     cut = in_windows(numbered, owner, start - WEEK, start + max(hours, WEEK))
     reached = np.zeros(len(events), bool)

@@ -9,11 +9,11 @@ from matplotlib.ticker import PercentFormatter
 
 from subpheno.figures.marks import panels
 from subpheno.figures.style import INK, group_palette, new_figure, shorten, wrap
-from subpheno.report.words import lab_names, sentence_case
+from subpheno.report.words import lab_names
 
 
-def groups(table: pd.DataFrame, name: str, rate: str) -> Figure:
-    with_outcomes = table.loc[table["cohort"] == "new", "patients"].any()
+def groups(table: pd.DataFrame, name: str, heading: str) -> Figure:
+    with_outcomes = table.loc[table["cohort"] == "new", "rate"].notna().any()
     figure = new_figure(3.1, 7.2 if with_outcomes else 4.5)
     grid = figure.subplots(1, 1 + with_outcomes, squeeze=False)[0]
     for axes, column in zip(grid, ("share", "rate"), strict=False):
@@ -22,7 +22,7 @@ def groups(table: pd.DataFrame, name: str, rate: str) -> Figure:
         axes.set_ylim(0)
     grid[0].set_title("Share of all patients")
     if with_outcomes:
-        grid[1].set_title(wrap(f"{sentence_case(shorten(rate, 80))}, with 95% intervals", 44))
+        grid[1].set_title(wrap(shorten(heading, 80), 44))
     _legend(figure, name, " (outcomes: its test patients)" if with_outcomes else "")
     return figure
 

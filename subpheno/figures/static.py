@@ -64,7 +64,7 @@ def comorbidities(table: pd.DataFrame, k: int) -> Figure:
 
 
 def chord(table: pd.DataFrame, k: int) -> Figure:
-    """Groups on the left and KDIGO stages on the right, with a ribbon for the patients they share."""
+    """Groups on the left, KDIGO stages on the right, and ribbons for the patients they share."""
     figure = new_figure(4.8, 5.6)
     axes = figure.subplots()
     colours, total = group_palette(k), table["patients"].sum()

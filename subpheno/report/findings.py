@@ -5,8 +5,13 @@ from typing import Any
 from subpheno.report.words import known, with_interval
 
 VERDICTS = {
-    "clusters": "Natural clusters: gaps in the test patients' data separate {islands} islands ({list}).",
-    "continuum": "A continuum: no gap separates the groups. They can be useful strata, but they are not natural clusters.",
+    "clusters": (
+        "Natural clusters: gaps in the test patients' data separate {islands} islands ({list})."
+    ),
+    "continuum": (
+        "A continuum: no gap separates the groups. They can be useful strata, but they are not "
+        "natural clusters."
+    ),
     "undecided": "Undecided: there are too few test patients to tell clusters from a continuum.",
 }
 
@@ -21,7 +26,8 @@ def sentences(findings: dict[str, Any]) -> list[str]:
     lines = [verdict(findings), _stability(findings["stability"])]
     for row in findings["baselines"]:
         lines.append(
-            f"{row['method']}: group AUROC {_estimate(row, 'auroc')}, lab R² {_estimate(row, 'lab_r2')}."
+            f"{row['method']}: group AUROC {_estimate(row, 'auroc')}, lab R² "
+            f"{_estimate(row, 'lab_r2')}."
         )
     return [*lines, *map(_added, findings["added_value"]), _audit(findings["audit"])]
 

@@ -31,10 +31,13 @@ def _data(study: Study) -> str:
         f" {n - sum(sizes):,} more had no measurement and got no group." if n > sum(sizes) else ""
     )
     return (
-        f"We studied {sum(sizes):,} patients{' from ' + about.source if about.source else ''}, each "
+        f"We studied {sum(sizes):,} patients{' from ' + about.source if about.source else ''}, "
+        "each "
         f"described by {features} features over {steps} time steps{width}, of which "
-        f"{np.isnan(study.cohort.X).mean():.0%} of cells were unmeasured.{empty} They were split by "
-        f"patient into {sizes[0]:,} for training, {sizes[1]:,} for validation and {sizes[2]:,} for testing."
+        f"{np.isnan(study.cohort.X).mean():.0%} of cells were unmeasured.{empty} They were split "
+        "by "
+        f"patient into {sizes[0]:,} for training, {sizes[1]:,} for validation and {sizes[2]:,} "
+        "for testing."
     )
 
 
@@ -74,8 +77,10 @@ def _networks(members: dict[int, dict[str, Any] | None]) -> str:
         f"filled from the patient's nearest earlier, or else later, value. We trained {len(ours)} "
         f"supervised {network} (hidden dimensions {listed}) to rebuild hidden features (weight "
         f"{t['lambda_AE']:g}) and to predict the outcome (weight {t['lambda_outcome']:g}), for "
-        f"{record['epochs']} epochs ({t['pre_epoch']} of them without the outcome) with AdamW: batches "
-        f"of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay {t['weight_decay']:g}, dropout "
+        f"{record['epochs']} epochs ({t['pre_epoch']} of them without the outcome) with AdamW: "
+        "batches "
+        f"of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay {t['weight_decay']:g}, "
+        "dropout "
         f"{t['dropout']:g}, seed {t['seed']}. The {kept} was kept. {foreign}"
     ).strip()
 
@@ -84,13 +89,15 @@ def _consensus(record: dict[str, Any]) -> str:
     voting, ks = record["voting"], record["ks"]
     common = voting["scale"] == "common" and len(record["foreign"]) < len(record["members"])
     scale = (
-        f", after mapping it to a common scale of predicted features and log-odds (weight {voting['risk_weight']:g})"
+        ", after mapping it to a common scale of predicted features and log-odds (weight "
+        f"{voting['risk_weight']:g})"
         if common
         else ""
     )
     return (
         f"For k = {ks[0]} to {ks[-1]}, each representation of {record['fitted_patients']:,} "
-        f"development patients cast {voting['votes']} K-means vote{'s' * (voting['votes'] > 1)}{scale}. "
+        f"development patients cast {voting['votes']} K-means "
+        f"vote{'s' * (voting['votes'] > 1)}{scale}. "
         "K-means on the rows of the co-clustering similarity matrix gave the groups, and other "
         f"patients were assigned to them. We used k = {record['k']}: {record['reason']}."
     )
@@ -105,4 +112,7 @@ def _validation(findings: dict[str, Any] | None) -> str:
         if reruns
         else ""
     )
-    return f"Gaps between groups were sought with Hartigan's dip test on {findings['test_patients']:,} test patients.{retrained}"
+    return (
+        "Gaps between groups were sought with Hartigan's dip test on "
+        f"{findings['test_patients']:,} test patients.{retrained}"
+    )

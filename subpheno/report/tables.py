@@ -5,7 +5,15 @@ from typing import Any
 import pandas as pd
 
 from subpheno.report.page import Table
-from subpheno.report.words import NOT_ESTIMABLE, amount, known, number, sentence_case, with_interval
+from subpheno.report.words import (
+    NOT_ESTIMABLE,
+    amount,
+    known,
+    number,
+    outcomes,
+    sentence_case,
+    with_interval,
+)
 
 NOTABLE = 0.4  # standard deviations from the cohort, for a lab to enter a group's description
 
@@ -24,17 +32,14 @@ def describe(contrasts: pd.DataFrame, units: dict[str, str]) -> str:
     return sentence_case(line)
 
 
-def groups(table: pd.DataFrame, heading: str, caption: str) -> Table:
+def groups(table: pd.DataFrame, heading: str, matched: bool) -> Table:
     cells = {"Group": table["group"]}
     if "description" in table:
         cells["What sets it apart (group median)"] = table["description"]
     cells["Patients"] = [f"{row.size:,}\n{row.share:.0%}" for row in table.itertuples()]
     if table["patients"].any():
-        cells[heading] = [
-            f"{with_interval(row.rate, row.low, row.high, '.1%')}\n{row.events:,} of {row.patients:,}"
-            for row in table.itertuples()
-        ]
-    return Table(pd.DataFrame(cells), caption, text_columns=1 + ("description" in table))
+        cells[heading] = ["\n".join(outcomes(row, matched)) for row in table.itertuples()]
+    return Table(pd.DataFrame(cells), text_columns=1 + ("description" in table))
 
 
 def attrition(steps: list[dict[str, Any]]) -> Table:

@@ -1,6 +1,7 @@
 """Numbers and names in words, the same on the page, in figures and in the terminal."""
 
 import math
+from typing import Any
 
 from subpheno.schema.data import Description
 
@@ -35,13 +36,21 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
-def rate_name(about: Description) -> str:
-    """What the share of a group with the outcome may be called."""
+def outcome_heading(about: Description) -> str:
+    """What stands over a column of `outcomes`."""
     if about.matched:
-        return f"{about.outcome} cases in the matched sample (not a risk)"
+        return f"Cases of {about.outcome}"
     if about.outcome in ("death", "hospital death"):
-        return about.outcome.replace("death", "mortality")
-    return f"rate of {about.outcome}"
+        return f"{about.outcome.replace('death', 'mortality').capitalize()} (95% CI)"
+    return f"Rate of {about.outcome} (95% CI)"
+
+
+def outcomes(group: Any, matched: bool) -> tuple[str, str]:
+    """A row of a table of groups, as a rate and its counts. A matched sample has no true rate."""
+    if matched:
+        return f"{group.events:,.0f} cases", f"{group.patients - group.events:,.0f} controls"
+    rate = with_interval(group.rate, group.low, group.high, ".1%")
+    return rate, f"{group.events:,.0f} of {group.patients:,.0f}"
 
 
 def sentence_case(text: str) -> str:

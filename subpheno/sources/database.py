@@ -61,7 +61,7 @@ class Database:
                 quotechar='"',
                 escapechar='"',
                 columns={column: types.get(column, "VARCHAR") for column in header},
-            ).select(*types).create_view(name)
+            ).project(*types).create_view(name)
 
     def run(self, sql: str, **parameters: Any) -> None:
         self.connection.execute(sql, parameters)
@@ -97,7 +97,8 @@ class Database:
                 f"{self.folder}: {total:,} events are over the limit of {MAX_EVENTS:,}. Use a "
                 "shorter window or fewer patients."
             )
-        self.run("""CREATE TABLE codes AS SELECT code, (row_number() OVER (ORDER BY code) - 1)::INT n
+        self.run("""CREATE TABLE codes AS
+            SELECT code, (row_number() OVER (ORDER BY code) - 1)::INT n
             FROM (SELECT DISTINCT code FROM events WHERE code IS NOT NULL)""")
         codes = tuple(self.frame("SELECT code FROM codes ORDER BY n")["code"])
         columns = self.connection.sql("""

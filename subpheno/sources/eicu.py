@@ -72,17 +72,20 @@ WITH links AS (
         own.hospitaladmitoffset - other.hospitaladmitoffset AS shift
     FROM stays own JOIN stays other USING (patienthealthsystemstayid)
 ), results AS (
-    SELECT stay, (labresultoffset + shift) / 60 AS time, n, labresultrevisedoffset + shift AS revised,
+    SELECT stay, (labresultoffset + shift) / 60 AS time, n,
+        labresultrevisedoffset + shift AS revised,
         factor * coalesce(labresult, bound(labresulttext))
-            * CASE WHEN lab = 'magnesium' AND lower(labmeasurenameinterface) = 'meq/l' THEN 1.215 ELSE 1 END AS value,
+            * CASE WHEN lab = 'magnesium' AND lower(labmeasurenameinterface) = 'meq/l'
+                THEN 1.215 ELSE 1 END AS value,
         CASE WHEN labresult IS NULL THEN bound(labresulttext) IS NOT NULL END AS bound
     FROM lab JOIN items ON labname = item JOIN links USING (patientunitstayid)
     WHERE CASE WHEN lab = 'creatinine' THEN time BETWEEN -168 AND greatest($hours, 168)
         ELSE same AND time BETWEEN 0 AND $hours END
 )
 SELECT stay, time, lab, value, bound FROM (
-    FROM results
-    QUALIFY rank() OVER (PARTITION BY stay ORDER BY time, n) = rank() OVER (PARTITION BY stay ORDER BY time, n, revised DESC)
+    FROM results  -- of each result, the latest revision
+    QUALIFY rank() OVER (PARTITION BY stay ORDER BY time, n)
+        = rank() OVER (PARTITION BY stay ORDER BY time, n, revised DESC)
 ) JOIN items USING (n)
 """
 URINE = """
@@ -101,7 +104,8 @@ INSERT INTO events
 SELECT stay, treatmentoffset / 60, 'dialysis', 1, false
 FROM treatment JOIN stays USING (patientunitstayid)
 WHERE starts_with(treatmentstring, 'renal|dialysis|')
-    AND NOT regexp_matches(treatmentstring, 'insertion of|arteriovenous shunt|for chronic renal failure')
+    AND NOT regexp_matches(treatmentstring,
+        'insertion of|arteriovenous shunt|for chronic renal failure')
 """
 LISTED = r"""
 CREATE VIEW listed AS

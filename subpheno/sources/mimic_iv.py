@@ -65,7 +65,8 @@ SELECT (row_number() OVER (ORDER BY stay_id) - 1)::INT AS stay, *,
     intime = min(intime) OVER (PARTITION BY subject_id) AS first_stay,
     hours(intime, coalesce(deathtime, dischtime)) / 24 AS hospital_days
 FROM icustays LEFT JOIN patients USING (subject_id) LEFT JOIN admissions USING (subject_id, hadm_id)
-LEFT JOIN (SELECT subject_id, max(dischtime) AS last_seen FROM admissions GROUP BY 1) USING (subject_id)
+LEFT JOIN (SELECT subject_id, max(dischtime) AS last_seen FROM admissions GROUP BY 1)
+    USING (subject_id)
 """
 COVARIATES = """
 SELECT stay_id::VARCHAR AS id, subject_id::VARCHAR AS patient, first_careunit AS site,
@@ -98,12 +99,14 @@ WHERE itemid IN {(*URINE, IRRIGANT_IN)} AND time <= greatest($hours, 168)
 CHARTS = f"""
 INSERT INTO events
 SELECT stay,
-    CASE WHEN itemid = {ADMISSION_WEIGHT} AND charttime = min(charttime) OVER (PARTITION BY stay, itemid)
+    CASE WHEN itemid = {ADMISSION_WEIGHT}
+        AND charttime = min(charttime) OVER (PARTITION BY stay, itemid)
         THEN -2 ELSE hours(intime, charttime) END,
     CASE WHEN itemid = {CRRT_MODE} THEN 'dialysis' ELSE 'weight' END,
     CASE WHEN itemid = {CRRT_MODE} THEN 1 ELSE valuenum END, false
 FROM chartevents JOIN stays USING (stay_id)
-WHERE itemid IN ({ADMISSION_WEIGHT}, {DAILY_WEIGHT}, {CRRT_MODE}) AND coalesce(value, valuenum::VARCHAR) <> ''
+WHERE itemid IN ({ADMISSION_WEIGHT}, {DAILY_WEIGHT}, {CRRT_MODE})
+    AND coalesce(value, valuenum::VARCHAR) <> ''
 """
 NEW_DIALYSIS = f"""
 INSERT INTO events
@@ -117,7 +120,8 @@ FROM diagnoses_icd JOIN stays USING (hadm_id)
 """
 HISTORIES = """
 CREATE TABLE stays AS
-SELECT (row_number() OVER (ORDER BY subject_id) - 1)::INT AS stay, *, TIMESTAMP '1970-01-01' AS intime
+SELECT (row_number() OVER (ORDER BY subject_id) - 1)::INT AS stay, *,
+    TIMESTAMP '1970-01-01' AS intime
 FROM patients;
 INSERT INTO events
 SELECT stay, hours(intime, dischtime), 'icd' || icd_version || '/' || trim(icd_code), NULL, false

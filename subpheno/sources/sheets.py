@@ -116,10 +116,11 @@ def read_parquet(paths: Sequence[Path], columns: Sequence[str] = ()) -> pd.DataF
             for name in columns:
                 if name not in table.columns:
                     raise _missing(paths[0], name, table.columns)
-            table = table.select(*columns) if columns else table
+            table = table.project(*columns) if columns else table
             _check_rows(paths[0], len(table))
             pieces = [table.limit(0).df()]
-            while len(piece := table.fetch_df_chunk(256)):
+            result = database.execute(table.sql_query())
+            while len(piece := result.fetch_df_chunk(256)):
                 text = piece.select_dtypes(["object", "str"]).columns
                 pieces.append(
                     piece.astype(dict.fromkeys(text, "str")).astype(dict.fromkeys(text, "category"))

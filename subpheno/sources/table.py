@@ -73,7 +73,7 @@ def define_labs(events: Events, source: str, reading: Reading) -> tuple[Events, 
     defined, items = lab_definitions(source, reading, built_in=aki)
     meaning = {name: (name, 1.0) for name in (URINE, WEIGHT, DIALYSIS) if aki}
     meaning |= {item.casefold(): (lab, factor) for item, lab, factor in items.to_numpy()}
-    if meaning:
+    if meaning and events.codes:
         names, factors = zip(
             *(meaning.get(c.casefold(), (c, 1.0)) for c in events.codes), strict=True
         )
@@ -119,7 +119,8 @@ def _stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.DataF
     if not dated and started and cells.looks_like_dates(sheet[names.start_column]):
         stays["start"], order = 0.0, sheet.dates(names.start_column)  # times count from the start
     else:
-        stays["start"] = order = _hours(sheet, names.start_column, dated, names) if started else 0.0
+        order = _hours(sheet, names.start_column, dated, names) if started else np.zeros(len(key))
+        stays["start"] = order
     if (blank := stays["start"].isna()).any():
         with sheet.about(names.start_column):
             raise InputError(f"blank for {key[blank].iloc[0]!r}. Fill it in or delete the row.")
@@ -160,6 +161,9 @@ def _long(
         code = cells.labels(sheet[names.code_column])
         if names.value_column in sheet or names.value_column != "value":
             return slice(None), code, _values(sheet, names.value_column, counts)
+        counts[f"rows read as codes alone, as there is no column {names.value_column!r}"] = len(
+            code
+        )
         return slice(None), code, np.full(len(code), np.nan)
     keys = {column_key(n) for n in (names.patient_column, names.stay_column, names.time_column)}
     labs = [key for key in sheet.columns if key not in keys]

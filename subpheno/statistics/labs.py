@@ -31,7 +31,7 @@ def lab_medians(
 def contrasts(
     means: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str]
 ) -> pd.DataFrame:
-    """`lab_medians`, with the `contrast`: the group's mean normal score, where the cohort's is 0."""
+    """`lab_medians`, with the `contrast`: a group's mean normal score. The cohort's is 0."""
     ranks = pd.DataFrame(means).rank()
     scores = pd.DataFrame(norm.ppf(ranks / (ranks.count() + 1))).groupby(labels)
     contrast = scores.mean().where(scores.count() >= MIN_MEASURED).reindex(range(k))

@@ -17,9 +17,13 @@ def outcome_rates(labels: np.ndarray, y: np.ndarray, k: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["group", "patients", "events", "rate", "low", "high"])
 
 
-def group_table(labels: np.ndarray, y: np.ndarray, judged: np.ndarray, k: int) -> pd.DataFrame:
+def group_table(
+    labels: np.ndarray, y: np.ndarray, judged: np.ndarray, k: int, matched: bool
+) -> pd.DataFrame:
     """Each group's `size` and `share` among all rows, and its outcomes among the rows `judged`."""
     groups = outcome_rates(labels[judged], y[judged], k)
+    if matched:  # its share of cases follows the matching ratio, and is no risk
+        groups[["rate", "low", "high"]] = np.nan
     size = np.bincount(labels[labels >= 0], minlength=k)
     groups.insert(1, "size", size)
     groups.insert(2, "share", size / max(size.sum(), 1))
@@ -31,8 +35,8 @@ def relative_risk(
 ) -> tuple[float, float, float]:
     """With its 95% interval (Katz). It needs events on both sides, and patients without on both.
 
-    >>> [round(value, 4) for value in relative_risk(59, 1905, 3016, 14189)]
-    [0.1457, 0.1132, 0.1875]
+    >>> [round(value, 4) for value in relative_risk(20, 100, 10, 100)]
+    [2.0, 0.9866, 4.0545]
     """
     if not (0 < events < n and 0 < other_events < other_n):
         return np.nan, np.nan, np.nan

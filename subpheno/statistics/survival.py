@@ -42,7 +42,7 @@ def curves(
 ) -> pd.DataFrame:
     """A row a group and day: `estimate`, a 95% interval on the logit scale, and who is `at_risk`.
 
-    `days` count from the landmark. Those who left before it, or whose time is unknown, are left out.
+    `days` count from the landmark. Those gone before it, or with no time, are left out.
     """
     usable = (days >= 0) & ~np.isnan(died)
     if not usable.any():

@@ -10,7 +10,7 @@ from subpheno.consensus.groups import labels_of
 from subpheno.figures import external as plots
 from subpheno.figures.style import MAX_LABS
 from subpheno.preprocess import patient_means
-from subpheno.report.words import rate_name, with_interval
+from subpheno.report.words import outcome_heading, with_interval
 from subpheno.schema.data import sample
 from subpheno.schema.errors import about
 from subpheno.schema.settings import AssignSettings, Workers
@@ -42,15 +42,14 @@ def assign(settings: AssignSettings) -> None:
     k, labels, described = model.k, labels_of(assigned["subphenotype"]), cohort.description
     y = np.full(len(labels), np.nan) if cohort.y is None else cohort.y
     judged = np.flatnonzero(cohort.measured & ~np.isnan(y))
-    groups = group_table(labels, y, judged, k)
+    named = described if described.matched else model.description  # for the outcome
+    groups = group_table(labels, y, judged, k, named.matched)
     rows = sample(np.arange(len(labels)), MAX_COMPARED)
     profile = lab_medians(patient_means(cohort.X[rows]), labels[rows], k, cohort.features)
     profile = side_by_side(model.frozen.profile, profile)
     compared = side_by_side(model.frozen.groups, groups)
     rows = sample(judged, MAX_COMPARED)
     aurocs = group_aurocs(assigned.iloc[rows], y[rows], cohort.patient[rows]) if len(rows) else None
-    # Rates from a matched sample, in either cohort, are not risks.
-    named = described if described.matched else model.description
 
     folder, name = EXTERNAL / path.stem, path.stem
     with publishing(
@@ -62,7 +61,7 @@ def assign(settings: AssignSettings) -> None:
             "settings": {"accept_shift": settings.accept_shift},
             "source": described.source,
             "k": k,
-            "rate_name": rate_name(named),
+            "heading": outcome_heading(named),
             "matched": named.matched,
             "notes": notes,
             "groups": groups.to_dict("records"),
@@ -73,7 +72,9 @@ def assign(settings: AssignSettings) -> None:
         outputs.table("lab_profile.csv", profile)
         shown = profile[profile["feature"].isin(cohort.features[:MAX_LABS])]
         drawings = [
-            Drawing("groups", plots.groups, compared, {"name": name, "rate": rate_name(named)}),
+            Drawing(
+                "groups", plots.groups, compared, {"name": name, "heading": outcome_heading(named)}
+            ),
             Drawing("labs", plots.labs, shown, {"name": name}),
         ]
         draw(outputs, drawings, Workers(n_jobs=1))
@@ -88,6 +89,7 @@ def assign(settings: AssignSettings) -> None:
         for row in aurocs.itertuples():
             chosen = "  (the model's k)" if row.k == k else ""
             log.info(
-                f"Group AUROC at k = {row.k}: {with_interval(row.auroc, row.low, row.high, '.3f')}{chosen}"
+                f"Group AUROC at k = {row.k}: "
+                f"{with_interval(row.auroc, row.low, row.high, '.3f')}{chosen}"
             )
     log.info(f"\nWrote {folder / 'assignments.csv'}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from subpheno.report.words import rate_name, with_interval
+from subpheno.report.words import outcome_heading, outcomes
 from subpheno.schema.data import Description
 from subpheno.store.outputs import SYNTHETIC
 
@@ -22,12 +22,11 @@ def log_attrition(steps: list[dict[str, Any]], counts: dict[str, int]) -> None:
 
 
 def log_groups(groups: pd.DataFrame, about: Description, whose: str) -> None:
-    outcomes = groups["patients"].any()
-    heading = f"{rate_name(about)}, {whose} (95% CI)" if outcomes else ""
+    judged = groups["patients"].any()
+    heading = f"{outcome_heading(about)}, {whose}" if judged else ""
     log.info(f"\ngroup{'patients':>10}{'share':>7}   {heading}")
     for row in groups.itertuples():
-        rate = with_interval(row.rate, row.low, row.high, ".1%")
-        counted = f"{rate:<26}{row.events:,.0f} of {row.patients:,.0f}" if outcomes else ""
+        counted = "{:<26}{}".format(*outcomes(row, about.matched)) if judged else ""
         log.info(f"{row.group:<5}{row.size:>10,.0f}{row.share:>7.0%}   {counted}")
     if about.synthetic:
         log.info(f"{SYNTHETIC}.")

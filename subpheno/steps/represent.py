@@ -57,15 +57,16 @@ def get_representations(settings: RepresentSettings) -> None:
     _introduce(study, scaler)
 
     made_by = {"training": asdict(settings.training), "model": build and build.digest}
+    recipe_id = digest(study.id, made_by)
     record = made_by | {
-        "recipe_id": digest(study.id, made_by),
+        "recipe_id": recipe_id,
         "study": study.id,
         "data_files": asdict(settings.files),
         "log_path": settings.log_path,
         "synthetic": synthetic,
     }
     wanted = sorted(set(settings.hidden_dims), reverse=True)  # slowest first: workers end together
-    kept, moved = store.make_room(record["recipe_id"], wanted)
+    kept, moved = store.make_room(recipe_id, wanted)
     if moved:
         log.info(f"Moved {len(moved)} members of other data or settings to {store.REPLACED}/.")
     todo = [n for n in wanted if n not in kept]
@@ -153,7 +154,8 @@ def _introduce(study: Study, scaler: Scaler) -> None:
     cohort = study.cohort
     sizes = ", ".join(f"{len(study.rows(name)):,} {name}" for name in ("train", "valid", "test"))
     log.info(
-        f"{len(cohort.X):,} patients ({sizes}), {cohort.X.shape[1]} steps, {cohort.X.shape[2]} features."
+        f"{len(cohort.X):,} patients ({sizes}), {cohort.X.shape[1]} steps, {cohort.X.shape[2]} "
+        "features."
     )
     if cohort.description.synthetic:
         log.info(f"{SYNTHETIC}.")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from subpheno.consensus.solution import fit_consensus
+from subpheno.consensus.solution import Ballot, fit_consensus
 from subpheno.consensus.votes import gather
 from subpheno.schema.data import Study, sample
 from subpheno.schema.errors import InputError
@@ -55,13 +55,17 @@ def retrain(
     representations = {member.hidden_dim: rows for member, rows, _ in trained}
     n, is_train = len(fitted), study.split[fitted] == "train"
     development = {dim: rows[:n] for dim, rows in representations.items()}
-    voters, _ = fit_voters(
+    electorate = fit_voters(
         development, members, job.inputs[:n][is_train], is_train, [k], voting, settings.workers
     )
     votes = gather(
-        [voter.cast(rows) for voter, rows in zip(voters, representations.values(), strict=True)]
+        [
+            voter.cast(rows)
+            for voter, rows in zip(electorate.voters, representations.values(), strict=True)
+        ]
     )[k]
-    return fit_consensus(votes[:n], study.y[fitted], np.arange(n), k, seed).assign(votes[n:])[0]
+    ballot = Ballot(k, votes[:n], study.y[fitted], np.arange(n), electorate.starts[k])
+    return fit_consensus(ballot, seed).assign(votes[n:])[0]
 
 
 def _resample(study: Study, seed: int) -> np.ndarray:

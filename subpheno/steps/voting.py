@@ -1,6 +1,7 @@
 """Fit every member's K-means in parallel: the part of step 02 that step 03 repeats."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,13 @@ from subpheno.steps.parallel import run_tasks
 MAX_FITTED = 20_000  # development patients whom K-means sees; the others are assigned
 
 
+@dataclass(frozen=True)
+class Electorate:
+    voters: list[Voter]
+    shares: np.ndarray  # the representations, `pooled`
+    starts: dict[int, np.ndarray]  # by k: the groups that `divide` finds in them
+
+
 def fit_voters(
     representations: dict[int, np.ndarray],
     members: dict[int, Member],
@@ -23,11 +31,10 @@ def fit_voters(
     ks: Sequence[int],
     voting: Voting,
     workers: Workers,
-) -> tuple[list[Voter], np.ndarray]:
-    """The voters, and their `pooled` representations.
+) -> Electorate:
+    """Rows are development patients, and `inputs` those of them who are training patients.
 
-    Rows are development patients, and `inputs` those of them who are training patients. A
-    representation without a member came from other software and is clustered as it is.
+    A representation without a member came from other software and is clustered as it is.
     """
     with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
         scales = {n: np.eye(rows.shape[1]) for n, rows in representations.items()}
@@ -46,4 +53,4 @@ def fit_voters(
         partial(fit_voter, rows, scales[n], starts, voting.votes, derive_seed(voting.seed, n))
         for n, rows in representations.items()
     ]
-    return list(run_tasks(tasks, len(tasks), workers, "Voting")), shares
+    return Electorate(list(run_tasks(tasks, len(tasks), workers, "Voting")), shares, starts)

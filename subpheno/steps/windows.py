@@ -73,7 +73,8 @@ def explore_windows(settings: WindowSettings) -> None:
         outputs.table("features.csv", ranking)
     if cases < MIN_CONCLUSIVE or "advice" not in outputs.record:
         log.info(
-            f"\nToo few cases to conclude anything: {cases} were matched, and it takes {MIN_CONCLUSIVE}."
+            f"\nToo few cases to conclude anything: {cases} were matched, and it takes "
+            f"{MIN_CONCLUSIVE}."
         )
     else:
         _log_advice(advice, prediction, settings.useful_auroc)

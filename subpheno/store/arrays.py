@@ -81,8 +81,8 @@ def without_padding(X: np.ndarray) -> tuple[np.ndarray, int]:
 
 def _zero_steps(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """[N, T] which steps hold zeros alone, and which lie between a record's other values."""
-    live = ((X > 0) | (X < 0)).any(axis=2)
-    inside = np.logical_or.accumulate(live, 1) & np.logical_or.accumulate(live[:, ::-1], 1)[:, ::-1]
+    live = np.asarray(((X > 0) | (X < 0)).any(axis=2))
+    inside = (live.cumsum(axis=1) > 0) & (live[:, ::-1].cumsum(axis=1)[:, ::-1] > 0)
     return ~live & (X == 0).all(axis=2), inside
 
 
@@ -95,8 +95,8 @@ def _plain(item: Any) -> Any:
 
 
 def _floats(item: Any, name: str) -> np.ndarray:
-    item, shape = _plain(item), []
-    inner = item
+    inner = item = _plain(item)
+    shape: list[int] = []
     while isinstance(inner, list | tuple) and inner and len(shape) < 4:  # before anything is copied
         shape.append(len(inner))
         inner = inner[0]

@@ -21,7 +21,7 @@ SYNTHETIC = "Synthetic data: no real patients"
 
 
 class Outputs:
-    """Collects one run's files. `record` is saved with them: put settings and input hashes in it."""
+    """One run's files. `record` is saved with them, and takes its settings and input hashes."""
 
     def __init__(self, staging: Path, synthetic: bool) -> None:
         self.staging, self.synthetic = staging, synthetic

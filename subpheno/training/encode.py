@@ -33,7 +33,7 @@ def encoder_of(member: Member, shape: tuple[int, ...], build: Builder | None) ->
 def matching_encoder(
     member: Member, shape: tuple[int, ...], build: Builder | None
 ) -> nn.Module | None:
-    """The encoder that `build` makes, with the member's weights, if it gives the member's answer."""
+    """`build`'s encoder with the member's weights, if it then gives the member's answer."""
     arguments = shape[1], member.hidden_dim, member.n_layers, member.dropout
     with torch.random.fork_rng(devices=[]):
         encoder = (build or build_model)(*arguments).encoder

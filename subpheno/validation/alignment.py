@@ -52,7 +52,8 @@ def _columns(cohort: Cohort, model: Description, n_features: int) -> np.ndarray:
         return np.array([position.get(_key(name), -1) for name in model.features])
     if cohort.X.shape[2] != n_features:
         remedy = (
-            f'Name them in a .json file beside it, as {{"features": [...]}}. The model\'s are {", ".join(model.features)}.'
+            f'Name them in a .json file beside it, as {{"features": [...]}}. The model\'s are '
+            f"{', '.join(model.features)}."
             if model.features
             else "The model has no feature names, so give the same features in the same order."
         )

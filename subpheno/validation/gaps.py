@@ -61,7 +61,7 @@ def find_gaps(
         verdict = "continuum"
     else:
         verdict = "undecided"
-    islands = [[group_name(g) for g in np.flatnonzero(island == i)] for i in range(n_islands)]
+    islands = [[group_name(int(g)) for g in np.flatnonzero(island == i)] for i in range(n_islands)]
     return Gaps(verdict, islands, pd.DataFrame(pairs), pd.concat(histograms))
 
 

@@ -8,7 +8,7 @@ from subpheno.report import findings as words
 from subpheno.report import tables
 from subpheno.report.methods import methods
 from subpheno.report.page import Picture, Section, render_page
-from subpheno.report.words import rate_name, sentence_case
+from subpheno.report.words import outcome_heading
 from subpheno.schema.settings import InterpretSettings
 from subpheno.statistics.risk import group_table
 from subpheno.steps.drawing import draw
@@ -67,21 +67,31 @@ def _answer(context: Context, findings: dict[str, Any] | None) -> dict[str, Any]
     """The top of the page."""
     clustering, cohort = context.clustering, context.cohort
     about, units = cohort.description, dict(zip(cohort.features, cohort.units, strict=True))
-    groups = group_table(clustering.labels, clustering.study.y, context.judged, context.k)
+    groups = group_table(
+        clustering.labels, clustering.study.y, context.judged, context.k, about.matched
+    )
     groups["description"] = [
         tables.describe(rows, units) for _, rows in context.contrasts.groupby("group", sort=False)
     ]
     context.outputs.table("tables/summary.csv", groups.assign(outcomes_from=context.whose))
     warnings = {
         f"{SYNTHETIC}.": about.synthetic,
-        "Cases were matched with controls, so no share on this page is an absolute risk.": about.matched,
-        "Outcomes here include patients who trained the model, so the differences between groups are overstated.": context.settings.outcomes_from
-        == "all",
-        "Other software made representations, and nothing shows that it did not see the test patients.": clustering.record[
-            "foreign"
-        ],
+        (
+            "Cases were matched with controls, so no share on this page is an absolute risk."
+        ): about.matched,
+        (
+            "Outcomes here include patients who trained the model, so the differences between "
+            "groups are overstated."
+        ): context.settings.outcomes_from == "all",
+        (
+            "Other software made representations, and nothing shows that it did not see the test "
+            "patients."
+        ): clustering.record["foreign"],
     }
-    subtitle = "Groups are numbered by the outcome's rate in development patients. Test patients took no part in making them."
+    subtitle = (
+        "Groups are numbered by the outcome's rate in development patients. Test patients took "
+        "no part in making them."
+    )
     if len(context.rows) < cohort.measured.sum():
         subtitle += f' In descriptions, "all patients" is a random sample of {len(context.rows):,}.'
     return {
@@ -89,7 +99,7 @@ def _answer(context: Context, findings: dict[str, Any] | None) -> dict[str, Any]
         "subtitle": (f"From {about.source}. " if about.source else "") + subtitle,
         "warnings": [text for text, applies in warnings.items() if applies],
         "groups": tables.groups(
-            groups, f"{sentence_case(rate_name(about))}\n{context.whose}, 95% CI", ""
+            groups, f"{outcome_heading(about)}\n{context.whose}", about.matched
         ),
         "verdict": words.verdict(findings)
         if findings

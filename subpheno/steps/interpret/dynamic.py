@@ -36,7 +36,10 @@ def _trajectories(context: Context) -> Captioned:
             f"{unit} into the observation window",
             (table["step"] + 0.5) * width / hours,
         )
-    caption = "Each group's median, with its 95% interval, where 6 or more patients were measured. Nothing is imputed."
+    caption = (
+        "Each group's median, with its 95% interval, where 6 or more patients were measured. "
+        "Nothing is imputed."
+    )
     caption += " Counts of events are shown as means." * any(counted)
     caption += f" These are the {LABS} labs in which groups differ most." * (
         len(cohort.features) > LABS
@@ -96,7 +99,10 @@ def _course(context: Context) -> Part:
     moves = daily_moves(table, context.clustering.study.y[rows], context.clustering.labels[rows])
     if moves.empty:
         return [context.lacking("KDIGO stage by day", "kdigo_day1 to kdigo_day7")]
-    caption = f"The worst stage on each day, as far as the source records it: day {moves['day'].max() + 1}. Ribbons follow patients from one day to the next."
+    caption = (
+        "The worst stage on each day, as far as the source records it: day "
+        f"{moves['day'].max() + 1}. Ribbons follow patients from one day to the next."
+    )
     caption += " Add hospital_days to data.csv to show death and discharge." * (
         "hospital_days" not in table
     )

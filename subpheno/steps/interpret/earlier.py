@@ -8,7 +8,7 @@ import pandas as pd
 from subpheno.report import findings as words
 from subpheno.report import tables
 from subpheno.report.page import Lacking, Picture
-from subpheno.report.words import sentence_case, with_interval
+from subpheno.report.words import with_interval
 from subpheno.steps.interpret.context import Context, Part
 from subpheno.store.outputs import RESULTS
 from subpheno.store.results import EXTERNAL, read_externals, read_figure
@@ -27,9 +27,15 @@ def patients(context: Context) -> Part:
 def choice_of_k(context: Context) -> Part:
     captions = {
         "k_stability": "The two measures behind the choice, on development patients.",
-        f"consensus_matrix_{context.k}": "Dark blocks on the diagonal are groups that the members agree on.",
-        "consensus_cdf": "A flat curve means that pairs of patients are either always or never together.",
-        "delta_area": "Shown as in the paper. It depends on group sizes alone, so it is not used to choose k.",
+        f"consensus_matrix_{context.k}": (
+            "Dark blocks on the diagonal are groups that the members agree on."
+        ),
+        "consensus_cdf": (
+            "A flat curve means that pairs of patients are either always or never together."
+        ),
+        "delta_area": (
+            "Shown as in the paper. It depends on group sizes alone, so it is not used to choose k."
+        ),
         "cluster_consensus": "How often two patients of one group are put together.",
         "k_flow": "Groups that pass through unchanged do not depend on the exact k.",
     }
@@ -53,12 +59,15 @@ def validation(findings: dict[str, Any] | None) -> Part:
         *_pictures(RESULTS, {"stability": "Each retraining starts again from the raw values."}),
         tables.baselines(
             findings["baselines"],
-            "Group AUROC is how well the groups rank outcomes, and lab R² how much of the labs' variance they explain. Useful groups need both.",
+            "Group AUROC is how well the groups rank outcomes, and lab R² how much of the labs' "
+            "variance they explain. Useful groups need both.",
         ),
         *_pictures(
             RESULTS,
             {
-                "baselines": "Risk quantiles aim at prognosis alone, and plain K-means at the labs alone."
+                "baselines": (
+                    "Risk quantiles aim at prognosis alone, and plain K-means at the labs alone."
+                )
             },
         ),
         *rest,
@@ -92,7 +101,7 @@ def external(context: Context) -> Part:
             " ".join(
                 [*lines, *record["notes"], *["These patients are synthetic."] * record["synthetic"]]
             ),
-            tables.groups(groups, f"{sentence_case(record['rate_name'])} (95% CI)", ""),
+            tables.groups(groups, record["heading"], record["matched"]),
             *_pictures(EXTERNAL / name, captions),
         ]
     return blocks

@@ -51,22 +51,26 @@ def predictive(context: Context) -> Part:
     missed = [name for name in found.scores["group"] if name not in set(rule.leaves["group"])]
     return [
         f"A random forest on each lab's mean, first, last, lowest and highest value, fitted on "
-        f"development patients, gives {found.accuracy:.0%} of {is_test.sum():,} test patients their group.",
+        f"development patients, gives {found.accuracy:.0%} of {is_test.sum():,} test patients "
+        "their group.",
         tables.numbers(
             found.scores, scores, "The forest on test patients: each group against the rest."
         ),
         Captioned(
             Drawing("shap", plots.shap, found.shap),
-            "A dot is a patient. Dots right of the line pushed the forest towards that group. This explains the grouping, not the causes of the outcome.",
+            "A dot is a patient. Dots right of the line pushed the forest towards that group. "
+            "This explains the grouping, not the causes of the outcome.",
         ),
-        f"A short rule on {len(rule.fills)} labs agrees with the full model for {rule.accuracy:.0%} of "
+        f"A short rule on {len(rule.fills)} labs agrees with the full model for "
+        f"{rule.accuracy:.0%} of "
         f"test patients (kappa {number(rule.kappa)})."
         + f" It never gives {', '.join(missed)}."
         * bool(missed),
         tables.numbers(
             rule.leaves,
             lines,
-            f"The rule, on a patient's mean values in the window. For a lab that was not measured, use: {fills}.",
+            "The rule, on a patient's mean values in the window. For a lab that was not "
+            f"measured, use: {fills}.",
             2,
         ),
     ]

@@ -24,11 +24,13 @@ def static(context: Context) -> Part:
     return [
         Captioned(
             Drawing("contrasts", plots.contrasts, context.contrasts[shown]),
-            "A group's mean in each lab, as normal scores of patients' mean values. Orange is above the cohort and purple below; n/e is not estimable.",
+            "A group's mean in each lab, as normal scores of patients' mean values. Orange is "
+            "above the cohort and purple below; n/e is not estimable.",
         ),
         Captioned(
             Drawing("embedding", plots.embedding, _plane(context), {"k": context.k}),
-            "The representations in two dimensions. Groups that overlap here can differ in other directions.",
+            "The representations in two dimensions. Groups that overlap here can differ in other "
+            "directions.",
         ),
         *_profile(context, covariates),
         *_comorbidities(context, covariates),
@@ -65,8 +67,15 @@ def _profile(context: Context, covariates: pd.DataFrame) -> Part:
         pd.concat(t.assign(patients=who[name]) for name, t in parts.items() if len(t)),
     )
     captions = {
-        "labs": "Each patient's mean labs, all patients: median and interquartile range. SMD is the largest standardised mean difference between a group and the rest; n/e is not estimable. There are no p-values, because these labs made the groups.",
-        "covariates": "Covariates, all patients: median and interquartile range, or number and share of those known.",
+        "labs": (
+            "Each patient's mean labs, all patients: median and interquartile range. SMD is the "
+            "largest standardised mean difference between a group and the rest; n/e is not "
+            "estimable. There are no p-values, because these labs made the groups."
+        ),
+        "covariates": (
+            "Covariates, all patients: median and interquartile range, or number and share of "
+            "those known."
+        ),
         "course": f"The later course, {context.whose}.",
     }
     blocks: Part = [
@@ -133,10 +142,16 @@ def _ratios(context: Context) -> Part:
         "ratio": ratio,
         "adjusted_for": ", ".join(adjusted),
     }
-    caption = "In brackets: patients with the outcome, of all. A ratio is not estimable when a side has under 5 patients, no events or only events."
+    caption = (
+        "In brackets: patients with the outcome, of all. A ratio is not estimable when a side "
+        "has under 5 patients, no events or only events."
+    )
     if adjusted:
         model = "logistic regression" if about.matched else "Poisson regression with robust errors"
-        caption += f" Adjusted by {model}, among the {table[adjusted].notna().all(axis=1).sum():,} patients whose covariates are known."
+        caption += (
+            f" Adjusted by {model}, among the {table[adjusted].notna().all(axis=1).sum():,} "
+            "patients whose covariates are known."
+        )
     blocks: Part = [
         Captioned(
             Drawing(
