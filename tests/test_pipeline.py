@@ -215,6 +215,7 @@ def test_groups_in_noise_do_not_survive_retraining():
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
     monkeypatch.setattr("subpheno.steps.cluster.fitting.MAX_FITTED", 100)
+    monkeypatch.setattr("subpheno.steps.training.LARGE", 100)
     X, y, truth = planted(0, 3, 500)
     assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95
     assert json.loads(Path("results/clustering.json").read_text())["fitted_patients"] == 100

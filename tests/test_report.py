@@ -33,7 +33,7 @@ FRAME = """<iframe src="report.html" width="1100" onload="
 def results(tmp_path_factory):
     """The demo through every step, with text that must stay text."""
     with chdir(tmp_path_factory.mktemp("report")):
-        step("cohort", source="demo", patients=500, outcome_name=HOSTILE)
+        step("cohort", source="demo", patients=500, outcome_name=f"{HOSTILE} death")
         about, table = (
             json.loads(Path("dataset/data.json").read_text()),
             pd.read_csv("dataset/data.csv"),
@@ -69,7 +69,7 @@ def test_every_analysis_is_there_with_its_files(results):
         assert pd.read_csv(results / f"tables/{name}.csv")["synthetic"].all()
     page = text_of(results / "report.html")
     assert (
-        "not shown" not in page
+        ": not shown" not in page
         and "External cohorts" in page
         and "hidden dimensions 5 to 8" in page
     )

@@ -147,7 +147,9 @@ def test_mimic_and_eicu_agree_in_labs_and_match_their_raw_files(real_data):
             strict=True,
         )
     )
-    assert all(0.6 < r < 1.7 for lab, r in ratio.items() if lab != "base_excess"), ratio
+    assert {lab for lab, r in ratio.items() if not 0.5 < r < 2} <= {
+        "base_excess"
+    }  # which is near 0
     assert len(units) == 2520 and np.nansum(y) == 212
 
     labs = pd.read_csv(

@@ -143,12 +143,19 @@ def test_no_row_is_dropped_silently():
         (CLEAN.replace("AST", "µ").encode("cp1252"), "--encoding"),
         (CLEAN.replace("007", "x").replace("\n8,", "\ny,"), "no patient matches"),
         ("", "empty"),
+        (dated("%Y-%m-%d %H:%M+01:00"), "some times have an offset"),
+        ("patient,time,code,value\n8,45384.5,AST,1\n", "date stored as a number"),
     ],
 )
 def test_an_ambiguous_or_broken_table_names_the_cause(content, cause):
     with pytest.raises(InputError, match=rf"events\.csv.*{cause}"):
         build(content)
     assert not Path("dataset/data.pkl").exists()
+
+
+def test_ids_that_differ_only_in_case_are_not_merged():
+    with pytest.raises(InputError, match="'AB' differs from another only in letter case"):
+        build(stays=STAYS + "ab,2024-01-01,0,1\nAB,2024-02-01,0,1\n")
 
 
 def test_flags_settle_what_a_file_cannot():

@@ -76,11 +76,14 @@ def test_the_best_epoch_is_the_one_kept():
     assert epoch < 6 and np.array_equal(best.probe, stopped.probe)
 
 
-def test_a_representation_does_not_depend_on_its_batch():
+@pytest.mark.parametrize("n", [3, 16, 29])
+def test_a_representation_does_not_depend_on_its_batch(n):
     data = examples(0)
-    [(member, _)] = fit_members(data, data, [6], Training(epoch=1))
+    [(member, _)] = fit_members(data, data, [n], Training(epoch=1))
     alone = np.concatenate([encode(member, data.inputs[i : i + 1]) for i in range(20)])
-    assert np.array_equal(alone, encode(member, data.inputs)[:20])
+    together = encode(member, data.inputs)
+    assert np.array_equal(alone, together[:20])
+    assert np.array_equal(encode(member, data.inputs[::-1].copy())[::-1], together)
 
 
 def test_a_part_with_the_wrong_shape_is_named():

@@ -17,10 +17,11 @@ from subpheno.features.histories import histories
 from subpheno.features.matching import match
 from subpheno.features.summaries import summarise
 from subpheno.features.target import target_cohort
-from subpheno.schema.cohort_settings import CohortSettings, Matching
+from subpheno.schema.cohort_settings import CohortSettings, Matching, Reading
 from subpheno.schema.data import Events
 from subpheno.schema.errors import InputError
 from subpheno.sources import demo_histories
+from subpheno.sources.registry import read_source
 
 pytestmark = pytest.mark.usefixtures("study")
 SMALL = demo_histories.read(400, 0, n_codes=60, events_each=40)
@@ -200,6 +201,12 @@ def test_a_target_goes_through_the_whole_pipeline():
         Path("results/figures/odds_ratio.png").exists()
         and not Path("results/figures/relative_risk.png").exists()
     )
+
+
+def test_a_zero_in_a_wide_table_is_not_a_diagnosis():
+    Path("e.csv").write_text("patient,time,sodium,hf\n1,0,140,0\n1,9,135,1\n2,0,141,0\n")
+    records = read_source("table", "e.csv", Reading(), None)
+    assert list(histories(records, Matching(target=("hf",))).onset) == [9, np.inf]
 
 
 def test_a_bare_event_table_and_too_few_cases(no_figures, said):

@@ -11,7 +11,7 @@ from subpheno.schema.data import NO_GROUP, group_name
 
 STARTS = 10
 NEAR_TIE = 0.05  # of the within-group sum of squares
-AXES_A_GROUP = 4  # the starts are compared on the longest axes, and the best is finished on all
+AXES_A_GROUP = 4  # random starts are compared on the longest axes, and the best is run on all
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ def final_kmeans(votes: np.ndarray, start: np.ndarray, k: int, seed: int) -> np.
     was left to chance would fall differently in every rerun.
     """
     points = embedding(votes, k)
-    leading = points[:, : AXES_A_GROUP * k]
-    steady = kmeans(leading, k, seed, init=centres_of(leading, start, k), n_init=1)
-    random = kmeans(leading, k, seed, n_init=STARTS)
-    best = random if random.inertia_ < (1 - NEAR_TIE) * steady.inertia_ else steady
-    centres = centres_of(points, best.labels_, k)
-    return kmeans(points, k, seed, init=centres, n_init=1, tol=0, copy_x=False).labels_
+    chance = kmeans(points[:, : AXES_A_GROUP * k], k, seed, n_init=STARTS).labels_
+    steady, random = (
+        kmeans(points, k, seed, init=centres_of(points, labels, k), n_init=1, tol=0)
+        for labels in (start, chance)
+    )
+    return (random if random.inertia_ < (1 - NEAR_TIE) * steady.inertia_ else steady).labels_
 
 
 def assign_all(

@@ -39,7 +39,8 @@ def histories(records: Records, matching: Matching) -> Histories:
     targets = target_codes(events.codes, matching.target or ())
     is_target = events.has(*targets)
     onset = np.full(len(stays), np.inf)
-    np.minimum.at(onset, events.stay[is_target], events.time[is_target])
+    met = is_target & (events.value != 0)  # a 0 records that the patient does not have it
+    np.minimum.at(onset, events.stay[met], events.time[met])
     bounds = np.searchsorted(events.stay, np.arange(len(stays) + 1, dtype=events.stay.dtype))
     seen = np.diff(bounds) > 0
     first = np.where(seen, events.time[bounds[:-1].clip(max=len(events) - 1)], np.nan)

@@ -1,6 +1,7 @@
 """The data, from a source's events to the cohort that steps 01 to 05 work on."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,7 @@ BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of
     "born_hours": "the date of birth on the stay's clock",
 }
 YEAR = 365.25 * 24  # hours
+UNNAMED = "the outcome"
 COUNT_UNIT = "count"  # of a feature that counts events
 CREATININE, URINE, WEIGHT, DIALYSIS = "creatinine", "urine", "weight", "dialysis"  # KDIGO's codes
 
@@ -102,6 +104,13 @@ class Description:
     attrition: list[dict[str, Any]] = field(default_factory=list)  # step, excluded, remaining
     counts: dict[str, int] = field(default_factory=dict)  # rows dropped or changed, by reason
     provenance: dict[str, Any] = field(default_factory=dict)  # input hash and library versions
+
+    @property
+    def about_death(self) -> bool:
+        """Unless the outcome has another name, `hospital_days` dates it."""
+        return self.outcome == UNNAMED or bool(
+            re.search("(?i)death|died|dead|mortality|expire", self.outcome)
+        )
 
     def __post_init__(self) -> None:
         def texts(items: Any) -> bool:

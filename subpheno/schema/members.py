@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+History = list[dict[str, float]]  # an epoch's losses and AUROC, as "train/loss" and so on
+
 
 @dataclass(frozen=True)
 class Examples:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from subpheno.features.windows import around
 from subpheno.schema.cohort_settings import Reading
-from subpheno.schema.data import YEAR, Description, Events, Records
+from subpheno.schema.data import UNNAMED, YEAR, Description, Events, Records
 from subpheno.schema.errors import InputError
 from subpheno.sources import cells
 from subpheno.sources.covariates import SEXES, identifiers
@@ -55,7 +55,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         events = around(events, owner, start, window_hours, counts)
     events, labs = define_labs(events, "meds", reading)
     description = Description(
-        source=f"MEDS ({path.resolve().name})", outcome="the outcome", counts=dict(counts)
+        source=f"MEDS ({path.resolve().name})", outcome=UNNAMED, counts=dict(counts)
     )
     return Records(stays, events, description, labs, aki=reading.tables.aki, calendar=True)
 

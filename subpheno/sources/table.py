@@ -9,14 +9,15 @@ import pandas as pd
 
 from subpheno.features.windows import around
 from subpheno.schema.cohort_settings import Reading, Tables
-from subpheno.schema.data import DIALYSIS, URINE, WEIGHT, Description, Events, Lab, Records
+from subpheno.schema.data import DIALYSIS, UNNAMED, URINE, WEIGHT, Description, Events, Lab, Records
 from subpheno.schema.errors import InputError
 from subpheno.sources import cells
-from subpheno.sources.covariates import covariates, identifiers
+from subpheno.sources.covariates import identifiers
 from subpheno.sources.definitions import lab_definitions
 from subpheno.sources.sheets import Sheet, column_key, read_sheet
+from subpheno.sources.table_stays import check_zones, id_keys, link_ids, read_hours, read_stays
 
-HOURS = {"minutes": 1 / 60, "hours": 1.0, "days": 24.0}
+OUTCOME_NAMES = {"outcome": UNNAMED} | dict.fromkeys(("died", "dead", "mortality"), "death")
 
 
 def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
@@ -30,18 +31,20 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     link = names.stay_column or names.patient_column
     sheet = read_sheet(path, [link, names.time_column], reading.dialect)
     dated = cells.looks_like_dates(sheet[names.time_column])
-    time = _hours(sheet, names.time_column, dated, names)
+    time = read_hours(sheet, names.time_column, dated, names)
     owners, owner = cells.spellings(sheet[link])
     if names.stays is None:
         ids = owners[owners != ""]
-        ids = ids[~_keys(ids).duplicated()].sort_values()
+        ids = ids[~id_keys(ids).duplicated()].sort_values()
         stays, keys = pd.DataFrame({"id": ids, "patient": ids}).reset_index(drop=True), ids
     else:
         listed = read_sheet(Path(names.stays), [link], reading.dialect)
-        stays = _stays(listed, names, dated, window_hours is not None)
+        stays = read_stays(listed, names, dated, window_hours is not None)
+        if dated and window_hours is not None:
+            check_zones((sheet, names.time_column), (listed, names.start_column))
         keys = identifiers(listed, link)[stays.index]
         stays = stays.reset_index(drop=True)
-    owner_of_stay, owner_of_text = _link(keys, owners)
+    owner_of_stay, owner_of_text = link_ids(keys, owners)
     owner = owner_of_text[owner]
     if (owner < 0).all():
         raise InputError(
@@ -62,7 +65,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     if window_hours is not None:
         events = around(events, owner_of_stay, stays.pop("start").to_numpy(), window_hours, counts)
     events, labs = define_labs(events, "table", reading)
-    outcome = "the outcome" if names.outcome_column == "outcome" else names.outcome_column
+    outcome = OUTCOME_NAMES.get(column_key(names.outcome_column), names.outcome_column)
     description = Description(source=path.name, outcome=outcome, counts=dict(counts))
     return Records(stays, events, description, labs, aki=names.aki, calendar=dated)
 
@@ -86,71 +89,6 @@ def define_labs(events: Events, source: str, reading: Reading) -> tuple[Events, 
     found = {code for code, n in zip(events.codes, valued, strict=True) if n}
     found -= {URINE, WEIGHT, DIALYSIS} if aki else set()
     return events, {code: defined.get(code, Lab()) for code in sorted(found, key=str.casefold)}
-
-
-def _hours(sheet: Sheet, name: str, dated: bool, names: Tables) -> np.ndarray:
-    if dated:
-        return sheet.dates(name)
-    texts, rows = cells.spellings(sheet[name].head(1000))
-    if not texts.str.contains(":").any():
-        return sheet.numbers(name) * HOURS[names.time_unit]
-    texts, rows = cells.spellings(sheet[name])
-    clock = texts.str.extract(r"^(\d+):([0-5]\d)(?::([0-5]\d))?$").astype(float).fillna({2: 0})
-    if (odd := clock[0].isna() & ~cells.is_blank(texts)).any():
-        with sheet.about(name):
-            raise InputError(f"{texts[odd].iloc[0]!r} is not hours:minutes like the other times.")
-    return (clock.to_numpy() @ [1, 1 / 60, 1 / 3600])[rows]
-
-
-def _stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.DataFrame:
-    link = names.stay_column or names.patient_column
-    roles = (link, names.patient_column, names.start_column, names.outcome_column)
-    stays = covariates(sheet, skip={column_key(name) for name in roles})
-    patient = identifiers(sheet, names.patient_column if names.patient_column in sheet else link)
-    key = identifiers(sheet, link)
-    own = key if names.stay_column or "id" not in stays else stays["id"]
-    stays = pd.DataFrame({"id": own, "patient": patient}).join(
-        stays.drop(columns=["id", "patient"], errors="ignore")
-    )
-    if not windowed:
-        return stays[~_keys(key).duplicated()]
-    stays["outcome"] = sheet.answers(names.outcome_column)
-    started = dated or names.start_column in sheet
-    if not dated and started and cells.looks_like_dates(sheet[names.start_column]):
-        stays["start"], order = 0.0, sheet.dates(names.start_column)  # times count from the start
-    else:
-        order = _hours(sheet, names.start_column, dated, names) if started else np.zeros(len(key))
-        stays["start"] = order
-    if (blank := stays["start"].isna()).any():
-        with sheet.about(names.start_column):
-            raise InputError(f"blank for {key[blank].iloc[0]!r}. Fill it in or delete the row.")
-    if (twice := pd.DataFrame({"key": _keys(key), "start": stays["start"]}).duplicated()).any():
-        raise InputError(
-            f"{sheet.path}: {link} {key[twice].iloc[0]!r} has two rows, and their events cannot be "
-            "told apart. Delete one, give each its start, or pass --stay_column."
-        )
-    visit = (
-        stays.assign(order=order).groupby(_keys(patient))["order"].rank(method="first").astype(int)
-    )
-    stays["first_stay"] = visit == 1
-    repeated = stays["id"].duplicated(keep=False)
-    stays["id"] = stays["id"].where(~repeated, stays["id"] + "-" + visit.astype(str))
-    return stays
-
-
-def _keys(ids: pd.Series) -> pd.Series:
-    """Identifiers as they compare: a spreadsheet may have changed their case or added ".0"."""
-    return ids.str.casefold().str.replace(r"^'|(?<=\d)\.0$", "", regex=True)
-
-
-def _link(stays: pd.Series, owners: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct identifiers, for the stays and for the events' spellings (-1: none)."""
-    stays, owners = _keys(stays), _keys(owners)
-    bare = [ids.str.replace(r"^0+(?=\d+$)", "", regex=True) for ids in (stays, owners)]
-    if bare[0].nunique() == stays.nunique() and bare[1].nunique() == owners.nunique():
-        stays, owners = bare  # 007 and 7 are one patient, unless a table has both
-    of_stay, known = pd.factorize(stays)
-    return of_stay, known.get_indexer(owners).astype(np.int32)
 
 
 def _long(

@@ -44,7 +44,7 @@ def build_cohort(settings: CohortSettings) -> None:
     else:
         cohort = admission_cohort(records, settings)
     events, made = records.events, cohort.description
-    inputs = digest(events.stay, events.time, events.code, events.value, records.stays.to_csv())
+    inputs = digest(events.stay, events.time, events.code, events.value, records.stays)
     description = replace(
         made,
         outcome=settings.outcome_name or made.outcome,

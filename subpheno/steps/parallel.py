@@ -18,6 +18,7 @@ from subpheno.schema.errors import InputError
 from subpheno.schema.settings import Workers
 
 T = TypeVar("T")
+ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads share torch's seed and plot styles
 # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
 
@@ -30,11 +31,14 @@ def run_tasks(
     Tasks carry their data and return their results: a worker never touches the study's folder.
     """
     with ExitStack() as stack:
-        parent = None if workers.scheduler else os.getpid()
         if workers.scheduler:
             stack.enter_context(joblib.parallel_config("dask", client=_client(workers.scheduler)))
+        else:
+            stack.enter_context(
+                joblib.parallel_config("loky", initializer=_follow, initargs=(os.getpid(),))
+            )
         parallel = joblib.Parallel(workers.n_jobs or 1, return_as="generator", batch_size=1)
-        results = parallel(joblib.delayed(_run)(task, parent) for task in tasks)
+        results = parallel(map(joblib.delayed(_run), tasks))
         stack.callback(results.close)
         try:
             yield from tqdm(results, title, total, leave=False, mininterval=1)
@@ -45,14 +49,12 @@ def run_tasks(
             ) from None
 
 
-def _run(task: Callable[[], T], parent: int | None) -> T:
-    if parent not in (None, os.getpid()):
-        _follow(parent)
-    with threadpool_limits(1):  # the order of a sum, and so its last digit, depends on threads
+def _run(task: Callable[[], T]) -> T:
+    # The order of a sum, and so its last digit, depends on the number of threads.
+    with ONE_AT_A_TIME, threadpool_limits(1):
         return task()
 
 
-@cache
 def _follow(parent: int) -> None:
     """End this worker when its parent ends, even by a signal that allows no clean-up."""
 

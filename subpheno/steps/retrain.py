@@ -10,7 +10,7 @@ from subpheno.schema.data import Study, sample
 from subpheno.schema.errors import InputError
 from subpheno.schema.members import derive_seed
 from subpheno.schema.settings import Training, ValidateSettings, Voting
-from subpheno.steps.represent import prepare, train_members
+from subpheno.steps.training import prepare, train_members
 from subpheno.steps.voting import MAX_FITTED, fit_voters
 from subpheno.store.code import UserFunction, read_builder
 from subpheno.store.results import Clustering

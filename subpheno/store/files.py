@@ -115,12 +115,15 @@ def _as_text(cell: Any) -> Any:
 
 
 def digest(*parts: Any) -> str:
-    """A short hash of arrays, files and plain values."""
+    """A short hash of arrays, tables, files and plain values."""
     total = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):
             with part.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
+        elif isinstance(part, pd.DataFrame):
+            rows = [pd.util.hash_array(column.to_numpy()) for _, column in part.items()]
+            total.update(digest(list(part), *rows).encode())
         elif isinstance(part, np.ndarray):
             total.update(f"{part.dtype}{part.shape}".encode())
             total.update(np.ascontiguousarray(part).data)

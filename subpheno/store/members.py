@@ -18,7 +18,7 @@ import pandas as pd
 from subpheno.preprocess import Scaler
 from subpheno.schema.data import Study
 from subpheno.schema.errors import InputError
-from subpheno.schema.members import Member
+from subpheno.schema.members import History, Member
 from subpheno.store.files import (
     digest,
     read_json,
@@ -168,7 +168,7 @@ def write_member(
             write_json(path.with_suffix(".json"), content)
 
 
-def write_run(folder: Path, n: int, history: list[dict[str, float]], synthetic: bool) -> None:
+def write_run(folder: Path, n: int, history: History, synthetic: bool) -> None:
     """A TensorBoard run and a text log."""
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.proto.summary_pb2 import Summary

@@ -38,7 +38,7 @@ class Clustering:
     def validation_inputs(self) -> str:
         """A hash of all that step 03's findings rest on."""
         columns = self.study.cohort.table.filter(["kdigo_stage", "severity", "site"])
-        return digest(self.record["id"], columns.to_csv())
+        return digest(self.record["id"], columns)
 
 
 def member_hashes(members: list[Stored]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from subpheno.schema.members import Member
 from subpheno.training.stock import build_model
 
 Builder = Callable[..., Any]  # a `build_model`; None stands for the built-in one
-BATCH = 512
+BATCH = 128
 
 
 def encode(member: Member, inputs: np.ndarray, build: Builder | None = None) -> np.ndarray:
@@ -47,19 +47,20 @@ def matching_encoder(
     except RuntimeError:
         return None
     answer = run_encoder(encoder, probe_input(shape))
-    same = answer.shape == member.probe.shape and np.allclose(answer, member.probe, atol=1e-5)
+    same = answer.shape == member.probe.shape and np.allclose(answer, member.probe, atol=1e-4)
     return encoder if same else None
 
 
 def run_encoder(encoder: nn.Module, inputs: np.ndarray) -> np.ndarray:
-    """Computed in 64 bits and rounded to 32, so that no patient's result depends on their batch."""
-    torch.set_num_threads(1)
-    encoder = encoder.cpu().double().eval()
+    """Every batch is padded to one size. A kernel's rounding depends on the shape that it is
+    given, and a patient's result must not depend on who else is there."""
+    encoder, batch, outputs = encoder.cpu().eval(), torch.zeros(BATCH, *inputs.shape[1:]), []
     with torch.inference_mode():
-        batches = (
-            torch.tensor(inputs[i : i + BATCH]).double() for i in range(0, len(inputs), BATCH)
-        )
-        return np.concatenate([encoder(batch).float().numpy() for batch in batches])
+        for first in range(0, len(inputs), BATCH):
+            rows = inputs[first : first + BATCH]
+            batch[: len(rows)] = torch.tensor(rows)
+            outputs.append(encoder(batch)[: len(rows)].numpy().copy())
+    return np.concatenate(outputs)
 
 
 def probe_input(shape: tuple[int, ...]) -> np.ndarray:

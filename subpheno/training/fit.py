@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from subpheno.networks import Autoencoder
 from subpheno.schema.errors import InputError
-from subpheno.schema.members import Examples, Member, derive_seed
+from subpheno.schema.members import Examples, History, Member, derive_seed
 from subpheno.schema.settings import Training
 from subpheno.training.encode import Builder, matching_encoder, probe_input, run_encoder
 from subpheno.training.losses import Tally, losses
@@ -19,7 +19,6 @@ from subpheno.training.stacked import Stacked
 from subpheno.training.stock import build_model
 
 MIN_UPDATES, MIN_EPOCHS = 200, 5
-History = list[dict[str, float]]  # an epoch's losses and AUROC, as "train/loss" and so on
 
 
 def n_gpus() -> int:

@@ -51,6 +51,8 @@ def _trajectories(context: Context) -> Captioned:
 
 
 def _hospital(context: Context) -> Part:
+    if not context.cohort.description.about_death:
+        return [Lacking("The outcome over time: not shown, because only a death has a known date.")]
     if "hospital_days" not in context.cohort.table:
         return [context.lacking("The outcome over time in hospital", "hospital_days")]
     title = f"Cumulative incidence of {context.cohort.description.outcome[:80]}"
@@ -96,6 +98,8 @@ def _survival(context: Context, column: str, died: np.ndarray, title: str, capti
 def _course(context: Context) -> Part:
     rows = context.judged
     table = context.cohort.table.iloc[rows]
+    if not context.cohort.description.about_death:  # then nothing tells death from discharge
+        table = table.drop(columns="hospital_days", errors="ignore")
     moves = daily_moves(table, context.clustering.study.y[rows], context.clustering.labels[rows])
     if moves.empty:
         return [context.lacking("KDIGO stage by day", "kdigo_day1 to kdigo_day7")]
@@ -104,7 +108,7 @@ def _course(context: Context) -> Part:
         f"{moves['day'].max() + 1}. Ribbons follow patients from one day to the next."
     )
     caption += " Add hospital_days to data.csv to show death and discharge." * (
-        "hospital_days" not in table
+        "hospital_days" not in context.cohort.table
     )
     options = {"title": f"KDIGO stage by day, {context.whose}"}
     return [Captioned(Drawing("kdigo_course", plots.kdigo_course, moves, options), caption)]

@@ -7,6 +7,7 @@ from subpheno.consensus.start import pooled
 from subpheno.figures import static as plots
 from subpheno.figures.style import MAX_LABS
 from subpheno.report import tables
+from subpheno.report.page import Lacking
 from subpheno.schema.data import group_name, sample
 from subpheno.statistics.labs import most_telling
 from subpheno.statistics.profile import counts_by_group, is_identifier, profile
@@ -81,6 +82,10 @@ def _profile(context: Context, covariates: pd.DataFrame) -> Part:
     blocks: Part = [
         tables.profile(table, captions[name]) for name, table in parts.items() if len(table)
     ]
+    if hidden := [
+        c for c in context.cohort.table if c not in (*covariates, "id", "patient", "split")
+    ]:
+        blocks.append(Lacking(f"Not shown, as they could identify patients: {', '.join(hidden)}."))
     if covariates.shape[1] == 0:
         blocks.append(context.lacking("The profile of covariates", "age, sex or any other column"))
     return blocks
