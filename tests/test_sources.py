@@ -143,7 +143,7 @@ def test_mimic_and_eicu_agree_in_labs_and_match_their_raw_files(real_data):
     ratio = dict(
         zip(
             about["features"],
-            np.nanmedian(mimic, (0, 1)) / np.nanmedian(eicu, (0, 1)).clip(0.01),
+            np.nanquantile(mimic, 0.25, (0, 1)) / np.nanquantile(eicu, 0.25, (0, 1)),
             strict=True,
         )
     )

@@ -52,6 +52,9 @@ SAME = {
     "old Mac lines": CLEAN.replace("\n", "\r"),
     "letter case and spaces": CLEAN.upper().replace("LACTATE", " lactate ", 1).replace(",", ", "),
     "header twice": CLEAN + CLEAN.splitlines()[0],
+    "wide characters": CLEAN.replace("1.5", "\uff11\uff0e\uff15").replace(
+        "Lactate,2", "\uff2cactate.,2"
+    ),
     "zeros lost": CLEAN.replace("007", "7"),
     "day first": dated("%d/%m/%Y %H:%M"),
     "month first": dated("%m/%d/%y %I:%M %p"),
@@ -143,6 +146,7 @@ def test_no_row_is_dropped_silently():
         (CLEAN.replace("AST", "µ").encode("cp1252"), "--encoding"),
         (CLEAN.replace("007", "x").replace("\n8,", "\ny,"), "no patient matches"),
         ("", "empty"),
+        (CLEAN.replace("1.5", "(1.5)"), "could be negative"),
         (dated("%Y-%m-%d %H:%M+01:00"), "some times have an offset"),
         ("patient,time,code,value\n8,45384.5,AST,1\n", "date stored as a number"),
     ],
@@ -177,9 +181,9 @@ def test_aki_needs_the_right_units_or_a_factor():
 
 
 def test_other_spellings_of_numbers():
-    texts = ["1 234,5", "\u22122,5", "1e3", "≥ 90", "45%", "NA", "1-2"]
+    texts = ["1 234,5", "\u22122,5", "3,5-", "1e3", "≥ 90", "45%", "NA", "1-2"]
     assert np.array_equal(
         cells.numbers(pd.Series(texts)).values,
-        [1234.5, -2.5, 1000, 90, 45, np.nan, np.nan],
+        [1234.5, -2.5, -3.5, 1000, 90, 45, np.nan, np.nan],
         equal_nan=True,
     )

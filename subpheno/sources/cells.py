@@ -14,6 +14,8 @@ from subpheno.schema.errors import InputError
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "--", ".", "?", "<na>", "\\n"}
 YES = {"1", "true", "t", "yes", "y", "dead", "died", "death", "deceased", "expired"}
 NO = {"0", "false", "f", "no", "n", "alive", "survived"}
+PADDING = " \t\r\n\x00\xa0\u200b\u3000"
+WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: "-"}  # to plain ASCII
 BOUND = r"^[<>≤≥]=?\s*"
 WITH_POINT = r"[-+]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)?(?:\.\d*)?(?:[eE][-+]?\d+)?"
 WITH_COMMA = r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)?(?:,\d*)?(?:[eE][-+]?\d+)?"
@@ -31,7 +33,7 @@ class Numbers:
 def spellings(column: pd.Series) -> tuple[pd.Series, np.ndarray]:
     """A column's distinct texts, trimmed, and each row's position among them."""
     column = column.astype("category")
-    texts = pd.Series([*column.cat.categories.astype(str), ""], dtype="str").str.strip()
+    texts = pd.Series([*column.cat.categories.astype(str), ""], dtype="str").str.strip(PADDING)
     return texts, column.cat.codes.to_numpy()  # a missing cell is at -1: the added ""
 
 
@@ -49,7 +51,13 @@ def numbers(column: pd.Series, decimal: str | None = None, semicolons: bool = Fa
         odd = np.isinf(values)
         return Numbers(np.where(odd, np.nan, values), np.zeros(len(values), bool), odd)
     texts, rows = spellings(column)
-    bare = texts.str.replace(BOUND, "", regex=True).str.replace("\u2212", "-")
+    texts = texts.str.translate(WIDE)
+    if (bracketed := texts.str.fullmatch(r"\([\d.,]+\)")).any():
+        raise InputError(
+            f"{texts[bracketed].iloc[0]!r} could be negative or just in brackets. Write it with a "
+            "minus sign, or without the brackets."
+        )
+    bare = texts.str.replace(BOUND, "", regex=True).str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
     bare = bare.str.replace(r"(?<=\d)[\s'\u2019](?=\d{3}\b)|^'|\s*%$", "", regex=True)
     point = _floats(bare.where(bare.str.fullmatch(WITH_POINT)).str.replace(",", ""))
     comma = _floats(
@@ -158,14 +166,15 @@ def answers(column: pd.Series) -> np.ndarray:
 
 
 def labels(column: pd.Series) -> pd.Categorical:
-    """Names that differ only in letter case are one name, spelled the commonest way.
+    """Names that differ only in case, spacing or a full stop are one, spelled the commonest way.
 
     >>> labels(pd.Series(["pH", " PH", "pH", ""])).tolist()
     ['pH', 'pH', 'pH', nan]
     """
     texts, rows = spellings(column)
     uses = pd.Series(np.bincount(rows[rows >= 0], minlength=len(texts)))
-    key = texts.str.casefold().str.replace(r"\s+", " ", regex=True)
+    key = texts.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    key = key.str.replace(r"\s+", " ", regex=True)
     key = key.where((texts != "") & (uses > 0))
     commonest = uses.groupby(key).idxmax()
     return pd.Categorical.from_codes(commonest.index.get_indexer(key)[rows], texts[commonest])

@@ -43,8 +43,9 @@ def covariates(sheet: Sheet, skip: Collection[str] = ()) -> pd.DataFrame:
 
 
 def identifiers(sheet: Sheet, name: str) -> pd.Series:
-    """Text, less the apostrophe that keeps a spreadsheet from running it."""
+    """Text, less a spreadsheet's ".0" and the apostrophe that keeps it from running the text."""
     names = pd.Series(sheet.text(name), dtype="str").str.replace(r"^'(?=[=+\-@])", "", regex=True)
+    names = names.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     if (names == "").any():
         with sheet.about(name):
             raise InputError(f"data row {(names == '').argmax() + 1} is blank. Fill it in.")
