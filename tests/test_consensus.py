@@ -102,8 +102,8 @@ def test_dividing_finds_planted_groups_in_any_order_of_patients():
     points = 6 * rng.normal(size=(5, 6))[truth] + rng.normal(size=(400, 6))
     order = rng.permutation(400)
     fits, shuffled = divide(points, 7), divide(points[order], 7)
-    assert adjusted_rand_score(truth, fits[5].labels_) == 1
-    assert adjusted_rand_score(fits[7].labels_[order], shuffled[7].labels_) == 1
+    assert adjusted_rand_score(truth, fits[5]) == 1
+    assert adjusted_rand_score(fits[7][order], shuffled[7]) == 1
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from subpheno.consensus.start import divide
+from subpheno.consensus.start import divide, refine
 
 CRISP, EXACT = 0.1, 0.95  # PAC below and Jaccard above which groups come back almost exactly
 STABLE = 0.75  # mean best Jaccard from which a group is stable (Hennig 2007)
@@ -24,17 +24,20 @@ def best_jaccard(reference: np.ndarray, other: np.ndarray, k: int) -> np.ndarray
     return np.where(both.any(axis=1), (both / either.clip(1)).max(axis=1), np.nan)
 
 
-def regroup(shares: np.ndarray, ks: Sequence[int], seed: int) -> dict[int, np.ndarray]:
+def regroup(
+    space: np.ndarray, shares: np.ndarray, ks: Sequence[int], seed: int
+) -> dict[int, np.ndarray]:
     """By k: everyone's group after K-means on a bootstrap sample of both patients and members.
 
-    `shares` is from `pooled`. The members were trained apart, so drawing them stands in for
-    retraining, and drawing patients for another cohort.
+    The start is found again in `space`, and `shares` is from `pooled`. The members were trained
+    apart, so drawing them stands in for retraining, and drawing patients for another cohort.
     """
     rng = np.random.default_rng(seed)
     n_members, n, _ = shares.shape
     points = shares[rng.integers(n_members, size=n_members)].sum(axis=0)
-    fits = divide(points[rng.integers(n, size=n)], max(ks))
-    return {k: fits[k].predict(points) for k in ks}
+    rows = rng.integers(n, size=n)
+    starts = divide(space[rows], max(ks))
+    return {k: refine(points[rows], starts[k], k).predict(points) for k in ks}
 
 
 def choose_k(table: pd.DataFrame) -> tuple[int, str]:

@@ -10,7 +10,7 @@ from subpheno.consensus.matrix import BLOCK, embedding, gram, one_hot, vote_coun
 from subpheno.schema.data import NO_GROUP, group_name
 
 STARTS = 10
-NEAR_TIE = 0.05  # of the within-group sum of squares
+NEAR_TIE = 0.1  # of the within-group sum of squares
 AXES_A_GROUP = 4  # random starts are compared on the longest axes, and the best is run on all
 
 

@@ -1,18 +1,21 @@
 """A start for K-means that the data decide, and not a seed.
 
-A smooth cloud of patients has many cuts that are nearly as good, and random starts pick among them
-by chance. Cutting the widest group in two, again and again, picks the same one each time.
+A smooth cloud of patients has many cuts that are nearly as good. Random starts pick among them by
+chance, and so does the networks' own noise if K-means is left to drift. So the first cut is made in
+the inputs, and a representation then moves its borders by a few steps.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 from sklearn.cluster import KMeans
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.extmath import randomized_svd
 
 from subpheno.consensus.kmeans import centres_of, kmeans
 
 AXES = 24
+STEPS = 3  # of K-means from the start: more gain little, and let reruns drift apart
 
 
 def pooled(representations: Sequence[np.ndarray]) -> np.ndarray:
@@ -30,16 +33,32 @@ def pooled(representations: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack([part @ block for part, block in zip(parts, blocks, strict=True)])
 
 
-def divide(points: np.ndarray, k_max: int) -> dict[int, KMeans]:
-    """K-means for k = 2 to `k_max`. Each starts from the one before, with its widest group cut
-    across its principal axis."""
-    labels, fits = np.zeros(len(points), int), {}
+def input_space(
+    inputs: np.ndarray, y: np.ndarray, is_train: np.ndarray, risk_weight: float
+) -> np.ndarray:
+    """[N, axes] the common scale without any network: the inputs, and a logistic model's log-odds."""
+    flat = inputs.reshape(len(inputs), -1)
+    log_odds = np.zeros(len(flat))
+    if len(set(y[is_train])) > 1:
+        model = LogisticRegression(C=0.01, max_iter=1000).fit(flat[is_train], y[is_train])
+        log_odds = model.decision_function(flat)
+    return pooled([np.column_stack([flat / flat.shape[1] ** 0.5, risk_weight * log_odds])])[0]
+
+
+def refine(points: np.ndarray, start: np.ndarray, k: int) -> KMeans:
+    return kmeans(points, k, 0, init=centres_of(points, start, k), n_init=1, max_iter=STEPS)
+
+
+def divide(points: np.ndarray, k_max: int) -> dict[int, np.ndarray]:
+    """K-means labels for k = 2 to `k_max`. Each starts from the one before, with its widest
+    group cut across its principal axis."""
+    labels, found = np.zeros(len(points), int), {}
     for k in range(2, k_max + 1):
         groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         centred = [points[rows] - points[rows].mean(axis=0) for rows in groups]
         spectra = [np.linalg.eigh(group.T @ group) for group in centred]
         widest = int(np.argmax([lengths[-1] for lengths, _ in spectra]))
         labels[groups[widest][centred[widest] @ spectra[widest][1][:, -1] > 0]] = k - 1
-        fits[k] = kmeans(points, k, 0, init=centres_of(points, labels, k), n_init=1)
-        labels = fits[k].labels_.copy()
-    return fits
+        found[k] = kmeans(points, k, 0, init=centres_of(points, labels, k), n_init=1).labels_
+        labels = found[k].copy()
+    return found

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from subpheno.consensus.kmeans import centres_of, kmeans
+from subpheno.consensus.kmeans import kmeans
+from subpheno.consensus.start import refine
 from subpheno.schema.members import derive_seed
 
 RIDGE = 1e-3  # of a representation's mean variance
@@ -43,19 +44,18 @@ def fit_voter(
     votes: int,
     seed: int,
 ) -> Voter:
-    """For each k, the second vote begins from the groups in `starts`, and the others at random."""
+    """For each k, the second vote refines the groups in `starts`; the others begin at random."""
     points = representation @ scale
     middle = points.mean(axis=0)
     points = (points - middle).astype(np.float32)
     centres = {}
     for k, start in starts.items():
-        inits = [
-            "k-means++" if vote != 1 else centres_of(points, start, k) for vote in range(votes)
+        fits = [
+            refine(points, start, k)
+            if vote == 1
+            else kmeans(points, k, derive_seed(seed, k, vote), n_init=1)
+            for vote in range(votes)
         ]
-        fits = (
-            kmeans(points, k, derive_seed(seed, k, vote), init=init, n_init=1)
-            for vote, init in enumerate(inits)
-        )
         centres[k] = middle + np.stack([fit.cluster_centers_ for fit in fits])
     return Voter(scale, centres)
 

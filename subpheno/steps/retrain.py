@@ -56,7 +56,14 @@ def retrain(
     n, is_train = len(fitted), study.split[fitted] == "train"
     development = {dim: rows[:n] for dim, rows in representations.items()}
     electorate = fit_voters(
-        development, members, job.inputs[:n][is_train], is_train, [k], voting, settings.workers
+        development,
+        members,
+        job.inputs[:n],
+        study.y[fitted],
+        is_train,
+        [k],
+        voting,
+        settings.workers,
     )
     votes = gather(
         [

@@ -49,8 +49,10 @@ def fit(stored: list[Stored], study: Study, ks: list[int], settings: ClusterSett
     members = {n: member for n, (member, _) in trained.items()}
     scaler = next((scaler for _, scaler in trained.values()), None)
     is_train = study.split[rows] == "train"
-    inputs = scaler.transform(study.cohort.X[rows[is_train]]) if scaler else np.empty(0)
-    electorate = fit_voters(sampled, members, inputs, is_train, ks, settings.voting, workers)
+    inputs = scaler.transform(study.cohort.X[rows]) if scaler else np.empty(0)
+    electorate = fit_voters(
+        sampled, members, inputs, study.y[rows], is_train, ks, settings.voting, workers
+    )
     voters = electorate.voters
 
     # A generator, so that only a few whole representations are in memory at once.
@@ -60,7 +62,8 @@ def fit(stored: list[Stored], study: Study, ks: list[int], settings: ClusterSett
     )
     votes = gather(list(run_tasks(casts, len(stored), workers, "Assigning")))
     draws = [
-        partial(regroup, electorate.shares, ks, derive_seed(seed, i)) for i in range(RESAMPLES)
+        partial(regroup, electorate.space, electorate.shares, ks, derive_seed(seed, i))
+        for i in range(RESAMPLES)
     ]
     regrouped = list(run_tasks(draws, RESAMPLES, workers, "Resampling"))
     ballots = (
