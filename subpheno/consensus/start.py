@@ -36,7 +36,7 @@ def pooled(representations: Sequence[np.ndarray]) -> np.ndarray:
 def input_space(
     inputs: np.ndarray, y: np.ndarray, is_train: np.ndarray, risk_weight: float
 ) -> np.ndarray:
-    """[N, axes] the common scale without any network: the inputs, and a logistic model's log-odds."""
+    """[N, axes] the common scale with no network: the inputs and a logistic model's log-odds."""
     flat = inputs.reshape(len(inputs), -1)
     log_odds = np.zeros(len(flat))
     if len(set(y[is_train])) > 1:
