@@ -58,7 +58,7 @@ def read(
     }
     weights = 1 / (np.arange(n_codes) + 30.0)  # a few common codes and a long tail
     weights[: len(SIGNS)], weights[codes.get_indexer(list(MEASURES))] = 0, 0.2
-    weights[len(SIGNS) : len(named) - len(MEASURES)] = 0.03
+    weights[len(SIGNS) : len(named) - len(MEASURES)] = 0.004
     stay: list[np.ndarray] = [np.repeat(np.arange(patients), rng.poisson(events_each, patients))]
     day = [rng.uniform(0, DAYS, len(stay[0]))]
     code = [rng.choice(n_codes, len(stay[0]), p=weights / weights.sum())]
