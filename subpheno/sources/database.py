@@ -15,9 +15,11 @@ from subpheno.schema.data import MAX_EVENTS, Events
 from subpheno.schema.errors import InputError
 from subpheno.sources.definitions import diagnosis_definitions
 
-MEMORY = "1500MB"  # beyond it DuckDB spills to a temporary folder
+MEMORY = "1GB"  # beyond it DuckDB spills to a temporary folder
 SETUP = r"""
 SET preserve_insertion_order = false;
+-- DuckDB cannot tell a gzipped file's size. Joins run as written: the large table comes first.
+SET disabled_optimizers = 'join_order,build_side_probe_side';
 CREATE TABLE events (stay INTEGER, time DOUBLE, code VARCHAR, value DOUBLE, bound BOOLEAN);
 CREATE MACRO hours(since, moment) AS date_diff('second', since, moment) / 3600;
 CREATE MACRO bound(text) AS
@@ -81,7 +83,7 @@ class Database:
         patterns = definitions.reset_index().melt("name", var_name="version", value_name="pattern")
         self.add("patterns", patterns.dropna())
         hits = self.frame(f"""
-            WITH found AS MATERIALIZED ({found}), meaning AS (
+            WITH found AS MATERIALIZED ({found}), meaning AS MATERIALIZED (
                 SELECT version, code, name FROM (SELECT DISTINCT version, code FROM found)
                 JOIN patterns USING (version) WHERE regexp_matches(code, pattern))
             SELECT DISTINCT stay, name FROM found JOIN meaning USING (version, code)""")
