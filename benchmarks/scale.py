@@ -22,7 +22,7 @@ def run() -> None:
         with study(cohorts.planted(0, 5, n, steps=8, labs=20)[:2]) as folder:
             steps = {"01": ["represent"], "02": ["cluster"], "05": ["assign", "dataset/data.pkl"]}
             if n == SIZES[-1]:
-                steps |= {"03": ["validate"], "04": ["interpret"]}
+                steps |= {"03": ["validate", "--resamples", "1"], "04": ["interpret"]}
             elif n == 200_000:
                 del steps["05"]
             for step, command in steps.items():

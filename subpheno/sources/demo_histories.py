@@ -74,7 +74,7 @@ def read(
             np.full(len(cases), codes.get_loc(target)),
             rng.choice(codes.get_indexer(signs), len(warned)),
         ]
-    stays, days, which = (np.concatenate(parts) for parts in (stay, day, code))
+    stays, days, which = np.concatenate(stay), np.concatenate(day), np.concatenate(code)
     value = np.full(len(stays), np.nan)
     for name, (_, mean, spread) in MEASURES.items():
         rows = np.flatnonzero(which == codes.get_loc(name))
