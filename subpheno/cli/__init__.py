@@ -95,6 +95,7 @@ def _execute(command: Command, given: dict[str, object]) -> None:
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)
     log.propagate = False
+    logging.raiseExceptions = False  # a closed pipe, as after `| head`, is no fault
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         settings = _settings(command).from_flags(given)

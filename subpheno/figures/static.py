@@ -130,14 +130,15 @@ def forest(table: pd.DataFrame, k: int, title: str, ratio: str, adjusted_for: st
         {"adjusted": f"Adjusted for {adjusted_for}"} if adjusted_for else {}
     )
     figure = new_figure(1.3 + 0.24 * len(table))
-    grid = figure.subplots(1, len(kinds), squeeze=False)[0]
+    grid = figure.subplots(1, 2 * len(kinds), width_ratios=[1.15, 1] * len(kinds)).reshape(-1, 2)
     colours = [group_palette(k).get(name, INK) for name in table["level"]]
     names = [f"{row.level}  ({row.events:,} of {row.patients:,})" for row in table.itertuples()]
     ends = table.filter(regex="_low|_high").to_numpy(float)
     limits = np.nanmin(np.r_[ends.ravel(), 0.5]) / 1.3, np.nanmax(np.r_[ends.ravel(), 2]) * 1.3
-    for axes, (kind, heading) in zip(grid, kinds.items(), strict=True):
+    for (axes, numbers), (kind, heading) in zip(grid, kinds.items(), strict=True):
         values = table[[kind, f"{kind}_low", f"{kind}_high"]]
-        axes.set(xscale="log", xlim=limits, title=heading)
+        axes.set(xscale="log", xlim=limits)
+        axes.set_title(heading, loc="left", size=8.5).set_in_layout(kind == "crude")
         intervals(axes, names if kind == "crude" else [""] * len(names), values, colours, note="")
         axes.axvline(1, c=GREY, lw=0.8, zorder=0)
         axes.xaxis.set(
@@ -146,14 +147,9 @@ def forest(table: pd.DataFrame, k: int, title: str, ratio: str, adjusted_for: st
             major_formatter=FuncFormatter(lambda v, _: f"{v:g}"),
         )
         for row, estimate in enumerate(values.to_numpy()):
-            axes.annotate(
-                with_interval(*estimate),
-                (1.03, row),
-                xycoords=("axes fraction", "data"),
-                va="center",
-                size=7.5,
-                annotation_clip=False,
-            )
+            numbers.text(0, row, with_interval(*estimate), va="center", size=7.5)
+        numbers.set(ylim=axes.get_ylim())
+        numbers.axis("off")
         axes.tick_params("y", length=0)
         if len(table) > k:
             axes.axhline(k - 0.5, c=GREY, lw=0.5, ls=":")

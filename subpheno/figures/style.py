@@ -19,7 +19,7 @@ MAX_LABS = 32  # in one figure
 MARKERS = "osD^vP<X>h*p"
 # Blue to red without passing through white, so that middle groups show on paper.
 RISK = LinearSegmentedColormap.from_list(
-    "risk", ["#20358c", "#3f86c5", "#86c5d8", "#e8bf4a", "#e8763a", "#a50f26"]
+    "risk", ["#20358c", "#3579bd", "#6fb7d1", "#ddb22f", "#e98a35", "#d4502c", "#990d26"]
 )
 STYLE: Any = {
     "font.size": 8.5,
@@ -29,6 +29,7 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "text.hinting": "no_hinting",  # so that text is as wide in both files as it was laid out
     "pdf.fonttype": 42,  # journals ask for TrueType
     "text.parse_math": False,  # a $ in a user's name stays a $
 }
