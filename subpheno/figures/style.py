@@ -10,6 +10,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from subpheno.schema.data import group_name
 
@@ -66,12 +67,13 @@ def render(plot: Callable[[], Figure], stamp: str = "") -> tuple[bytes, bytes]:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
         figure = plot()
         layout: Any = figure.get_layout_engine()
-        if stamp:
-            margin = 0.18 / figure.get_figheight()
-            layout.set(rect=(0, margin, 1, 1 - margin))
-            figure.text(0.995, 0.1 * margin, stamp, ha="right", va="bottom", color=RED, size=7.5)
         layout.execute(figure)
         figure.set_layout_engine("none")  # laid out once for both files
-        figure.savefig(png, format="png", dpi=300, pil_kwargs={"compress_level": 3})
-        figure.savefig(pdf, format="pdf", dpi=300, metadata={"CreationDate": None})
+        options: dict[str, Any] = {"dpi": 300}
+        if stamp:  # on a strip added below, where nothing else can be
+            width, height = figure.get_size_inches()
+            figure.text(0.995, -0.14 / height, stamp, ha="right", color=RED, size=7.5)
+            options["bbox_inches"] = Bbox.from_extents(0, -0.2, width, height)
+        figure.savefig(png, format="png", pil_kwargs={"compress_level": 3}, **options)
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None}, **options)
     return png.getvalue(), pdf.getvalue()

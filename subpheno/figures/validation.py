@@ -34,6 +34,7 @@ def gaps(table: pd.DataFrame, k: int) -> Figure:
             + (", p < 0.01" if p < 0.01 else f", p = {p:.2f}")
         )
         axes.set_title(result, size=8)
+        axes.set_ylim(0, 1.1 * max(1, (bins["of_first"] + bins["of_second"]).max()))
         axes.set_xticks([0, 1], [first, second])
         axes.locator_params("y", nbins=3, integer=True)
     for axes in grid[len(shown) :]:
