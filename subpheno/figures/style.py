@@ -74,6 +74,8 @@ def render(plot: Callable[[], Figure], stamp: str = "") -> tuple[bytes, bytes]:
             width, height = figure.get_size_inches()
             figure.text(0.995, -0.14 / height, stamp, ha="right", color=RED, size=7.5)
             options["bbox_inches"] = Bbox.from_extents(0, -0.2, width, height)
+            for legend in figure.legends:  # or it would follow the edge down
+                legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         figure.savefig(png, format="png", pil_kwargs={"compress_level": 3}, **options)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None}, **options)
     return png.getvalue(), pdf.getvalue()
