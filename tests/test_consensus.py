@@ -45,9 +45,7 @@ def test_distances_and_statistics_equal_the_dense_ones(seed, r, k, noise):
 
     np.fill_diagonal(S, np.nan)
     within = [np.nanmean(S[np.ix_(labels == g, labels == g)]) for g in range(k)]
-    items = np.column_stack([np.nanmean(S[:, labels == g], axis=1) for g in range(k)])
     assert np.allclose(matrix.cluster_consensus(votes, labels, k), within)
-    assert np.allclose(matrix.item_consensus(votes, labels, k), items)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -58,14 +58,6 @@ def vote_counts(votes: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
     return one_hot(votes, k).T @ np.eye(k)[labels]
 
 
-def item_consensus(votes: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """[N, k] a patient's mean similarity to each group, leaving out the patient themself."""
-    own = np.eye(k)[labels]
-    total = one_hot(votes, k) @ vote_counts(votes, labels, k) / votes.shape[1] - own
-    others = own.sum(axis=0) - own
-    return total / np.where(others > 0, others, np.nan)
-
-
 def cluster_consensus(votes: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
     """[k] mean similarity of two patients of a group. NaN for a group with no pair."""
     sizes = np.bincount(labels, minlength=k).astype(float)
