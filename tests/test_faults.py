@@ -56,7 +56,8 @@ def test_the_shell_script_and_two_workers_give_the_same_labels(unbroken):
 
 @pytest.mark.parametrize("fault", ["ctrl-c", "killed worker", "killed parent"])
 def test_a_rerun_keeps_finished_members_and_gives_the_same_labels(fault, unbroken):
-    run = start(REPRESENT, *FLAGS)
+    # A test run in the background ignores Ctrl-C, and its children would too.
+    run = start(REPRESENT, *FLAGS, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     finished = Path("representations/rep_20.pkl")
     wait_until(finished.exists)
     family, written = psutil.Process(run.pid).children(recursive=True), finished.stat().st_mtime_ns

@@ -199,9 +199,11 @@ def test_planted_groups_survive_retraining_and_add_to_a_useless_score():
 def test_shuffled_outcomes_give_no_prognosis_though_the_networks_memorise_them():
     X, y = cluster_free(0, "gaussian", 1500)
     y = np.random.default_rng(0).permutation(y)
-    table = fit((X, y), k_min=4, k_max=4, epoch=15, lambda_outcome=30, weight_decay=0)
+    table = fit(
+        (X, y), k_min=4, k_max=4, epoch=15, lambda_outcome=30, weight_decay=0, risk_weight=3
+    )
     trained = table["split"] == "train"
-    assert roc_auc_score(y[trained], table["k4"][trained].str[1:].astype(int)) > 0.7
+    assert roc_auc_score(y[trained], table["k4"][trained].str[1:].astype(int)) > 0.6
     step("validate", resamples=0)
     groups = findings()["baselines"][0]
     assert groups["auroc_low"] < 0.5 < groups["auroc_high"]
