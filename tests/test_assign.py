@@ -145,6 +145,5 @@ def test_a_physionet_model_assigns_the_eicu_demo(real_data, study):
     assert record["group_auroc"][3]["auroc"] > 0.65
     model, X = FrozenModel.load("results/model"), load("dataset/data.pkl")[0]
     for name, rows in pd.read_csv("results/assignments.csv").groupby("k9").indices.items():
-        assert (
-            model.predict(X[rows])["k9"] == name
-        ).all()  # the sickest group is not "other units"
+        # Even the sickest group is not taken for other units.
+        assert (model.predict(X[rows])["k9"] == name).all()

@@ -44,9 +44,8 @@ def choose_k(table: pd.DataFrame) -> tuple[int, str]:
     """From a row a k, with `pac`, `min_jaccard` and `smallest_share`. Also returns the reason."""
     holds = table[(table["min_jaccard"] >= STABLE) & (table["smallest_share"] >= SMALLEST)]
     if len(crisp := holds[(holds["pac"] < CRISP) & (holds["min_jaccard"] >= EXACT)]):
-        return int(
-            crisp["k"].max()
-        ), "the largest k whose groups come back almost exactly under resampling"
+        reason = "the largest k whose groups come back almost exactly under resampling"
+        return int(crisp["k"].max()), reason
     if len(holds):
         return int(holds["k"].max()), "the largest k whose groups all survive resampling"
     best = table.loc[table["min_jaccard"].idxmax(), "k"]

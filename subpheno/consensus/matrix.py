@@ -100,9 +100,8 @@ def pair_counts(votes: np.ndarray, seed: int) -> PairCounts:
             counts += np.bincount((votes[first] == votes[second]).sum(axis=1), minlength=r + 1)
         return PairCounts(counts, exact=False)
     hot = one_hot(patterns, int(votes.max()) + 1, np.float32).toarray()
-    for i in range(
-        0, len(patterns), 256
-    ):  # ordered pairs: a block with itself, and twice with later rows
+    # Ordered pairs: a block with itself, and twice with later rows.
+    for i in range(0, len(patterns), 256):
         together = (hot[i : i + 256] @ hot[i:].T).astype(int)
         pairs = np.outer(weight[i : i + 256], weight[i:].astype(float))
         pairs[:, 256:] *= 2

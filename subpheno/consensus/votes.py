@@ -31,9 +31,8 @@ class Voter:
             for k, centres in self.centres.items():
                 flat = centres.reshape(-1, centres.shape[2])
                 distance = np.square(flat).sum(axis=1) - 2 * points @ flat.T  # less a constant
-                votes[k][first : first + BLOCK] = distance.reshape(len(points), -1, k).argmin(
-                    axis=2
-                )
+                nearest = distance.reshape(len(points), -1, k).argmin(axis=2)
+                votes[k][first : first + BLOCK] = nearest
         return votes
 
 

@@ -55,9 +55,8 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
         worst = max(attrition.steps, key=lambda step: step["excluded"])
         raise InputError(
             f"{records.description.source}: no stay is left; {worst['excluded']:,} of "
-            f"{len(stays):,} "
-            f'went for "{worst["step"]}". Check the times and their unit, or pass --keep '
-            f"with any of {', '.join(EXCLUSIONS)}."
+            f'{len(stays):,} went for "{worst["step"]}". Check the times and their unit, or pass '
+            f"--keep with any of {', '.join(EXCLUSIONS)}."
         )
     y = stays["outcome"].to_numpy(float, na_value=np.nan)[attrition.kept]
     table = stays[attrition.kept].drop(columns=list(BOOKKEEPING), errors="ignore")

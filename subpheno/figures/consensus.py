@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from subpheno.figures.flows import alluvial
+from subpheno.figures.marks import group_legend, group_styles
 from subpheno.figures.style import BLUE, GREY, INK, group_palette, new_figure
 
 
@@ -111,22 +111,14 @@ def representations(table: pd.DataFrame, k: int) -> Figure:
     rows = -(-panels.ngroups // columns)
     figure = new_figure(0.7 + rows * min(7.2 / columns, 3))
     grid = figure.subplots(rows, columns, squeeze=False).ravel()
-    colours = group_palette(k)
     for axes in grid:
         axes.axis("off")
     for axes, (n, points) in zip(grid, panels, strict=False):
-        axes.scatter(
-            points["x"], points["y"], 3, list(points["group"].map(colours)), lw=0, rasterized=True
-        )
+        for name, colour, marker in group_styles(k):
+            x, y = points.loc[points["group"] == name, ["x", "y"]].to_numpy().T
+            axes.plot(x, y, marker, c=colour, ms=1.8, mew=0, rasterized=True)
         axes.set_title(f"n = {n}", size=8, pad=2)
-    handles = [Line2D([], [], marker="o", ls="", c=c, label=name) for name, c in colours.items()]
-    figure.legend(
-        handles=handles,
-        loc="outside lower center",
-        ncols=min(k, 10),
-        handletextpad=0,
-        columnspacing=1,
-    )
+    group_legend(figure, k)
     figure.suptitle("Representations by hidden dimension n: first two principal components")
     return figure
 

@@ -32,12 +32,10 @@ def _data(study: Study) -> str:
     )
     return (
         f"We studied {sum(sizes):,} patients{' from ' + about.source if about.source else ''}, "
-        "each "
-        f"described by {features} features over {steps} time steps{width}, of which "
+        f"each described by {features} features over {steps} time steps{width}, of which "
         f"{np.isnan(study.cohort.X).mean():.0%} of cells were unmeasured.{empty} They were split "
-        "by "
-        f"patient into {sizes[0]:,} for training, {sizes[1]:,} for validation and {sizes[2]:,} "
-        "for testing."
+        f"by patient into {sizes[0]:,} for training, {sizes[1]:,} for validation and "
+        f"{sizes[2]:,} for testing."
     )
 
 
@@ -78,10 +76,8 @@ def _networks(members: dict[int, dict[str, Any] | None]) -> str:
         f"supervised {network} (hidden dimensions {listed}) to rebuild hidden features (weight "
         f"{t['lambda_AE']:g}) and to predict the outcome (weight {t['lambda_outcome']:g}), for "
         f"{record['epochs']} epochs ({t['pre_epoch']} of them without the outcome) with AdamW: "
-        "batches "
-        f"of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay {t['weight_decay']:g}, "
-        "dropout "
-        f"{t['dropout']:g}, seed {t['seed']}. The {kept} was kept. {foreign}"
+        f"batches of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay "
+        f"{t['weight_decay']:g}, dropout {t['dropout']:g}, seed {t['seed']}. The {kept} was kept. {foreign}"
     ).strip()
 
 

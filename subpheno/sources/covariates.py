@@ -14,6 +14,7 @@ IDENTIFIERS = ("id", "patient")
 NUMERIC = re.compile(r"age|severity|hospital_days|followup_days")
 STAGES = re.compile(r"kdigo_(stage|day[1-7])")
 YES_OR_NO = re.compile(r"followup_death|esrd|comorbidity_.+")
+APOSTROPHE = re.compile(r"^'(?=[=+\-@])")  # it keeps a spreadsheet from running the text
 SEXES = {"f": "F", "female": "F", "woman": "F", "m": "M", "male": "M", "man": "M"}
 
 
@@ -37,14 +38,14 @@ def covariates(sheet: Sheet, skip: Collection[str] = ()) -> pd.DataFrame:
             columns[key] = sheet.answers(key)
         else:
             parsed = sheet.results(key)
-            name = re.sub(r"^'(?=[=+\-@])", "", str(column.name))
+            name = APOSTROPHE.sub("", str(column.name))
             columns[name] = _categories(column) if parsed.text.any() else parsed.values
     return pd.DataFrame(columns)
 
 
 def identifiers(sheet: Sheet, name: str) -> pd.Series:
-    """Text, less a spreadsheet's ".0" and the apostrophe that keeps it from running the text."""
-    names = pd.Series(sheet.text(name), dtype="str").str.replace(r"^'(?=[=+\-@])", "", regex=True)
+    """Text, less a spreadsheet's ".0" and apostrophe."""
+    names = pd.Series(sheet.text(name), dtype="str").str.replace(APOSTROPHE, "", regex=True)
     names = names.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     if (names == "").any():
         with sheet.about(name):
@@ -55,7 +56,7 @@ def identifiers(sheet: Sheet, name: str) -> pd.Series:
 def _categories(column: pd.Series) -> pd.Series:
     names = pd.Series(cells.labels(column)).astype("str")
     names = names.where(~cells.is_blank(names) | (names.str.lower() == "none"))
-    return names.str.replace(r"^'(?=[=+\-@])", "", regex=True)
+    return names.str.replace(APOSTROPHE, "", regex=True)
 
 
 def _stages(sheet: Sheet, key: str) -> np.ndarray:

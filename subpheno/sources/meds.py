@@ -14,6 +14,7 @@ from subpheno.sources import cells
 from subpheno.sources.covariates import SEXES, identifiers
 from subpheno.sources.sheets import read_parquet, read_sheet
 from subpheno.sources.table import define_labs
+from subpheno.sources.table_stays import number_stays
 
 LABEL_COLUMNS = ["subject_id", "prediction_time", "boolean_value"]
 
@@ -72,7 +73,4 @@ def _labels(path: Path, reading: Reading) -> pd.DataFrame:
             pd.DataFrame({"id": patient, "patient": patient, "time": time, "outcome": outcome})
         )
     labels = pd.concat(parts, ignore_index=True)
-    visit = labels.groupby("patient")["time"].rank(method="first").astype(int)
-    repeated = labels["id"].duplicated(keep=False)
-    labels["id"] = labels["id"].where(~repeated, labels["id"] + "-" + visit.astype(str))
-    return labels.assign(first_stay=visit == 1)
+    return number_stays(labels, labels["patient"], labels["time"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from subpheno.schema.cohort_settings import Tables
 from subpheno.schema.errors import InputError
@@ -47,16 +48,15 @@ def read_stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.D
             f"{sheet.path}: {link} {key[twice].iloc[0]!r} has two rows, and their events cannot be "
             "told apart. Delete one, give each its start, or pass --stay_column."
         )
-    visit = (
-        stays.assign(order=order)
-        .groupby(id_keys(patient))["order"]
-        .rank(method="first")
-        .astype(int)
-    )
-    stays["first_stay"] = visit == 1
+    return number_stays(stays, id_keys(patient), order)
+
+
+def number_stays(stays: pd.DataFrame, patient: pd.Series, time: ArrayLike) -> pd.DataFrame:
+    """Mark each patient's `first_stay`, and add the stay's number to an `id` that repeats."""
+    visit = pd.Series(time, stays.index).groupby(patient).rank(method="first").astype(int)
     repeated = stays["id"].duplicated(keep=False)
-    stays["id"] = stays["id"].where(~repeated, stays["id"] + "-" + visit.astype(str))
-    return stays
+    ids = stays["id"].mask(repeated, stays["id"] + "-" + visit.astype(str))
+    return stays.assign(id=ids, first_stay=visit == 1)
 
 
 def read_hours(sheet: Sheet, name: str, dated: bool, names: Tables) -> np.ndarray:

@@ -22,9 +22,8 @@ T = TypeVar("T")
 ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads share torch's seed and plot styles
 # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-warnings.filterwarnings(
-    "ignore", r"\d+ tasks (which were still|have been successfully)"
-)  # on a stop
+# After a stop, it warns of the tasks that were dropped.
+warnings.filterwarnings("ignore", r"\d+ tasks (which were still|have been successfully)")
 
 
 def run_tasks(
@@ -61,7 +60,6 @@ def _run(task: Callable[[], T]) -> T:
 
 def _follow(parent: int) -> None:
     """End this worker when its parent ends, even by a signal that allows no clean-up."""
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
 
     def watch() -> None:

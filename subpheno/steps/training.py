@@ -67,11 +67,8 @@ def train_members(
         if gpus := n_gpus():  # each worker holds memory on its GPU
             workers = replace(workers, n_jobs=min(joblib.cpu_count(), WORKERS_A_GPU * gpus))
     recipe = job.recipe
-    batched = not job.build and (recipe.n_layers, recipe.dropout, recipe.keep_epoch) == (
-        1,
-        0,
-        "last",
-    )
+    plain = recipe.n_layers == 1 and not recipe.dropout and recipe.keep_epoch == "last"
+    batched = plain and not job.build
     large = len(job.inputs) > LARGE
     first = replace(job, inputs=job.inputs[:1]) if large else job
     tasks = [

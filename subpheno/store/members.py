@@ -9,6 +9,7 @@ import re
 import shutil
 import time
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +47,18 @@ class Stored:
     path: Path
     record: dict[str, Any] | None
 
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.path)
+
     @property
     def intact(self) -> bool:
         """Whether the files are the ones that the record describes."""
-        files = self.path, self.path.with_suffix(".npz")
+        weights = self.path.with_suffix(".npz")
         return (
             self.record is not None
-            and files[1].exists()
-            and self.record.get("files") == [digest(f) for f in files]
+            and weights.exists()
+            and self.record.get("files") == [self.digest, digest(weights)]
         )
 
     def representation(self, study: Study) -> np.ndarray:

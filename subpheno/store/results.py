@@ -42,7 +42,7 @@ class Clustering:
 
 
 def member_hashes(members: list[Stored]) -> dict[str, str]:
-    return {stored.path.name: digest(stored.path) for stored in members}
+    return {stored.path.name: stored.digest for stored in members}
 
 
 def read_clustering(loader: Loader | None) -> Clustering:

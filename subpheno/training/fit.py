@@ -116,9 +116,8 @@ def _fit(
                 raise InputError(
                     f"training diverged in epoch {epoch + 1}. Lower --lr from {recipe.lr}."
                 )
-        latest = histories[0][-1][
-            "valid/outcome"
-        ]  # a member that keeps its best epoch trains alone
+        # A member that keeps its best epoch trains alone.
+        latest = histories[0][-1]["valid/outcome"]
         if recipe.keep_epoch == "best" and supervised and latest < best_loss:
             best_loss, best_state = latest, copy.deepcopy(team.state_dict())
 

@@ -29,13 +29,10 @@ class Stacked(nn.Module):
         x, shown = x.permute(2, 0, 3, 1), shown.permute(2, 0, 3, 1)  # [T, M, F, B]
         states = _lstm(x, x.flip(0), p["encoder"], p["encoder_bias"].sum(3, keepdim=True))
         z = states[-1].reshape(m, -1, b)  # [M, 2H, B]
-        bias = p["decoder_z"] @ z[:, None] + p["decoder_bias"].sum(
-            3, keepdim=True
-        )  # the same at every step
+        # The decoder sees the same z at every step, so z acts as a bias.
+        bias = p["decoder_z"] @ z[:, None] + p["decoder_bias"].sum(3, keepdim=True)
         reverse, ahead = _lstm(shown.flip(0), shown, p["decoder"], bias).unbind(2)
-        states = torch.cat([reverse.flip(0), ahead], dim=2).permute(
-            1, 2, 0, 3
-        )  # [M, 2 * width, T, B]
+        states = torch.cat([reverse.flip(0), ahead], dim=2).permute(1, 2, 0, 3)  # [M, 2H, T, B]
         rebuilt = torch.baddbmm(p["output_bias"], p["output"], states.flatten(2))  # [M, F, T * B]
         log_odds = torch.baddbmm(p["supervisor_bias"], p["supervisor"], z)[:, 0]  # [M, B]
         return rebuilt.view(m, -1, t, b).permute(0, 3, 2, 1), log_odds
@@ -124,11 +121,8 @@ class _Recurrence(torch.autograd.Function):
         h = d_states.shape[2]
         recurrent = weight[:, :, -h:].mT.contiguous()
         d_weight, d_bias = torch.zeros_like(weight), torch.zeros_like(steps[0][0])
-        d_gates, d_state, d_cell = (
-            torch.empty_like(d_bias),
-            d_states[-1],
-            torch.zeros_like(steps[0][1]),
-        )
+        d_gates = torch.empty_like(d_bias)
+        d_state, d_cell = d_states[-1], torch.zeros_like(steps[0][1])
         d_admit, d_keep, d_show, d_candidate = d_gates.split(h, dim=1)
         sigmoids = d_gates[:, : 3 * h]
         for step, (gates, before, squashed) in reversed(list(enumerate(steps))):

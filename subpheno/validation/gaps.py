@@ -66,8 +66,8 @@ def find_gaps(
 
 
 def _dip(values: np.ndarray) -> tuple[float, float]:
-    """Hartigan's test. Tied values, as from rounded labs, are spread over half the way to their
-    neighbours, or the rounding itself would show as gaps."""
+    """Hartigan's test. Tied values, as from rounded labs, are spread evenly over the median step
+    between distinct values, or the rounding itself would show as gaps."""
     if len(values) < 4:
         return np.nan, np.nan
     levels, counts = np.unique(values, return_counts=True)

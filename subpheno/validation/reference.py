@@ -57,9 +57,8 @@ class Reference:
         )
         z = np.nan_to_num(scaler.standardise(median[None])[0])
         precision = np.linalg.inv(self.covariance)
-        unexplained = (
-            abs(precision @ z) / np.sqrt(precision.diagonal()) > 1.5
-        )  # residual, in its SDs
+        residual = abs(precision @ z) / np.sqrt(precision.diagonal())  # in its SDs
+        unexplained = residual > 1.5
         many = (~np.isnan(means)).sum(axis=0) >= COHORT
         odd = (beyond | (many & extreme & unexplained & (low > 0))) & scaler.informative
         return {int(f): float(median[f]) for f in np.flatnonzero(odd)}

@@ -7,41 +7,21 @@ import numpy as np
 import pandas as pd
 
 from subpheno.consensus import matrix, solution
-from subpheno.consensus.choice import (
-    CRISP,
-    EXACT,
-    STABLE,
-)
-from subpheno.consensus.choice import RESAMPLES as RESAMPLES
-from subpheno.consensus.choice import choose_k as choose_k
-from subpheno.consensus.choice import regroup as regroup
-from subpheno.consensus.groups import assign_all as assign_all
-from subpheno.consensus.groups import labels_of as labels_of
-from subpheno.consensus.solution import Ballot as Ballot
-from subpheno.consensus.solution import Solution as Solution
-from subpheno.consensus.votes import Voter as Voter
-from subpheno.consensus.votes import gather as gather
+from subpheno.consensus.choice import CRISP, EXACT, STABLE
 from subpheno.figures import consensus as plots
 from subpheno.preprocess import Scaler, patient_means
 from subpheno.schema.data import Study, sample
 from subpheno.schema.errors import InputError
-from subpheno.schema.members import Member as Member
-from subpheno.schema.members import derive_seed as derive_seed
 from subpheno.schema.settings import ClusterSettings
-from subpheno.schema.settings import DataFiles as DataFiles
 from subpheno.statistics.labs import lab_medians
 from subpheno.statistics.risk import group_table
 from subpheno.steps.cluster.checks import data_files, range_of_k
 from subpheno.steps.cluster.fitting import Fitted, fit
 from subpheno.steps.drawing import Drawing, draw
 from subpheno.steps.messages import log_groups
-from subpheno.steps.parallel import run_tasks as run_tasks
-from subpheno.steps.voting import MAX_FITTED as MAX_FITTED
-from subpheno.steps.voting import fit_voters as fit_voters
 from subpheno.store import results
 from subpheno.store.code import read_loader
 from subpheno.store.files import digest, write_csv
-from subpheno.store.members import Stored as Stored
 from subpheno.store.members import check_members, find_members
 from subpheno.store.models import Frozen, write_model
 from subpheno.store.outputs import Outputs, publishing

@@ -37,7 +37,6 @@ def range_of_k(settings: ClusterSettings, study: Study, n_members: int) -> list[
     if settings.save_matrix and len(study.y) > MAX_MATRIX:
         raise InputError(
             f"--save_matrix would take {4e-9 * len(study.y) ** 2:,.1f} GB for each k, and its "
-            "limit "
-            f"is {MAX_MATRIX:,} patients. Leave it out: nothing else needs the matrix."
+            f"limit is {MAX_MATRIX:,} patients. Leave it out: nothing else needs the matrix."
         )
     return list(range(min(ends), max(ends) + 1))

@@ -62,10 +62,8 @@ def predictive(context: Context) -> Part:
             "This explains the grouping, not the causes of the outcome.",
         ),
         f"A short rule on {len(rule.fills)} labs agrees with the full model for "
-        f"{rule.accuracy:.0%} of "
-        f"test patients (kappa {number(rule.kappa)})."
-        + f" It never gives {', '.join(missed)}."
-        * bool(missed),
+        f"{rule.accuracy:.0%} of test patients (kappa {number(rule.kappa)})."
+        + (f" It never gives {', '.join(missed)}." if missed else ""),
         tables.numbers(
             rule.leaves,
             lines,
