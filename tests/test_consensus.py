@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from subpheno.consensus import matrix
 from subpheno.consensus.choice import choose_k
 from subpheno.consensus.groups import Consensus, final_kmeans
-from subpheno.consensus.start import divide
+from subpheno.consensus.start import divide, two_sided_risk
 from subpheno.consensus.votes import common_scale
 
 
@@ -92,6 +92,15 @@ def test_the_common_scale_is_distance_in_predictions_whatever_the_axes():
     for turned in (z, z @ (np.eye(4) + 0.3 * rng.normal(size=(4, 4)))):
         scale = common_scale(turned, inputs.reshape(300, 2, 3), risk, 0.25)
         assert np.allclose(pdist(turned @ scale), expected, rtol=0.03)
+
+
+def test_the_start_sees_risk_at_both_ends_of_a_lab_and_learns_it_from_training_patients():
+    rng = np.random.default_rng(0)
+    labs, is_train = rng.normal(size=(2000, 4)), np.arange(2000) < 1500
+    y = abs(labs[:, 0]) > 1.2
+    risk = two_sided_risk(labs, y, is_train)
+    assert roc_auc_score(y[~is_train], risk[~is_train]) > 0.98
+    assert (two_sided_risk(labs, y ^ ~is_train, is_train) == risk).all()
 
 
 def test_dividing_finds_planted_groups_in_any_order_of_patients():

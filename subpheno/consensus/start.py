@@ -2,7 +2,7 @@
 
 A smooth cloud of patients has many cuts that are nearly as good. Random starts pick among them by
 chance, and so does the networks' own noise if K-means is left to drift. So the first cut is made in
-the inputs, and a representation then moves its borders by a few steps.
+the inputs, and a representation then moves its borders.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from sklearn.utils.extmath import randomized_svd
 from subpheno.consensus.kmeans import centres_of, kmeans
 
 AXES = 24
-STEPS = 3  # of K-means from the start: more gain little, and let reruns drift apart
+STEPS = 1  # of K-means from the start: more gain nothing, and let reruns drift apart
+START_RISK = 1.5  # the start's weight on risk, as a multiple of the votes'
 
 
 def pooled(representations: Sequence[np.ndarray]) -> np.ndarray:
@@ -38,11 +39,17 @@ def input_space(
 ) -> np.ndarray:
     """[N, axes] the common scale with no network: the inputs and a logistic model's log-odds."""
     flat = inputs.reshape(len(inputs), -1)
-    log_odds = np.zeros(len(flat))
-    if len(set(y[is_train])) > 1:
-        model = LogisticRegression(C=0.01, max_iter=1000).fit(flat[is_train], y[is_train])
-        log_odds = model.decision_function(flat)
-    return pooled([np.column_stack([flat / flat.shape[1] ** 0.5, risk_weight * log_odds])])[0]
+    risk = START_RISK * risk_weight * two_sided_risk(flat, y, is_train)
+    return pooled([np.column_stack([flat / flat.shape[1] ** 0.5, risk])])[0]
+
+
+def two_sided_risk(flat: np.ndarray, y: np.ndarray, is_train: np.ndarray) -> np.ndarray:
+    """Logistic log-odds with a slope on each side of the mean: a lab can be too high or too low."""
+    if len(set(y[is_train])) < 2:
+        return np.zeros(len(flat), flat.dtype)
+    sides = np.column_stack([flat.clip(min=0), flat.clip(max=0)])
+    model = LogisticRegression(C=0.01, max_iter=1000).fit(sides[is_train], y[is_train])
+    return model.decision_function(sides)
 
 
 def refine(points: np.ndarray, start: np.ndarray, k: int) -> KMeans:

@@ -77,7 +77,8 @@ def _networks(members: dict[int, dict[str, Any] | None]) -> str:
         f"{t['lambda_AE']:g}) and to predict the outcome (weight {t['lambda_outcome']:g}), for "
         f"{record['epochs']} epochs ({t['pre_epoch']} of them without the outcome) with AdamW: "
         f"batches of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay "
-        f"{t['weight_decay']:g}, dropout {t['dropout']:g}, seed {t['seed']}. The {kept} was kept. {foreign}"
+        f"{t['weight_decay']:g}, dropout {t['dropout']:g}, seed {t['seed']}. "
+        f"The {kept} was kept. {foreign}"
     ).strip()
 
 

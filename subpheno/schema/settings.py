@@ -92,7 +92,7 @@ class RepresentSettings(Settings):
     """Step 01: the networks"""
 
     hidden_dims: tuple[int, ...] = flag(
-        tuple(range(3, 33)), "one network each; further calls add members", low=1, high=512
+        tuple(range(5, 37)), "one network each; further calls add members", low=1, high=512
     )
     preset: str | None = flag(None, PRESET, choices=("paper",))
     input_dim: int | None = flag(
@@ -121,7 +121,7 @@ class Voting(Settings):
         choices=("common", "raw"),
     )
     risk_weight: float = flag(
-        0.4, "of log-odds on the common scale: more trades labs for prognosis", low=0
+        0.375, "of log-odds on the common scale: more trades labs for prognosis", low=0
     )
     seed: int = flag(0, "of the K-means starts", low=0, high=MAX_SEED)
 
