@@ -100,12 +100,20 @@ def moves_table(labels: dict[int, np.ndarray]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["k", "from", "to", "patients"])
 
 
-def plane(points: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-    """The first two principal components, turned so that higher groups lie right and up."""
+def plane(points: np.ndarray, labels: np.ndarray, like: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The first two principal components, turned `like` another plane or else so that higher
+    groups lie right and up."""
     centred = points - points.mean(axis=0)
     axes = np.linalg.svd(centred, full_matrices=False)[2][:2]
     flat = np.pad(centred @ axes.T, ((0, 0), (0, 2 - len(axes))))
-    flat *= np.where((labels - labels.mean()) @ flat < 0, -1, 1)
-    return pd.DataFrame(flat.round(4), columns=["x", "y"]).assign(
-        group=list(map(group_name, labels))
-    )
+    guide = labels[:, None] if like is None else like[["x", "y"]].to_numpy()
+    flat *= np.where((guide * flat).sum(axis=0) < 0, -1, 1)
+    table = pd.DataFrame(flat.round(4), columns=["x", "y"])
+    return table.assign(group=list(map(group_name, labels)))
+
+
+def planes(representations: dict[int, np.ndarray], labels: np.ndarray) -> pd.DataFrame:
+    """By `hidden_dim`, all turned like the widest."""
+    widest = plane(representations[max(representations)], labels)
+    tables = (plane(z, labels, widest).assign(hidden_dim=n) for n, z in representations.items())
+    return pd.concat(tables, ignore_index=True)

@@ -106,18 +106,23 @@ def matrix(table: pd.DataFrame, k: int, patients: int) -> Figure:
 
 
 def representations(table: pd.DataFrame, k: int) -> Figure:
-    panels = table.groupby("hidden_dim")
-    columns = min(panels.ngroups, 5)
+    """The panels are cells of one plot: a PDF takes a whole canvas for each plot it rasterises."""
+    panels = table.groupby("hidden_dim")[["x", "y"]]
+    columns = min(panels.ngroups, 4 if panels.ngroups <= 16 else 8)
     rows = -(-panels.ngroups // columns)
-    figure = new_figure(0.7 + rows * min(7.2 / columns, 3))
-    grid = figure.subplots(rows, columns, squeeze=False).ravel()
-    for axes in grid:
-        axes.axis("off")
-    for axes, (n, points) in zip(grid, panels, strict=False):
-        for name, colour, marker in group_styles(k):
-            x, y = points.loc[points["group"] == name, ["x", "y"]].to_numpy().T
-            axes.plot(x, y, marker, c=colour, ms=1.8, mew=0, rasterized=True)
-        axes.set_title(f"n = {n}", size=8, pad=2)
+    figure = new_figure(0.7 + rows * min(8.4 / columns, 3))
+    axes = figure.subplots()
+    low, high = panels.transform("min"), panels.transform("max")
+    within = ((table[["x", "y"]] - low) / (high - low)).fillna(0.5)
+    row, column = divmod(panels.ngroup(), columns)
+    x, y = column + 0.06 + 0.88 * within["x"], 0.04 + 0.78 * within["y"] - row
+    for name, colour, marker in group_styles(k):
+        own = table["group"] == name
+        axes.plot(x[own], y[own], marker, c=colour, ms=1.5, mew=0, rasterized=True)
+    for i, n in enumerate(panels.groups):
+        axes.text(i % columns + 0.5, 0.84 - i // columns, f"n = {n}", size=8, ha="center")
+    axes.set(xlim=(0, columns), ylim=(1 - rows, 1))
+    axes.axis("off")
     group_legend(figure, k)
     figure.suptitle("Representations by hidden dimension n: first two principal components")
     return figure

@@ -79,10 +79,8 @@ def fit(stored: list[Stored], study: Study, ks: list[int], settings: ClusterSett
     assigned = assign_all({s.k: s.consensus for s in solutions}, votes, study.cohort.measured, k)
     shown = sample(np.arange(len(rows)), PLOTTED)
     labels = labels_of(assigned["subphenotype"])[rows[shown]]
-    planes = pd.concat(
-        solution.plane(sampled[n][shown] @ voter.scale, labels).assign(hidden_dim=n)
-        for n, voter in zip(sampled, voters, strict=True)
-    )
+    scaled = {n: sampled[n][shown] @ v.scale for n, v in zip(sampled, voters, strict=True)}
+    planes = solution.planes(scaled, labels)
     return Fitted(
         k,
         reason,
