@@ -32,6 +32,12 @@ def no_figures(monkeypatch):
 
 
 @pytest.fixture
+def one_process(monkeypatch):
+    """Commands start no workers, which take longer to start than a small step takes to run."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
+@pytest.fixture
 def said(caplog):
     """What the steps have printed so far."""
     caplog.set_level(logging.INFO, "subpheno")

@@ -9,7 +9,7 @@ from pathlib import Path
 from support import ROOT
 
 
-def test_an_installed_package_runs_the_demo(study):
+def test_an_installed_package_runs_the_demo(study, one_process):
     source = study / "source"
     shutil.copytree(
         ROOT / "subpheno", source / "subpheno", ignore=shutil.ignore_patterns("__pycache__")

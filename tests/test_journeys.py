@@ -1,4 +1,4 @@
-"""The three pages of docs/ that walk a user through, run as they are written."""
+"""The pages of docs/ that walk a user through, run as they are written."""
 
 import json
 import os
@@ -16,7 +16,9 @@ from support import QUICK, ROOT, save, step
 from benchmarks.cohorts import planted
 from subpheno import FrozenModel, InputError
 from subpheno.schema.cohort_settings import Reading
+from subpheno.schema.settings import RepresentSettings
 from subpheno.sources import demo
+from subpheno.steps.training import teams
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +72,7 @@ def test_my_own_pickle_and_a_gru():
             FrozenModel.load("results/model", file)
 
 
+@pytest.mark.usefixtures("one_process")
 def test_hospital_tables_to_a_report():
     records = demo.read(Reading(patients=200))
     stays, e = (
@@ -105,3 +108,16 @@ def test_a_colleagues_model(no_figures):
     printed = follow("frozen-model.md")
     sizes = pd.read_csv("results/external/ours/assignments.csv")["subphenotype"].value_counts()
     assert re.search(rf"S1 +{sizes['S1']}\n", printed)
+
+
+def test_the_slurm_array_gives_each_task_a_team_of_the_default_members():
+    page = (ROOT / "docs/large-studies.md").read_text(encoding="utf-8")
+    job, first, last = re.search(r"(#SBATCH --array=(\d+)-(\d+).*?)```", page, re.DOTALL).groups()
+    Path("01_get_representations.sh").write_text('echo "$@"')
+    asked = []
+    for task in range(int(first), int(last) + 1):
+        printed = subprocess.check_output(
+            ["bash", "-ec", job], env=os.environ | {"SLURM_ARRAY_TASK_ID": str(task)}, text=True
+        )
+        asked.append([int(n) for n in printed.split("--hidden_dims")[1].split()])
+    assert asked == [list(team) for team in teams(RepresentSettings().hidden_dims, batched=True)]

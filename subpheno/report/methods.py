@@ -91,12 +91,16 @@ def _consensus(record: dict[str, Any]) -> str:
         if common
         else ""
     )
+    space = "features and a logistic model's log-odds" if common else "pooled representations"
+    started = "One vote of each and this last K-means" if voting["votes"] > 1 else "This K-means"
     return (
         f"For k = {ks[0]} to {ks[-1]}, each representation of {record['fitted_patients']:,} "
         f"development patients cast {voting['votes']} K-means "
         f"vote{'s' * (voting['votes'] > 1)}{scale}. "
         "K-means on the rows of the co-clustering similarity matrix gave the groups, and other "
-        f"patients were assigned to them. We used k = {record['k']}: {record['reason']}."
+        f"patients were assigned to them. {started} began from a deterministic division of the "
+        f"{space}; a random start replaced it in the last K-means only if 10% better. "
+        f"We used k = {record['k']}: {record['reason']}."
     )
 
 
