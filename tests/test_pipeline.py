@@ -13,6 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from benchmarks.cohorts import cluster_free, planted
 from subpheno.schema.errors import InputError
+from subpheno.schema.settings import Workers
+from subpheno.steps.parallel import sparing
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
 X, Y = cluster_free(0, "skewed", 300)
@@ -217,7 +219,34 @@ def test_groups_in_noise_do_not_survive_retraining():
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
     monkeypatch.setattr("subpheno.steps.cluster.fitting.MAX_FITTED", 100)
-    monkeypatch.setattr("subpheno.steps.training.LARGE", 100)
     X, y, truth = planted(0, 3, 500)
     assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95
     assert json.loads(Path("results/clustering.json").read_text())["fitted_patients"] == 100
+
+
+def test_encoding_a_large_cohort_in_blocks_changes_no_representation(monkeypatch):
+    save("dataset/data.pkl", (X, Y))
+    flags = {"hidden_dims": [4, 5, 6, 7, 8, 9], "epoch": 1}
+    step("represent", **flags)
+    shutil.move("representations", "whole")
+    monkeypatch.setattr("subpheno.steps.training.LARGE", 100)
+    monkeypatch.setattr("subpheno.steps.training.BLOCK", 130)
+    step("represent", **flags)
+    for n in flags["hidden_dims"]:
+        assert np.array_equal(load(f"whole/rep_{n}.pkl"), load(f"representations/rep_{n}.pkl"))
+
+
+@pytest.mark.parametrize(
+    ("given", "patients", "n_jobs"),
+    [
+        (Workers(), 5_000, -1),
+        (Workers(), 1_000_000, 8),
+        (Workers(n_jobs=32), 1_000_000, 32),
+        (Workers(scheduler="tcp://127.0.0.1:1"), 1_000_000, -1),
+    ],
+)
+def test_a_large_cohort_gets_few_workers_unless_the_user_chose(
+    given, patients, n_jobs, monkeypatch
+):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 64)
+    assert sparing(given, patients).n_jobs == n_jobs

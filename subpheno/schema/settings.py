@@ -13,7 +13,9 @@ MAX_K = 20
 class Workers(Settings):
     """Where the work runs. Results do not depend on it"""
 
-    n_jobs: int = flag(-1, "processes on this machine; -1 is one a core", low=-1, high=1024)
+    n_jobs: int = flag(
+        -1, "processes here; -1 is one a core, or fewer for a large cohort", low=-1, high=1024
+    )
     scheduler: str | None = flag(
         None, "hand the work to this Dask scheduler (default: work here)", metavar="ADDRESS"
     )

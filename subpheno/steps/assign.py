@@ -19,6 +19,7 @@ from subpheno.statistics.risk import group_table
 from subpheno.steps.drawing import Drawing, draw
 from subpheno.steps.frozen import FrozenModel
 from subpheno.steps.messages import log_groups
+from subpheno.steps.parallel import sparing
 from subpheno.store.code import read_loader
 from subpheno.store.cohorts import read_cohort
 from subpheno.store.files import digest, write_csv
@@ -35,7 +36,7 @@ def assign(settings: AssignSettings) -> None:
     cohort = read_cohort(path, read_loader(settings.edits))
     with about(path):
         cohort, notes = model.conform(cohort, settings.accept_shift)
-    assigned = model.assign(cohort, settings.workers)
+    assigned = model.assign(cohort, sparing(settings.workers, len(cohort.X)))
     if empty := int((~cohort.measured).sum()):
         notes.append(f"Patients with no measurement, and so no group: {empty:,}.")
 

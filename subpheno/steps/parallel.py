@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,11 +20,23 @@ from subpheno.schema.errors import InputError
 from subpheno.schema.settings import Workers
 
 T = TypeVar("T")
+LARGE = 150_000  # patients, beyond which memory counts for more than speed
 ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads share torch's seed and plot styles
 # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
 # After a stop, it warns of the tasks that were dropped.
 warnings.filterwarnings("ignore", r"\d+ tasks (which were still|have been successfully)")
+
+
+def at_most(workers: Workers, n: int) -> Workers:
+    """Cap the default of one worker a core. A number or a cluster that the user chose stands."""
+    chosen = workers.n_jobs != -1 or workers.scheduler
+    return workers if chosen else replace(workers, n_jobs=min(joblib.cpu_count(), n))
+
+
+def sparing(workers: Workers, patients: int, most: int = 8) -> Workers:
+    """Each worker holds its own libraries and data, and a large cohort leaves room for few."""
+    return at_most(workers, most) if patients > LARGE else workers
 
 
 def run_tasks(

@@ -10,6 +10,7 @@ from subpheno.preprocess import Scaler
 from subpheno.schema.data import Study
 from subpheno.schema.errors import InputError
 from subpheno.schema.settings import RepresentSettings
+from subpheno.steps.parallel import sparing
 from subpheno.steps.training import prepare, train_members
 from subpheno.store import members as store
 from subpheno.store.code import read_builder, read_loader
@@ -47,10 +48,8 @@ def get_representations(settings: RepresentSettings) -> None:
     if moved:
         log.info(f"Moved {len(moved)} members of other data or settings to {store.REPLACED}/.")
     todo = [n for n in wanted if n not in kept]
-    aurocs = []
-    for member, representation, history in train_members(
-        job, todo, settings.workers, settings.cuda
-    ):
+    aurocs, workers = [], sparing(settings.workers, len(X))
+    for member, representation, history in train_members(job, todo, workers, settings.cuda):
         store.write_run(Path(settings.log_path), member.hidden_dim, history, synthetic)
         store.write_member(member, scaler, representation, record | {"epochs": len(history)})
         aurocs.append(history[-1]["valid/auroc"])

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import joblib
 import numpy as np
 
 from subpheno.preprocess import Scaler
@@ -14,11 +13,11 @@ from subpheno.schema.data import Study, sample
 from subpheno.schema.errors import InputError
 from subpheno.schema.members import Examples, History, Member
 from subpheno.schema.settings import Training, Workers
-from subpheno.steps.parallel import run_tasks
+from subpheno.steps.parallel import LARGE, at_most, run_tasks
 from subpheno.store.code import UserFunction
 
 MAX_TRAINING, MAX_VALIDATION = 100_000, 2_000  # patients; a larger split is sampled
-LARGE = 150_000  # patients, beyond which a whole team's representations are too much for one task
+BLOCK = 20_000  # patients of a large cohort that one task encodes
 WORKERS_A_GPU = 4
 TEAM, WIDEST_IN_TEAM = 4, 64  # members that training/stacked.py trains as one computation
 
@@ -61,11 +60,11 @@ def prepare(
 def train_members(
     job: Job, hidden_dims: Sequence[int], workers: Workers, cuda: int, title: str = "Training"
 ) -> Iterator[Trained]:
-    if cuda and workers.n_jobs == -1 and shutil.which("nvidia-smi"):
+    if cuda and shutil.which("nvidia-smi"):
         from subpheno.training.fit import n_gpus
 
         if gpus := n_gpus():  # each worker holds memory on its GPU
-            workers = replace(workers, n_jobs=min(joblib.cpu_count(), WORKERS_A_GPU * gpus))
+            workers = at_most(workers, WORKERS_A_GPU * gpus)
     recipe = job.recipe
     plain = recipe.n_layers == 1 and not recipe.dropout and recipe.keep_epoch == "last"
     batched = plain and not job.build
@@ -76,10 +75,7 @@ def train_members(
         for turn, team in enumerate(teams(hidden_dims, batched))
     ]
     trained = itertools.chain.from_iterable(run_tasks(tasks, len(tasks), workers, title))
-    if not large:
-        return trained
-    encodings = [partial(_encode, job, member, history) for member, _, history in trained]
-    return run_tasks(encodings, len(encodings), workers, "Encoding")
+    return _encode_in_blocks(job, list(trained), workers) if large else trained
 
 
 def teams(hidden_dims: Sequence[int], batched: bool) -> list[range]:
@@ -98,12 +94,28 @@ def _train(job: Job, team: range, wanted: Sequence[int], turn: int | None) -> li
 
     device = f"cuda:{turn % n_gpus()}" if turn is not None and n_gpus() else "cpu"
     fitted = fit_members(job.train, job.valid, team, job.recipe, job.build, device)
-    return [
-        _encode(job, member, history) for member, history in fitted if member.hidden_dim in wanted
-    ]
+    kept = [(member, history) for member, history in fitted if member.hidden_dim in wanted]
+    encoded = _encode([member for member, _ in kept], job.inputs, job.build)
+    return [(member, z, history) for (member, history), z in zip(kept, encoded, strict=True)]
 
 
-def _encode(job: Job, member: Member, history: History) -> Trained:
+def _encode_in_blocks(job: Job, trained: list[Trained], workers: Workers) -> Iterator[Trained]:
+    """A few members at a time, so that representations never pile up in front of a slow disk."""
+    starts = range(0, len(job.inputs), BLOCK)
+    for first in range(0, len(trained), TEAM):
+        members, samples, histories = zip(*trained[first : first + TEAM], strict=True)
+        wholes = [np.empty((len(job.inputs), z.shape[1]), z.dtype) for z in samples]
+        tasks = (partial(_encode, members, job.inputs[i : i + BLOCK], job.build) for i in starts)
+        title = f"Encoding, {first} of {len(trained)} members done"
+        for i, blocks in zip(starts, run_tasks(tasks, len(starts), workers, title), strict=True):
+            for whole, block in zip(wholes, blocks, strict=True):
+                whole[i : i + BLOCK] = block
+        yield from zip(members, wholes, histories, strict=True)
+
+
+def _encode(
+    members: Sequence[Member], inputs: np.ndarray, build: UserFunction | None
+) -> list[np.ndarray]:
     from subpheno.training.encode import encode
 
-    return member, encode(member, job.inputs, job.build), history
+    return [encode(member, inputs, build) for member in members]

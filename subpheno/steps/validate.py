@@ -2,6 +2,7 @@
 
 import logging
 import textwrap
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from subpheno.schema.data import sample
 from subpheno.schema.settings import ValidateSettings
 from subpheno.statistics.discrimination import resampling_weights
 from subpheno.steps.drawing import Drawing, draw
+from subpheno.steps.parallel import sparing
 from subpheno.steps.retrain import retrain, same_network
 from subpheno.store.code import read_loader
 from subpheno.store.files import digest
@@ -30,6 +32,7 @@ MAX_PATIENTS = 20_000  # development patients, and test patients: more are sampl
 def validate(settings: ValidateSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
     study, k = clustering.study, clustering.k
+    settings = replace(settings, workers=sparing(settings.workers, len(study.y)))
     development, test = (
         sample(r, MAX_PATIENTS, settings.seed) for r in (study.development, study.test)
     )

@@ -19,6 +19,7 @@ from subpheno.steps.cluster.checks import data_files, range_of_k
 from subpheno.steps.cluster.fitting import Fitted, fit
 from subpheno.steps.drawing import Drawing, draw
 from subpheno.steps.messages import log_groups
+from subpheno.steps.parallel import sparing
 from subpheno.store import results
 from subpheno.store.code import read_loader
 from subpheno.store.files import digest, write_csv
@@ -42,6 +43,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
         )
     files = data_files(stored, settings.files)
     study = read_study(files, read_loader(settings.edits))
+    settings = replace(settings, workers=sparing(settings.workers, len(study.y), most=2))
     check_members(stored, study)
     ks, hashes = range_of_k(settings, study, len(stored)), results.member_hashes(stored)
     log.info(f"Clustering {len(stored)} representations: {', '.join(str(s.n) for s in stored)}.")

@@ -17,6 +17,7 @@ from subpheno.steps.interpret.context import Captioned, Context, Part
 from subpheno.steps.interpret.dynamic import dynamic
 from subpheno.steps.interpret.predictive import predictive
 from subpheno.steps.interpret.static import static
+from subpheno.steps.parallel import sparing
 from subpheno.store.code import read_loader
 from subpheno.store.files import write_bytes
 from subpheno.store.outputs import RESULTS, SYNTHETIC, publishing
@@ -46,7 +47,7 @@ def interpret(settings: InterpretSettings) -> None:
             "Methods": [*methods(study, clustering.record, members, findings)],
         }
         drawings = [b.drawing for part in parts.values() for b in part if isinstance(b, Captioned)]
-        pictures = draw(outputs, drawings, settings.workers)
+        pictures = draw(outputs, drawings, sparing(settings.workers, len(study.y)))
         sections = [
             Section(
                 title,
