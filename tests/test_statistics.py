@@ -204,6 +204,14 @@ def test_the_audit_notices_groups_that_follow_length_of_record():
     assert audit(X, y, sites, labels)["notable"].tolist() == [True, True, False, False]
 
 
+def test_the_audit_notices_a_site_that_fills_half_of_one_group():
+    X, y, _ = cohorts.planted(0, 2, 400)
+    labels = np.arange(400) // 100
+    at_site = np.arange(400) % 100 < np.array([50, 15, 15, 5])[labels]
+    rows = audit(X, y, pd.DataFrame({"site": at_site}), labels).set_index("factor")
+    assert rows.index[rows["notable"]].tolist() == ["site"]
+
+
 def test_forest_and_rule_find_the_lab_that_makes_the_groups():
     X = np.random.default_rng(0).normal(5, 1, (600, 1, 3))
     labels, is_test, names = (X[:, 0, 1] > 5.5).astype(int), np.arange(600) < 150, ["a", "b", "c"]

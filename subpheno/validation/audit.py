@@ -6,7 +6,9 @@ from sklearn.metrics import adjusted_mutual_info_score, normalized_mutual_info_s
 
 from subpheno.validation.quality import quantile_groups
 
-NOTABLE = 0.1  # adjusted mutual information from which a link is pointed out
+# The adjusted mutual information from which a link is pointed out. It is a small number: groups
+# whose mortality differs tenfold share under 0.1 with the outcome.
+NOTABLE = 0.05
 OUTCOME = "the outcome, for comparison"
 
 
