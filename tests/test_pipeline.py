@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from benchmarks.cohorts import cluster_free, planted
 from subpheno.schema.errors import InputError
 from subpheno.schema.settings import Workers
-from subpheno.steps.parallel import sparing
+from subpheno.steps.parallel import at_most, sparing
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
 X, Y = cluster_free(0, "skewed", 300)
@@ -250,3 +250,9 @@ def test_a_large_cohort_gets_few_workers_unless_the_user_chose(
 ):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
     assert sparing(given, patients).n_jobs == n_jobs
+
+
+@pytest.mark.parametrize(("for_gpus", "n_jobs"), [(4, 4), (16, 8)])
+def test_the_lower_of_two_caps_on_workers_holds(for_gpus, n_jobs, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 64)
+    assert at_most(sparing(Workers(), 1_000_000), for_gpus).n_jobs == n_jobs

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -28,10 +27,16 @@ warnings.filterwarnings("ignore", "A worker stopped while some jobs")
 warnings.filterwarnings("ignore", r"\d+ tasks (which were still|have been successfully)")
 
 
+class _Capped(Workers):
+    """A number of workers that `at_most` set and not the user, so another cap may lower it."""
+
+
 def at_most(workers: Workers, n: int) -> Workers:
     """Cap the default of one worker a core. A number or a cluster that the user chose stands."""
+    if isinstance(workers, _Capped):
+        return _Capped(n_jobs=min(workers.n_jobs, n))
     chosen = workers.n_jobs != -1 or workers.scheduler
-    return workers if chosen else replace(workers, n_jobs=min(joblib.cpu_count(), n))
+    return workers if chosen else _Capped(n_jobs=min(joblib.cpu_count(), n))
 
 
 def sparing(workers: Workers, patients: int, most: int = 8) -> Workers:
