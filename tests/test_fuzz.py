@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-CASES = int(os.environ.get("SUBPHENO_FUZZ_CASES", "120"))
+CASES = int(os.environ.get("SUBPHENO_FUZZ_CASES", "250"))
 EVENTS = (
     b"patient,time,code,value\n1,2020-03-14 08:00,Na,140\n1,2020-03-14 20:00,K,<2.5\n2,2020-03-15 "
     b"09:00,Na,131.5\n"
