@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from subpheno.consensus.groups import NEAR_TIE
 from subpheno.schema.data import Study
 
 
@@ -99,7 +100,7 @@ def _consensus(record: dict[str, Any]) -> str:
         f"vote{'s' * (voting['votes'] > 1)}{scale}. "
         "K-means on the rows of the co-clustering similarity matrix gave the groups, and other "
         f"patients were assigned to them. {started} began from a deterministic division of the "
-        f"{space}; a random start replaced it in the last K-means only if 10% better. "
+        f"{space}; a random start replaced it in the last K-means only if {NEAR_TIE:.0%} better. "
         f"We used k = {record['k']}: {record['reason']}."
     )
 

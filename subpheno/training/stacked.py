@@ -32,7 +32,8 @@ class Stacked(nn.Module):
         # The decoder sees the same z at every step, so z acts as a bias.
         bias = p["decoder_z"] @ z[:, None] + p["decoder_bias"].sum(3, keepdim=True)
         reverse, ahead = _lstm(shown.flip(0), shown, p["decoder"], bias).unbind(2)
-        states = torch.cat([reverse.flip(0), ahead], dim=2).permute(1, 2, 0, 3)  # [M, 2H, T, B]
+        # [M, twice the decoder's width, T, B]
+        states = torch.cat([reverse.flip(0), ahead], dim=2).permute(1, 2, 0, 3)
         rebuilt = torch.baddbmm(p["output_bias"], p["output"], states.flatten(2))  # [M, F, T * B]
         log_odds = torch.baddbmm(p["supervisor_bias"], p["supervisor"], z)[:, 0]  # [M, B]
         return rebuilt.view(m, -1, t, b).permute(0, 3, 2, 1), log_odds
