@@ -1,15 +1,18 @@
-"""The network. Edit it freely: every step and every worker builds the network from this file.
+"""The network. Edit this file freely: every step and every worker calls its `build_model`.
 
-B patients, T time steps, F = input_dim features, n = hidden_dim. Any torch module with the shapes
-below can take a part's place: docs/own-data.md swaps in a GRU.
+As it stands, that is the Bi-LSTM autoencoder of subpheno/networks.py. Any torch module can take a
+part's place. With B patients, T time steps, F = input_dim features and n = hidden_dim:
+
+    from subpheno import networks
+
+    def build_model(input_dim, hidden_dim, n_layers, dropout):
+        model = networks.build_model(input_dim, hidden_dim, n_layers, dropout)
+        model.encoder = ...     # [B, T, F] -> [B, 2n]
+        model.decoder = ...     # [B, 2n], [B, T, F] -> [B, T, F]
+        model.supervisor = ...  # [B, 2n] -> [B] log-odds
+        return model
+
+docs/own-data.md swaps in a GRU.
 """
 
-from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor
-
-
-def build_model(input_dim: int, hidden_dim: int, n_layers: int, dropout: float) -> Autoencoder:
-    return Autoencoder(
-        encoder=Encoder(input_dim, hidden_dim, n_layers, dropout),  # [B, T, F] -> [B, 2n]
-        decoder=Decoder(input_dim, hidden_dim, n_layers),  # [B, 2n], [B, T, F] -> [B, T, F]
-        supervisor=Supervisor(hidden_dim),  # [B, 2n] -> [B] log-odds
-    )
+from subpheno.networks import build_model  # noqa: F401

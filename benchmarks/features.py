@@ -6,13 +6,13 @@ import duckdb
 import pandas as pd
 
 from benchmarks.measure import show, study, subpheno
-from subpheno.sources import demo_histories
+from subpheno.cohort.sources import demo
 
 SIZES = (10_000, 100_000)
 
 
 def run() -> None:
-    planted = {*demo_histories.SIGNS["heart_failure"], demo_histories.MARKERS["heart_failure"]}
+    planted = {*demo.SIGNS["heart_failure"], demo.MARKERS["heart_failure"]}
     seconds = []
     for n in SIZES:
         with study() as folder:
@@ -35,7 +35,7 @@ def run() -> None:
 
 
 def _write(folder: Path, n: int) -> int:
-    records = demo_histories.read(n, seed=0)
+    records = demo.read_histories(n, seed=0)
     events = records.events
     table = {
         "patient": pd.Categorical.from_codes(events.stay, records.stays["id"]),

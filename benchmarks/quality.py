@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measure import show, study, subpheno
-from subpheno.preprocess import Scaler, patient_means
-from subpheno.validation.quality import Judge, boosted_risk, plain_kmeans, quantile_groups
+from subpheno.analysis.baselines import Scorer, boosted_risk, plain_kmeans, quantile_groups
+from subpheno.method.preprocess import Scaler, patient_means
 
 SEEDS, KS = (0, 1, 2), (3, 5, 7)
 
@@ -26,16 +26,16 @@ def run(data: Path) -> None:
             runs.append(pd.read_csv(folder / "results/assignments.csv"))
     split = runs[0]["split"].to_numpy()
     is_test, inputs = split == "test", Scaler.fit(X[split == "train"]).transform(X)
-    judge = Judge(y, is_test, patient_means(X), np.ones((2, is_test.sum())))
+    scorer = Scorer(y, is_test, patient_means(X), np.ones((2, is_test.sum())))
     risks = [boosted_risk(X, y, is_test, seed) for seed in SEEDS]
     for k in KS:
         ours = [table[f"k{k}"].str[1:].astype(int).to_numpy() - 1 for table in runs]
         plain = [plain_kmeans(inputs, is_test, k, seed) for seed in SEEDS]
         quantiles = [quantile_groups(risk, is_test, k) for risk in risks]
-        rows = [judge.row("ours", labels) for labels in ours] + [
-            judge.row("plain", labels) for labels in plain
+        rows = [scorer.row("ours", labels) for labels in ours] + [
+            scorer.row("plain", labels) for labels in plain
         ]
-        rows += [judge.row("risk", labels, labels.astype(float)) for labels in quantiles]
+        rows += [scorer.row("risk", labels, labels.astype(float)) for labels in quantiles]
         means = pd.DataFrame(rows).groupby("method").mean()
         auroc, r2 = means["auroc"], means["lab_r2"]
         ari, plain_ari = (

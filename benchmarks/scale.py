@@ -28,7 +28,7 @@ DENSE_SIZES = (5_000, 10_000, 20_000, 30_000, 40_000)
 DENSE = """
 import sys, numpy as np
 from sklearn.cluster import KMeans
-from subpheno.consensus.matrix import similarity
+from subpheno.method.consensus import similarity
 rng, n = np.random.default_rng(0), int(sys.argv[1])
 group, noise = rng.integers(5, size=(n, 1)), rng.integers(5, size=(n, 64))
 votes = np.where(rng.random((n, 64)) < 0.8, group, noise)

@@ -9,7 +9,7 @@ import duckdb
 import pandas as pd
 
 from benchmarks.measure import python, show, study, subpheno
-from subpheno.sources import eicu, mimic_iv
+from subpheno.cohort.sources import eicu, mimic_iv
 
 LAB_ROWS = 100_000_000
 IDS = {

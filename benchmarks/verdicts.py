@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 
 from benchmarks import cohorts
 from benchmarks.measure import show, study
-from subpheno.schema.settings import ClusterSettings, RepresentSettings, ValidateSettings
+from subpheno.settings import ClusterSettings, RepresentSettings, ValidateSettings
 from subpheno.steps.cluster import consensus_clustering
 from subpheno.steps.represent import get_representations
 from subpheno.steps.validate import validate

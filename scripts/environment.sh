@@ -18,3 +18,6 @@ if [[ -z ${PYTHON:-} && ! -x $here/.venv/bin/pip ]]; then
     python3 -m venv "$here/.venv"
 fi
 install requirements.txt
+if [[ -z ${PYTHON:-} && ! -e $here/.venv/bin/subpheno ]]; then  # so that any folder can import it
+    "$python" -m pip install --quiet --no-deps --editable "$here"
+fi

@@ -1,4 +1,4 @@
-"""The parts of the supervised Bi-LSTM autoencoder. `model.py` assembles them.
+"""The supervised Bi-LSTM autoencoder. This is its one definition: an edit here is what trains.
 
 Shapes: B patients, T time steps, F features, n the hidden dimension.
 """
@@ -62,3 +62,11 @@ class Autoencoder(nn.Module):
     def forward(self, x: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
         z = self.encoder(x)  # [B, 2n]
         return self.decoder(z, shown), self.supervisor(z)  # [B, T, F], [B]
+
+
+def build_model(input_dim: int, hidden_dim: int, n_layers: int, dropout: float) -> Autoencoder:
+    return Autoencoder(
+        encoder=Encoder(input_dim, hidden_dim, n_layers, dropout),  # [B, T, F] -> [B, 2n]
+        decoder=Decoder(input_dim, hidden_dim, n_layers),  # [B, 2n], [B, T, F] -> [B, T, F]
+        supervisor=Supervisor(hidden_dim),  # [B, 2n] -> [B] log-odds
+    )

@@ -28,7 +28,7 @@ def study(tmp_path, monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Skip drawing, which takes most of a small step's time."""
-    monkeypatch.setattr("subpheno.steps.drawing.render", lambda plot, stamp: (b"png", b"pdf"))
+    monkeypatch.setattr("subpheno.report.style.render", lambda plot, stamp: (b"png", b"pdf"))
 
 
 @pytest.fixture

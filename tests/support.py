@@ -17,9 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 def step(name, /, **flags):
     """Run a command in this process and the current directory: quick, and errors are raised."""
     command = COMMANDS[name]
-    settings = pkgutil.resolve_name(f"subpheno.schema.{command.settings}")
-    run = pkgutil.resolve_name(f"subpheno.steps.{command.step}")
-    return run(settings.from_flags({"n_jobs": 1} | flags))
+    run = pkgutil.resolve_name(f"subpheno.steps{command.step}")
+    return run(command.settings.from_flags({"n_jobs": 1} | flags))
 
 
 def script(name, *arguments, cwd=None, root=ROOT):

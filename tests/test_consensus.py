@@ -10,11 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
-from subpheno.consensus import matrix
-from subpheno.consensus.choice import choose_k
-from subpheno.consensus.groups import Consensus, final_kmeans
-from subpheno.consensus.start import divide, two_sided_risk
-from subpheno.consensus.votes import common_scale
+from subpheno.method.choice import choose_k, cluster_consensus, pair_counts
+from subpheno.method.consensus import Centres, embedding, final_kmeans, similarity
+from subpheno.method.votes import common_scale, divide, two_sided_risk
 
 
 def noisy_votes(seed, n=60, r=10, k=3, noise=0.3):
@@ -33,19 +31,19 @@ def dense(votes, others=None):
 def test_distances_and_statistics_equal_the_dense_ones(seed, r, k, noise):
     votes = noisy_votes(seed, 40, r, k, noise)
     S, labels = dense(votes), np.arange(40) % k
-    assert np.allclose(matrix.similarity(votes), S)
-    assert S.min() >= 0 and matrix.similarity(votes).max() == 1
-    assert np.allclose(pdist(matrix.embedding(votes, k)), pdist(S), atol=1e-9)
+    assert np.allclose(similarity(votes), S)
+    assert S.min() >= 0 and similarity(votes).max() == 1
+    assert np.allclose(pdist(embedding(votes, k)), pdist(S), atol=1e-9)
 
     together = np.rint(S[np.triu_indices(40, 1)] * r)
-    pairs = matrix.pair_counts(votes, 0)
+    pairs = pair_counts(votes, 0)
     assert np.allclose(pairs.cdf, [(together <= c).mean() for c in range(r + 1)])
     assert pairs.area == pytest.approx(1 - together.mean() / r)
     assert pairs.pac == pytest.approx(((10 * together > r) & (10 * together <= 9 * r)).mean())
 
     np.fill_diagonal(S, np.nan)
     within = [np.nanmean(S[np.ix_(labels == g, labels == g)]) for g in range(k)]
-    assert np.allclose(matrix.cluster_consensus(votes, labels, k), within)
+    assert np.allclose(cluster_consensus(votes, labels, k), within)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -59,7 +57,7 @@ def test_partition_and_new_patients_equal_kmeans_on_the_dense_matrix(seed):
     assert adjusted_rand_score(textbook.labels_, labels) == 1
     from_a_bad_start = final_kmeans(votes, np.r_[1, 2, 3, np.zeros(147, int)], 4, seed)
     assert adjusted_rand_score(textbook.labels_, from_a_bad_start) > 0.95
-    placed, confidence = Consensus.of(votes, labels, 4).assign(np.r_[votes, new])
+    placed, confidence = Centres.of(votes, labels, 4).assign(np.r_[votes, new])
     assert (placed[:150] == labels).all()
     centres = [dense(votes)[labels == g].mean(axis=0) for g in range(4)]
     assert (placed[150:] == cdist(dense(new, votes), centres).argmin(axis=1)).all()
@@ -68,18 +66,18 @@ def test_partition_and_new_patients_equal_kmeans_on_the_dense_matrix(seed):
 
 def test_counting_in_blocks_is_exact_and_sampling_is_within_its_stated_error(monkeypatch):
     votes = noisy_votes(0, 700, 12, 4, 0.6)
-    exact = matrix.pair_counts(votes, 0)
+    exact = pair_counts(votes, 0)
     together = np.rint(dense(votes)[np.triu_indices(700, 1)] * 12).astype(int)
     assert exact.exact and (exact.counts == np.bincount(together, minlength=13)).all()
-    monkeypatch.setattr(matrix, "EXACT_PATTERNS", 10)
-    sampled = matrix.pair_counts(votes, 0)
+    monkeypatch.setattr("subpheno.method.choice.EXACT_PATTERNS", 10)
+    sampled = pair_counts(votes, 0)
     assert not sampled.exact and abs(sampled.cdf - exact.cdf).max() < 0.002
 
 
 def test_groups_are_numbered_by_rising_risk():
     votes = noisy_votes(1, 90, noise=0)
     y = np.random.default_rng(0).random(90) < np.array([0.9, 0.1, 0.5])[np.arange(90) % 3]
-    labels, _ = Consensus.of(votes, np.arange(90) % 3, 3).by_risk(votes, y).assign(votes)
+    labels, _ = Centres.of(votes, np.arange(90) % 3, 3).by_risk(votes, y).assign(votes)
     assert list(labels[:3]) == [2, 0, 1]
 
 

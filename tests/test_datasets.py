@@ -15,11 +15,10 @@ from old_pickles import OLD_PICKLES
 from support import ROOT, save, script, step
 
 from benchmarks.cohorts import planted
-from subpheno.schema.errors import InputError
-from subpheno.schema.settings import DataFiles, Edits
+from subpheno.errors import InputError
+from subpheno.settings import DataFiles, Edits
 from subpheno.store.code import read_loader
-from subpheno.store.cohorts import read_arrays
-from subpheno.store.studies import read_study
+from subpheno.store.datasets import read_arrays, read_study
 
 pytestmark = pytest.mark.usefixtures("study")
 X, Y, _ = planted(0, 3, 60, steps=4, labs=5)

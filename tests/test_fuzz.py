@@ -48,10 +48,10 @@ def readers():
     import numpy as np
     import pandas as pd
 
-    from subpheno.features.admission import admission_cohort
-    from subpheno.schema.cohort_settings import CohortSettings
-    from subpheno.sources.registry import read_source
-    from subpheno.store.cohorts import read_cohort
+    from subpheno.cohort.admission import admission_cohort
+    from subpheno.cohort.sources import read_source
+    from subpheno.settings import CohortSettings
+    from subpheno.store.datasets import read_cohort
 
     def table():
         settings = CohortSettings.from_flags(
@@ -87,7 +87,7 @@ def fuzz():
     import resource
     import signal
 
-    from subpheno.schema.errors import InputError
+    from subpheno.errors import InputError
 
     for name, (files, read) in readers().items():
         resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30, 3 * 2**30))

@@ -15,10 +15,9 @@ from support import QUICK, ROOT, save, step
 
 from benchmarks.cohorts import planted
 from subpheno import FrozenModel, InputError
-from subpheno.schema.cohort_settings import Reading
-from subpheno.schema.settings import RepresentSettings
-from subpheno.sources import demo
-from subpheno.steps.training import teams
+from subpheno.cohort.sources import demo
+from subpheno.method.ensemble import teams
+from subpheno.settings import Reading, RepresentSettings, Training
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +109,11 @@ def test_a_colleagues_model(no_figures):
     assert re.search(rf"S1 +{sizes['S1']}\n", printed)
 
 
+def test_from_arrays_to_groups_in_python():
+    assert follow("python.md").split() == ["3", "1.0"]
+    assert FrozenModel.load("their_model").k == 3
+
+
 def test_the_slurm_array_gives_each_task_a_team_of_the_default_members():
     page = (ROOT / "docs/large-studies.md").read_text(encoding="utf-8")
     job, first, last = re.search(r"(#SBATCH --array=(\d+)-(\d+).*?)```", page, re.DOTALL).groups()
@@ -120,4 +124,4 @@ def test_the_slurm_array_gives_each_task_a_team_of_the_default_members():
             ["bash", "-ec", job], env=os.environ | {"SLURM_ARRAY_TASK_ID": str(task)}, text=True
         )
         asked.append([int(n) for n in printed.split("--hidden_dims")[1].split()])
-    assert asked == [list(team) for team in teams(RepresentSettings().hidden_dims, batched=True)]
+    assert asked == [list(team) for team in teams(RepresentSettings().hidden_dims, Training())]

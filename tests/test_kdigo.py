@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from support import step
 
-from subpheno.features.kdigo import stages
-from subpheno.schema.cohort_settings import Reading
-from subpheno.schema.data import Events
-from subpheno.sources.registry import read_source
+from subpheno.cohort.kdigo import stages
+from subpheno.cohort.sources import read_source
+from subpheno.data import Events
+from subpheno.settings import Reading
 
 
 def staged(**series):

@@ -1,29 +1,36 @@
 import ast
 import dataclasses
-import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT, script
 
 from subpheno.cli import COMMANDS
-from subpheno.schema.flags import Settings
-from subpheno.schema.settings import Edits
-from subpheno.store.code import read_builder
+from subpheno.settings import Edits, Settings
+from subpheno.store.code import read_network
 
 LAYERS = [
     {"cli", "__main__", "__init__"},
     {"steps"},
-    {"report", "figures"},
+    {"analysis"},
+    {"report"},
     {"store"},
-    {"sources", "features"},
-    {"networks", "training"},
-    {"preprocess", "consensus", "validation", "statistics"},
-    {"schema"},
+    {"windows"},
+    {"cohort"},
+    {"method"},
+    {"networks", "arrays", "parallel", "sampling"},
+    {"data", "settings", "errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-OWNERS = {"jinja2": 2, "matplotlib": 2, "pickle": 3, "duckdb": 4, "torch": 5}
+OWNERS = {
+    "jinja2": {"report"},
+    "matplotlib": {"report", "analysis"},
+    "pickle": {"store"},
+    "duckdb": {"cohort"},
+    "torch": {"networks", "method"},
+}
 SCRIPTS = sorted(path.name for path in ROOT.glob("0*.py"))
 
 
@@ -42,7 +49,7 @@ def test_imports_point_down_and_libraries_stay_in_their_layer():
         assert library not in ("utils", "model"), path
         if library == "subpheno" and inside:
             assert DEPTH[inside[0]] >= DEPTH[home], (path, inside)
-        assert OWNERS.get(library, DEPTH[home]) == DEPTH[home], (path, library)
+        assert home in OWNERS.get(library, {home}), (path, library)
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -51,6 +58,19 @@ def test_help_imports_no_heavy_library(name):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "usage:" in result.stdout
     assert "numpy" not in result.stderr
+
+
+def test_the_estimator_loads_no_store_and_no_plots():
+    code = "import sys; from subpheno import Subphenotyper; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"subpheno.store", "subpheno.report", "matplotlib", "torch"} & set(loaded)
+
+
+@pytest.mark.skipif(Path(sys.prefix) != ROOT / ".venv", reason="not the checkout's own Python")
+def test_the_package_is_found_from_any_folder(study):
+    code = "import subpheno; print(subpheno.__file__)"
+    found = subprocess.check_output([sys.executable, "-I", "-c", code], text=True)
+    assert Path(found.strip()).parent == ROOT / "subpheno"
 
 
 def test_help_gives_every_default():
@@ -62,12 +82,12 @@ def test_help_gives_every_default():
                 assert "(default: " in field.metadata["help"], field.name
 
     for command in COMMANDS.values():
-        check(pkgutil.resolve_name(f"subpheno.schema.{command.settings}"))
+        check(command.settings)
     assert "(default: 128)" in " ".join(script(SCRIPTS[1], "--help").stdout.split())
 
 
 def test_an_unedited_model_file_is_the_built_in_network():
-    assert read_builder(Edits(model=str(ROOT / "model.py"))) is None
+    assert read_network(Edits(model=str(ROOT / "model.py"))) is None
 
 
 @pytest.mark.parametrize("flags", [["--lr", "nan"], ["--batch_size", "0"], ["--hidden_dims", "0"]])

@@ -1,6 +1,7 @@
 """Steps 01 to 03 on small cohorts."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
-from support import QUICK, fit, load, save, step
+from support import QUICK, ROOT, fit, load, save, step
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.cohorts import cluster_free, planted
-from subpheno.schema.errors import InputError
-from subpheno.schema.settings import Workers
-from subpheno.steps.parallel import at_most, sparing
+from subpheno.errors import InputError
+from subpheno.parallel import at_most, within_memory
+from subpheno.settings import Workers
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
 X, Y = cluster_free(0, "skewed", 300)
@@ -88,6 +89,30 @@ def test_other_settings_replace_members_and_keep_the_split():
     assert Path("representations/replaced/rep_5.pkl").exists()
     assert not Path("results/consensus_cluster_4.pkl").exists()
     assert first["split"].equals(second["split"])
+
+
+def test_an_edit_to_any_of_the_networks_code_outdates_its_members(said, monkeypatch):
+    Path("parts").mkdir()
+    shutil.copy(ROOT / "subpheno/networks.py", "built_in.py")
+    monkeypatch.setattr("subpheno.store.code.NETWORKS", Path("built_in.py").resolve())
+    Path("mine.py").write_text("from parts.assembly import build_model\n")
+    Path("parts/assembly.py").write_text(
+        "from subpheno.networks import build_model\nfrom . import sizes\n"
+    )
+    Path("parts/sizes.py").write_text("WIDTH = 8\n")
+    flags = {"hidden_dims": [3, 4], "epoch": 1, "model": "mine.py"}
+    fit((X, Y), **flags)
+    for file, line, trained in (
+        ("parts/sizes.py", "# a comment", 0),
+        ("parts/sizes.py", "WIDTH = 9", 2),
+        ("built_in.py", "WIDTH = 9", 2),
+    ):
+        Path(file).write_text(f"{Path(file).read_text()}{line}\n")
+        if trained:
+            with pytest.raises(InputError, match="code has changed"):
+                step("validate", **flags)
+        fit((X, Y), **flags)
+        assert re.findall(r"Trained (\d) members", said())[-1] == str(trained)
 
 
 def test_one_time_step_useless_labs_and_a_patient_with_no_measurement():
@@ -218,7 +243,8 @@ def test_groups_in_noise_do_not_survive_retraining():
 
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
-    monkeypatch.setattr("subpheno.steps.cluster.fitting.MAX_FITTED", 100)
+    monkeypatch.setattr("subpheno.method.estimator.MAX_FITTED", 100)
+    monkeypatch.setattr("subpheno.steps.cluster.MAX_FITTED", 100)
     X, y, truth = planted(0, 3, 500)
     assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95
     assert json.loads(Path("results/clustering.json").read_text())["fitted_patients"] == 100
@@ -229,8 +255,8 @@ def test_encoding_a_large_cohort_in_blocks_changes_no_representation(monkeypatch
     flags = {"hidden_dims": [4, 5, 6, 7, 8, 9], "epoch": 1}
     step("represent", **flags)
     shutil.move("representations", "whole")
-    monkeypatch.setattr("subpheno.steps.training.LARGE", 100)
-    monkeypatch.setattr("subpheno.steps.training.BLOCK", 130)
+    monkeypatch.setattr("subpheno.method.ensemble.LARGE", 100)
+    monkeypatch.setattr("subpheno.method.ensemble.BLOCK", 130)
     step("represent", **flags)
     for n in flags["hidden_dims"]:
         assert np.array_equal(load(f"whole/rep_{n}.pkl"), load(f"representations/rep_{n}.pkl"))
@@ -249,10 +275,10 @@ def test_a_large_cohort_gets_few_workers_unless_the_user_chose(
     given, patients, n_jobs, monkeypatch
 ):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
-    assert sparing(given, patients).n_jobs == n_jobs
+    assert within_memory(given, patients).n_jobs == n_jobs
 
 
 @pytest.mark.parametrize(("for_gpus", "n_jobs"), [(4, 4), (16, 8)])
 def test_the_lower_of_two_caps_on_workers_holds(for_gpus, n_jobs, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
-    assert at_most(sparing(Workers(), 1_000_000), for_gpus).n_jobs == n_jobs
+    assert at_most(within_memory(Workers(), 1_000_000), for_gpus).n_jobs == n_jobs

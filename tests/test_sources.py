@@ -16,8 +16,8 @@ import pandas as pd
 import pytest
 from support import load, step
 
-from subpheno.schema.errors import InputError
-from subpheno.sources import physionet2012
+from subpheno.cohort.sources import physionet2012
+from subpheno.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("study")
 STAYS = {  # age, then rows

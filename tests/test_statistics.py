@@ -10,20 +10,16 @@ from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.contingency_tables import Table2x2
 
 from benchmarks import cohorts
-from subpheno.consensus.kmeans import kmeans
-from subpheno.preprocess import Scaler
-from subpheno.statistics import survival
-from subpheno.statistics.course import daily_moves
-from subpheno.statistics.discrimination import weighted_aurocs
-from subpheno.statistics.labs import trajectories
-from subpheno.statistics.profile import profile
-from subpheno.statistics.ratios import risk_ratios
-from subpheno.statistics.recognition import bedside_rule, forest
-from subpheno.statistics.risk import outcome_rates, relative_risk
-from subpheno.validation.audit import audit
-from subpheno.validation.gaps import find_gaps
-from subpheno.validation.quality import lab_r2
-from subpheno.validation.stability import group_stability
+from subpheno.analysis.baselines import lab_r2
+from subpheno.analysis.course import curves, daily_moves, kaplan_meier
+from subpheno.analysis.labs import trajectories
+from subpheno.analysis.profile import profile
+from subpheno.analysis.recognition import bedside_rule, forest
+from subpheno.analysis.risk import relative_risk, risk_ratios
+from subpheno.analysis.validity import audit, find_gaps, group_stability
+from subpheno.method.outcome import outcome_rates, weighted_aurocs
+from subpheno.method.preprocess import Scaler
+from subpheno.method.votes import kmeans
 
 
 @pytest.mark.parametrize(
@@ -85,9 +81,7 @@ def test_kaplan_meier_of_the_6mp_leukaemia_trial():
     weeks = np.array(
         [6, 6, 6, 7, 10, 13, 16, 22, 23, 6, 9, 10, 11, 17, 19, 20, 25, 32, 32, 34, 35.0]
     )
-    estimate, error = survival.kaplan_meier(
-        weeks, np.arange(21) < 9, np.array([5, 6, 10, 23, 36.0])
-    )
+    estimate, error = kaplan_meier(weeks, np.arange(21) < 9, np.array([5, 6, 10, 23, 36.0]))
     assert estimate[:4] == pytest.approx([1, 0.857, 0.753, 0.448], abs=1e-3) and np.isnan(
         estimate[4]
     )
@@ -98,7 +92,7 @@ def test_kaplan_meier_of_the_6mp_leukaemia_trial():
 def test_discharge_competes_with_death(seed, risk):
     rng = np.random.default_rng(seed)
     days, died = rng.integers(-2, 20, 80).astype(float), (rng.random(80) < risk).astype(float)
-    table = survival.curves(days, died, np.zeros(80, int), 1, competing=True)
+    table = curves(days, died, np.zeros(80, int), 1, competing=True)
     days, died = days[days >= 0], died[days >= 0]
     assert np.allclose(table["estimate"], [(died * (days <= day)).mean() for day in table["day"]])
     assert list(table["at_risk"]) == [(days >= day).sum() for day in table["day"]]

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from support import load, step
 
-from subpheno.schema.errors import InputError
-from subpheno.sources import cells
+from subpheno.cohort.sources import cells
+from subpheno.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("study")
 EVENTS = pd.DataFrame(

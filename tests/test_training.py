@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,19 +8,56 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.cohorts import planted
-from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor
-from subpheno.preprocess import Scaler, fill
-from subpheno.schema.errors import InputError
-from subpheno.schema.members import Examples
-from subpheno.schema.settings import ClusterSettings, RepresentSettings, Training
-from subpheno.training.encode import encode
-from subpheno.training.fit import fit_members
-from subpheno.training.losses import losses
+from subpheno.errors import InputError
+from subpheno.method.ensemble import Examples
+from subpheno.method.preprocess import Scaler, fill
+from subpheno.method.training import encode, fit_members, losses
+from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor, build_model
+from subpheno.settings import ClusterSettings, RepresentSettings, Training
 
 
 def examples(seed, n=150, steps=4):
     X, y, _ = planted(seed, 3, n, steps, labs=5)
     return Examples(Scaler.fit(X).transform(X), ~np.isnan(X), y)
+
+
+def fit(train, valid, team, recipe, network=None, device="cpu"):
+    return fit_members(train, valid, team, team, recipe, network, device)
+
+
+def edited(part, forward):
+    """`build_model`, with `forward(original, *arguments)` in place of one part's."""
+
+    def build(*arguments):
+        model = build_model(*arguments)
+        getattr(model, part).forward = partial(forward, getattr(model, part).forward)
+        return model
+
+    return build
+
+
+EDITS = {
+    "another output": edited("encoder", lambda encode, x: encode(x).tanh()),
+    "extreme inputs only": edited("encoder", lambda encode, x: encode(x.clamp(-4.5, 4.5))),
+    "gradients only": edited("supervisor", lambda supervise, z: supervise(z.detach())),
+    "noise in training": edited("decoder", lambda d, z, x: d(torch.dropout(z, 0.1, True), x)),
+    "trained weights only": edited("supervisor", lambda supervise, z: supervise(z).clamp(-1, 1)),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_forward_is_what_trains(edit):
+    data, recipe, team = examples(0), Training(epoch=10, batch_size=32, lr=0.1), [1, 2, 3, 4]
+    together, _ = fit(data, data, team, recipe, EDITS[edit])[-1]
+    [(alone, _)] = fit(data, data, [4], recipe, EDITS[edit])
+    assert all(np.array_equal(together.weights[key], w) for key, w in alone.weights.items())
+
+
+@pytest.mark.parametrize("steps", [1, 8, 150])
+def test_the_fast_path_is_taken_for_the_built_in_network(steps, monkeypatch):
+    monkeypatch.delattr("subpheno.method.training._Alone")
+    data = examples(0, steps=steps)
+    assert len(fit(data, data, [33, 34, 35, 36], Training(epoch=5))) == 4
 
 
 @pytest.mark.parametrize("steps", [1, 4])
@@ -29,9 +68,9 @@ def test_the_fast_path_learns_what_plain_lstms_learn(steps):
         Training(epoch=3, pre_epoch=1, batch_size=32),
     )
     for (fast, curves), n in zip(
-        fit_members(train, valid, [1, 2, 3, 4], recipe), [1, 2, 3, 4], strict=True
+        fit(train, valid, [1, 2, 3, 4], recipe), [1, 2, 3, 4], strict=True
     ):
-        [(plain, expected)] = fit_members(train, valid, [n], recipe)
+        [(plain, expected)] = fit(train, valid, [n], recipe)
         for name, weight in plain.weights.items():
             assert np.allclose(fast.weights[name], weight, atol=1e-4), name
         assert np.allclose(pd.DataFrame(curves), pd.DataFrame(expected), atol=2e-3)
@@ -41,7 +80,7 @@ def test_the_fast_path_learns_what_plain_lstms_learn(steps):
 @pytest.mark.parametrize("team", [[3], [1, 2, 3, 4]])
 def test_a_gpu_learns_what_the_cpu_learns(team):
     arguments = examples(0), examples(1, 40), team, Training(epoch=2)
-    cpu, gpu = (fit_members(*arguments, device=device)[0][0] for device in ("cpu", "cuda"))
+    cpu, gpu = (fit(*arguments, device=device)[0][0] for device in ("cpu", "cuda"))
     assert np.allclose(cpu.probe, gpu.probe, atol=1e-2)
 
 
@@ -70,16 +109,16 @@ def test_a_decoder_that_copies_gains_nothing_and_unmeasured_cells_are_not_scored
 def test_the_best_epoch_is_the_one_kept():
     recipe = {"schedule": "constant", "lr": 0.1, "weight_decay": 0, "batch_size": 16, "n_layers": 2}
     arguments = examples(0), examples(1, 40), [3]
-    [(best, history)] = fit_members(*arguments, Training(epoch=6, keep_epoch="best", **recipe))
+    [(best, history)] = fit(*arguments, Training(epoch=6, keep_epoch="best", **recipe))
     epoch = 1 + int(np.argmin([row["valid/outcome"] for row in history]))
-    [(stopped, _)] = fit_members(*arguments, Training(epoch=epoch, **recipe))
+    [(stopped, _)] = fit(*arguments, Training(epoch=epoch, **recipe))
     assert epoch < 6 and np.array_equal(best.probe, stopped.probe)
 
 
 @pytest.mark.parametrize("n", [3, 16, 29])
 def test_a_representation_does_not_depend_on_its_batch(n):
     data = examples(0)
-    [(member, _)] = fit_members(data, data, [n], Training(epoch=1))
+    [(member, _)] = fit(data, data, [n], Training(epoch=1))
     alone = np.concatenate([encode(member, data.inputs[i : i + 1]) for i in range(20)])
     together = encode(member, data.inputs)
     assert np.array_equal(alone, together[:20])
@@ -93,7 +132,7 @@ def test_a_part_with_the_wrong_shape_is_named():
         )
 
     with pytest.raises(InputError, match=r"encoder gives \[2, 8\], not \[2, 6\]"):
-        fit_members(examples(0), examples(0), [3], Training(), build)
+        fit(examples(0), examples(0), [3], Training(), build)
 
 
 def test_the_paper_preset_gives_the_published_settings_and_flags_win():

@@ -13,18 +13,15 @@ from hypothesis import strategies as st
 from scipy import sparse
 from support import QUICK, load, step
 
-from subpheno.features.histories import histories
-from subpheno.features.matching import match
-from subpheno.features.summaries import summarise
-from subpheno.features.target import target_cohort
-from subpheno.schema.cohort_settings import CohortSettings, Matching, Reading
-from subpheno.schema.data import Events
-from subpheno.schema.errors import InputError
-from subpheno.sources import demo_histories
-from subpheno.sources.registry import read_source
+from subpheno.cohort.sources import demo, read_source
+from subpheno.data import Events
+from subpheno.errors import InputError
+from subpheno.settings import CohortSettings, Matching, Reading
+from subpheno.windows.matching import histories, match
+from subpheno.windows.selection import summarise, target_cohort
 
 pytestmark = pytest.mark.usefixtures("study")
-SMALL = demo_histories.read(400, 0, n_codes=60, events_each=40)
+SMALL = demo.read_histories(400, 0, n_codes=60, events_each=40)
 MATCHING = Matching(target=("heart_failure",))
 
 
@@ -38,7 +35,7 @@ def results():
 
 
 def planted(target):
-    return {*demo_histories.SIGNS[target], demo_histories.MARKERS[target]}
+    return {*demo.SIGNS[target], demo.MARKERS[target]}
 
 
 def test_it_finds_the_planted_codes_plateau_and_fall():
@@ -47,7 +44,7 @@ def test_it_finds_the_planted_codes_plateau_and_fall():
     assert set(features["code"][:9]) == planted("heart_failure") and "heart_failure" not in set(
         features["code"]
     )
-    assert record["advice"]["observation_days"] == demo_histories.LEAD_DAYS
+    assert record["advice"]["observation_days"] == demo.LEAD_DAYS
     fall = curves.query("observation_days == 365")["auroc"]
     assert fall.is_monotonic_decreasing and fall.iloc[0] > 0.8 and fall.iloc[-1] < 0.56
     matrix = sparse.load_npz("results/windows/matrix.npz")
@@ -67,8 +64,8 @@ def test_a_second_target_has_its_own_codes(no_figures):
 
 
 def test_no_signal_gives_chance(no_figures, monkeypatch, said):
-    records = demo_histories.read(4000, 0, signal=0)
-    monkeypatch.setattr("subpheno.steps.windows.read_source", lambda *_: records)
+    records = demo.read_histories(4000, 0, signal=0)
+    monkeypatch.setattr("subpheno.steps.events.read_source", lambda *_: records)
     step("windows", observation_days=[180, 730], prediction_days=[30])
     curves, _, record = results()
     assert ((curves["low"] < 0.5) & (curves["high"] > 0.5)).all()

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from subpheno.consensus.groups import NEAR_TIE
-from subpheno.schema.data import Study
+from subpheno.data import Study
+from subpheno.method.consensus import NEAR_TIE
 
 
 def methods(

@@ -1,10 +1,15 @@
 """Numbers and names in words, the same on the page, in figures and in the terminal."""
 
+import logging
 import math
+import textwrap
 from typing import Any
 
-from subpheno.schema.data import Description
+import pandas as pd
 
+from subpheno.data import SYNTHETIC, Description
+
+log = logging.getLogger(__name__)
 NOT_ESTIMABLE = "not estimable"
 ABBREVIATIONS = "BUN ALT AST ALP pH pCO2 pO2 SaO2 WBC RBC RDW INR PT PTT"
 
@@ -74,3 +79,27 @@ def amount(value: float, unit: str) -> str:
     """
     joint = " x " if unit.startswith("10^") else "" if unit in ("", "%") else " "
     return f"{number(value)}{joint}{unit}"
+
+
+def log_attrition(steps: list[dict[str, Any]], counts: dict[str, int]) -> None:
+    for reason, n in counts.items():
+        if n:
+            log.info(f"{n:>12,}  {reason}")
+    log.info(f"\n{'':<56}{'excluded':>10}{'remaining':>11}")
+    for step in steps:
+        log.info(f"{step['step']:<56}{step['excluded']:>10,}{step['remaining']:>11,}")
+
+
+def log_groups(groups: pd.DataFrame, about: Description, whose: str) -> None:
+    judged = groups["patients"].any()
+    heading = f"{outcome_heading(about)}, {whose}" if judged else ""
+    log.info(f"\ngroup{'patients':>10}{'share':>7}   {heading}")
+    for row in groups.itertuples():
+        counted = "{:<26}{}".format(*outcomes(row, about.matched)) if judged else ""
+        log.info(f"{row.group:<5}{row.size:>10,.0f}{row.share:>7.0%}   {counted}")
+    if about.synthetic:
+        log.info(f"{SYNTHETIC}.")
+
+
+def wrapped(line: str) -> str:
+    return textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ")

@@ -6,23 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from subpheno.preprocess import Scaler
-from subpheno.schema.data import Study
-from subpheno.schema.errors import InputError
-from subpheno.schema.settings import RepresentSettings
-from subpheno.steps.parallel import sparing
-from subpheno.steps.training import prepare, train_members
-from subpheno.store import members as store
-from subpheno.store.code import read_builder, read_loader
+from subpheno.data import SYNTHETIC, Study
+from subpheno.errors import InputError
+from subpheno.method.ensemble import Ensemble
+from subpheno.method.preprocess import Scaler
+from subpheno.parallel import within_memory
+from subpheno.settings import RepresentSettings
+from subpheno.store.code import network_digest, read_loader, read_network
+from subpheno.store.datasets import read_study
 from subpheno.store.files import digest
-from subpheno.store.outputs import SYNTHETIC
-from subpheno.store.studies import read_study
+from subpheno.store.members import REPLACED, REPRESENTATIONS, make_room, write_member, write_run
 
 log = logging.getLogger(__name__)
 
 
 def get_representations(settings: RepresentSettings) -> None:
-    build = read_builder(settings.edits)
+    network = read_network(settings.edits)
     study = read_study(settings.files, read_loader(settings.edits))
     X, synthetic = study.cohort.X, study.cohort.description.synthetic
     if settings.input_dim not in (None, X.shape[2]):
@@ -30,11 +29,14 @@ def get_representations(settings: RepresentSettings) -> None:
             f"--input_dim is {settings.input_dim}, but {settings.files.filename_data} has "
             f"{X.shape[2]} features: X is {X.shape}. Leave the flag out, or check X's layout."
         )
-    train, valid = study.rows("train"), study.rows("valid")
-    scaler, job = prepare(study, train, valid, slice(None), settings.training, build)
-    _introduce(study, scaler)
+    ensemble = Ensemble.untrained(study, network)
+    _introduce(study, ensemble.scaler)
 
-    made_by = {"training": asdict(settings.training), "model": build and build.digest}
+    made_by = {
+        "training": asdict(settings.training),
+        "model": network and network.digest,
+        "code": network_digest(network),
+    }
     recipe_id = digest(study.id, made_by)
     record = made_by | {
         "recipe_id": recipe_id,
@@ -43,17 +45,20 @@ def get_representations(settings: RepresentSettings) -> None:
         "log_path": settings.log_path,
         "synthetic": synthetic,
     }
-    wanted = sorted(set(settings.hidden_dims), reverse=True)  # slowest first: workers end together
-    kept, moved = store.make_room(recipe_id, wanted)
+    wanted = sorted(set(settings.hidden_dims))
+    kept, moved = make_room(recipe_id, wanted)
     if moved:
-        log.info(f"Moved {len(moved)} members of other data or settings to {store.REPLACED}/.")
+        log.info(f"Moved {len(moved)} members of other data, settings or code to {REPLACED}/.")
     todo = [n for n in wanted if n not in kept]
-    aurocs, workers = [], sparing(settings.workers, len(X))
-    for member, representation, history in train_members(job, todo, workers, settings.cuda):
-        store.write_run(Path(settings.log_path), member.hidden_dim, history, synthetic)
-        store.write_member(member, scaler, representation, record | {"epochs": len(history)})
+    aurocs, workers = [], within_memory(settings.workers, len(X))
+    trained = ensemble.train(study, todo, settings.training, workers, settings.cuda)
+    for member, representation, history in trained:
+        write_run(Path(settings.log_path), member.hidden_dim, history, synthetic)
+        write_member(member, ensemble.scaler, representation, record | {"epochs": len(history)})
         aurocs.append(history[-1]["valid/auroc"])
-    log.info(f"Trained {len(todo)} members and kept {len(kept)} finished ones, in {store.FOLDER}/.")
+    log.info(
+        f"Trained {len(todo)} members and kept {len(kept)} finished ones, in {REPRESENTATIONS}/."
+    )
     if aurocs and np.isfinite(aurocs).all():
         log.info(
             f"Validation AUROC in the last epoch: {min(aurocs):.2f} to {max(aurocs):.2f}. "

@@ -14,11 +14,13 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 from scipy import sparse
 
 from subpheno import __version__
-from subpheno.schema.errors import InputError
+from subpheno.errors import InputError
 
+FORMAT = 1  # of members and frozen models
 LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "torch", "duckdb", "statsmodels", "shap")
 FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)[=+\-@]|[\t\r]")
 
@@ -61,6 +63,14 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path}: holds a {type(content).__name__}, not an object in {{ }}.")
     return content
+
+
+def check_format(path: Path, content: dict[str, Any]) -> None:
+    if content.get("format") not in range(1, FORMAT + 1):
+        raise InputError(
+            f"{path}: format {content.get('format')!r}, but this version reads up to format "
+            f"{FORMAT}. Upgrade subpheno."
+        )
 
 
 def write_npz(path: Path, content: dict[Any, Any]) -> None:
@@ -134,3 +144,9 @@ def digest(*parts: Any) -> str:
 
 def versions() -> dict[str, str]:
     return {"subpheno": __version__} | {name: version(name) for name in LIBRARIES}
+
+
+def lock(folder: Path) -> FileLock:
+    """Held while files in `folder` are swapped, so that parallel calls do not collide."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / ".lock")

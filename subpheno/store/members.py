@@ -8,6 +8,7 @@ it came from other software.
 import re
 import shutil
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +17,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.preprocess import Scaler
-from subpheno.schema.data import Study
-from subpheno.schema.errors import InputError
-from subpheno.schema.members import History, Member
+from subpheno.data import SYNTHETIC, Study
+from subpheno.errors import InputError
+from subpheno.method.ensemble import Ensemble, History, Member, Network
+from subpheno.method.preprocess import Scaler
 from subpheno.store.files import (
+    FORMAT,
+    check_format,
     digest,
+    lock,
     read_json,
     read_npz,
     replacing,
@@ -31,17 +35,15 @@ from subpheno.store.files import (
     write_json,
     write_npz,
 )
-from subpheno.store.outputs import SYNTHETIC, lock
 from subpheno.store.pickles import Refused, read_pickle, write_pickle
 
-FOLDER = Path("representations")
-REPLACED = FOLDER / "replaced"
-FORMAT = 1
+REPRESENTATIONS = Path("representations")
+REPLACED = REPRESENTATIONS / "replaced"
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A representation on disk."""
+class MemberFiles:
+    """A representation on disk. It has a record unless other software made it."""
 
     n: int
     path: Path
@@ -82,90 +84,117 @@ class Stored:
                 raise InputError(f"{self.path}: row {fine.argmin()} is not finite. Make it again.")
         return rows
 
-    def member(self) -> tuple[Member, Scaler]:
-        arrays = read_npz(self.path.with_suffix(".npz"))
-        return unpack_member(arrays), Scaler(**section(arrays, "scaler"))
+
+class Representations(Mapping[int, np.ndarray]):
+    """By hidden dimension. Each is read when it is asked for, so that few are in memory at once."""
+
+    def __init__(self, found: list[MemberFiles], study: Study) -> None:
+        self.files, self.study = {files.n: files for files in found}, study
+
+    def __getitem__(self, n: int) -> np.ndarray:
+        return self.files[n].representation(self.study)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+
+def read_ensemble(found: list[MemberFiles], network: Network | None = None) -> Ensemble | None:
+    """None if other software made every representation."""
+    saved = [read_npz(files.path.with_suffix(".npz")) for files in found if files.record]
+    if not saved:
+        return None
+    return Ensemble(Scaler(**section(saved[0], "scaler")), list(map(unpack_member, saved)), network)
+
+
+def shared_record(found: list[MemberFiles]) -> dict[str, Any]:
+    """What step 01 was told, which `check_members` holds to be the same for all."""
+    return next((files.record for files in found if files.record), {})
+
+
+def pack_member(member: Member) -> dict[str, Any]:
+    return {"stock" if key == "built_in" else key: value for key, value in asdict(member).items()}
 
 
 def unpack_member(arrays: dict[str, np.ndarray]) -> Member:
-    plain = {key: arrays[key].item() for key in ("hidden_dim", "n_layers", "dropout", "stock")}
+    plain = {key: arrays[key].item() for key in ("hidden_dim", "n_layers", "dropout")}
+    plain["built_in"] = arrays["stock"].item()
     return Member(
         **plain, weights=section(arrays, "weights"), risk=arrays["risk"], probe=arrays["probe"]
     )
 
 
-def find_members() -> list[Stored]:
+def find_members() -> list[MemberFiles]:
     found = []
-    for path in FOLDER.glob("rep_*.pkl"):
+    for path in REPRESENTATIONS.glob("rep_*.pkl"):
         if match := re.fullmatch(r"rep_(\d+)", path.stem):
             sidecar = path.with_suffix(".json")
             record = read_json(sidecar) if sidecar.exists() else None
-            if record is not None and record.get("format") != FORMAT:
-                raise InputError(
-                    f"{sidecar}: format {record.get('format')!r}, but this version reads format "
-                    f"{FORMAT}. Upgrade subpheno."
-                )
-            found.append(Stored(int(match[1]), path, record))
-    return sorted(found, key=lambda stored: stored.n)
+            if record is not None:
+                check_format(sidecar, record)
+            found.append(MemberFiles(int(match[1]), path, record))
+    return sorted(found, key=lambda files: files.n)
 
 
-def check_members(found: list[Stored], study: Study) -> None:
+def check_members(found: list[MemberFiles], study: Study) -> None:
     """Members with a record must be whole, of this study and of one recipe."""
     recipes = {}
-    for stored in found:
-        if stored.record is None:
+    for files in found:
+        if files.record is None:
             continue
-        if stored.record["study"] != study.id:
+        if files.record["study"] != study.id:
             raise InputError(
-                f"{stored.path} was made from another dataset or split. Run "
+                f"{files.path} was made from another dataset or split. Run "
                 "01_get_representations.sh again."
             )
-        if not stored.intact:
+        if not files.intact:
             raise InputError(
-                f"{stored.path} or its weights changed after training. Run step 01 again or, if "
-                f"other software wrote it, delete {stored.path.with_suffix('.json')}."
+                f"{files.path} or its weights changed after training. Run step 01 again or, if "
+                f"other software wrote it, delete {files.path.with_suffix('.json')}."
             )
-        recipes[stored.record["recipe_id"]] = stored.path.name
+        recipes[files.record["recipe_id"]] = files.path.name
     if len(recipes) > 1:
         raise InputError(
-            f"{FOLDER}/ mixes settings: {' and '.join(recipes.values())} were trained differently. "
-            "Run 01_get_representations.sh again with the settings that you want."
+            f"{REPRESENTATIONS}/ mixes settings: {' and '.join(recipes.values())} were trained "
+            "differently. Run 01_get_representations.sh again with the settings that you want."
         )
 
 
 def make_room(recipe_id: str, hidden_dims: list[int]) -> tuple[list[int], list[int]]:
     """Move members of another dataset or recipe to `replaced/`. Returns those kept and moved."""
-    with lock(FOLDER):
+    with lock(REPRESENTATIONS):
         found = find_members()
-        for stored in found:
-            if stored.record is None and stored.n in hidden_dims:
+        for files in found:
+            if files.record is None and files.n in hidden_dims:
                 raise InputError(
-                    f"{stored.path} came from other software and would be overwritten. Move it "
+                    f"{files.path} came from other software and would be overwritten. Move it "
                     "away, or leave it out of --hidden_dims."
                 )
-        ours = [(stored, stored.record["recipe_id"]) for stored in found if stored.record]
+        ours = [(files, files.record["recipe_id"]) for files in found if files.record]
         stale = [
             s for s, made in ours if made != recipe_id or (s.n in hidden_dims and not s.intact)
         ]
         if any(made != recipe_id for _, made in ours):
             shutil.rmtree(REPLACED, ignore_errors=True)
-        for stored in stale:
+        for files in stale:
             REPLACED.mkdir(exist_ok=True)
             for suffix in (".pkl", ".json", ".npz"):
-                if (path := stored.path.with_suffix(suffix)).exists():
+                if (path := files.path.with_suffix(suffix)).exists():
                     path.replace(REPLACED / path.name)
-            if stored.record:
-                _remove_run(Path(stored.record["log_path"]), stored.n)
+            if files.record:
+                _remove_run(Path(files.record["log_path"]), files.n)
     return [s.n for s, _ in ours if s not in stale], [s.n for s in stale]
 
 
 def write_member(
     member: Member, scaler: Scaler, representation: np.ndarray, record: dict[str, Any]
 ) -> None:
-    path = FOLDER / f"rep_{member.hidden_dim}.pkl"
-    with lock(FOLDER):
+    path = REPRESENTATIONS / f"rep_{member.hidden_dim}.pkl"
+    with lock(REPRESENTATIONS):
         path.unlink(missing_ok=True)
-        write_npz(path.with_suffix(".npz"), asdict(member) | {"scaler": asdict(scaler)})
+        write_npz(path.with_suffix(".npz"), pack_member(member) | {"scaler": asdict(scaler)})
         with replacing(path) as partial:
             write_pickle(partial, representation)
             files = [digest(partial), digest(path.with_suffix(".npz"))]

@@ -1,17 +1,28 @@
-"""`results/model/`: JSON and plain arrays, with a format version and no patient rows."""
+"""The frozen model: a fitted estimator as JSON and plain arrays, with no patient rows."""
 
-from dataclasses import asdict, dataclass
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from subpheno.consensus.groups import Consensus
-from subpheno.consensus.votes import Voter
-from subpheno.preprocess import Scaler
-from subpheno.schema.data import Description
-from subpheno.schema.errors import InputError, about
-from subpheno.schema.members import Member
+from subpheno.arrays import as_series, unpadded
+from subpheno.data import Cohort, Description
+from subpheno.errors import InputError, about
+from subpheno.method.consensus import Centres, Consensus
+from subpheno.method.ensemble import Ensemble
+from subpheno.method.estimator import Subphenotyper
+from subpheno.method.preprocess import Scaler
+from subpheno.method.reference import Reference, align, check_units
+from subpheno.method.votes import Voter
+from subpheno.settings import Edits
+from subpheno.store.code import read_network
 from subpheno.store.files import (
+    FORMAT,
+    check_format,
     digest,
     read_json,
     read_npz,
@@ -20,65 +31,119 @@ from subpheno.store.files import (
     write_json,
     write_npz,
 )
-from subpheno.store.members import unpack_member
-from subpheno.validation.reference import Reference
+from subpheno.store.members import pack_member, unpack_member
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+SAVED = ("n_clusters", "k_min", "k_max", "training", "voting", "zeros", "random_state")
 
 
 @dataclass(frozen=True)
-class Frozen:
-    """All that it takes to assign a patient, and aggregates to compare a new cohort with."""
+class FrozenModel:
+    """Gives new patients the subphenotypes of a finished study, once their labs are checked.
 
+        model = FrozenModel.load("results/model")
+        groups = model.predict(X, features=["creatinine", "bun", ...], bin_hours=6)
+
+    Faults raise `subpheno.InputError`.
+    """
+
+    estimator: Subphenotyper
+    description: Description  # the `features`, `units` and `bin_hours` that it expects, if known
     id: str
-    k: int
-    steps: int
-    description: Description
-    scaler: Scaler
-    reference: Reference
-    members: list[Member]  # encoder weights only
-    voters: list[Voter]
-    consensus: dict[int, Consensus]
-    groups: pd.DataFrame  # at k: each group's share, and its test patients' outcomes
-    profile: pd.DataFrame  # at k: each group's median of each lab
+
+    @classmethod
+    def of(cls, estimator: Subphenotyper, described: Description, id: str = "") -> "FrozenModel":
+        features = len(estimator.ensemble_.scaler.mean)
+        for name, listed in (("features", described.features), ("units", described.units)):
+            if len(listed) not in (0, features):
+                raise InputError(f"{len(listed)} {name} were given, but the model has {features}.")
+        shared = replace(described, settings={}, attrition=[], counts={}, provenance={})
+        id = id or digest(*(centres.pull for centres in estimator.consensus_.centres.values()))
+        return cls(estimator, replace(shared, zeros=estimator.zeros_), id)
+
+    @classmethod
+    def load(cls, folder: str | Path, model_file: str | Path | None = None) -> "FrozenModel":
+        """Nothing in `folder` is run. A model made with an edited `model.py` needs `model_file`."""
+        path, content, arrays = _read(Path(folder))
+        try:
+            with about(path):
+                description = Description(**content["description"])
+            model = cls(_unpack(content, arrays), description, content["id"])
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{path}: incomplete or edited ({error!r}). Copy it again.") from None
+        estimator = model.estimator
+        estimator.zeros_ = description.zeros
+        if model_file and model.needs_model_file:
+            estimator.network = read_network(Edits(model=str(model_file)))
+            estimator.ensemble_ = replace(estimator.ensemble_, network=estimator.network)
+        with about(folder):
+            estimator.ensemble_.check(estimator.steps_)
+        return model
+
+    def save(self, folder: str | Path) -> None:
+        model, folder = self.estimator, Path(folder)
+        write_npz(folder / "arrays.npz", _pack(model))
+        needs = "subpheno, and the edited model.py that made it"
+        names = self.description.features * self.k or model.profile_["feature"]
+        content = {
+            "format": FORMAT,
+            "needs": needs if self.needs_model_file else "subpheno alone",
+            "id": self.id,
+            "k": self.k,
+            "ks": list(model.consensus_.centres),
+            "steps": model.steps_,
+            "hidden_dims": list(model.consensus_.voters),
+            "parameters": {name: getattr(model, name) for name in SAVED},
+            "description": asdict(self.description),
+            "groups": model.groups_.to_dict("list"),
+            "profile": model.profile_.assign(feature=names).to_dict("list"),
+            "arrays": digest(folder / "arrays.npz"),
+            "versions": versions(),
+        }
+        write_json(folder / "model.json", content)
+
+    @property
+    def k(self) -> int:
+        return self.estimator.n_clusters_
 
     @property
     def needs_model_file(self) -> bool:
-        return not all(member.stock for member in self.members)
+        return not all(member.built_in for member in self.estimator.ensemble_.members)
+
+    def predict(
+        self,
+        X: Any,
+        features: Sequence[str] = (),
+        units: Sequence[str] = (),
+        bin_hours: float | None = None,
+        accept_shift: Sequence[str] = (),
+    ) -> pd.DataFrame:
+        """A row a patient: `subphenotype` ("S1", ...), `confidence`, and the group at every k.
+
+        X is [patients, time steps, features] in clinical units, with NaN where unmeasured. Without
+        `features` its order must be the model's. A patient with no measurement gets no group.
+        `accept_shift` names labs that look like other units but are not.
+        """
+        X = as_series(X)
+        for name, listed in (("features", features), ("units", units)):
+            if len(listed) not in (0, X.shape[2]):
+                raise InputError(f"{len(listed)} {name} were given, but X is {X.shape}.")
+        description = Description(features=list(features), units=list(units), bin_hours=bin_hours)
+        cohort, notes = self.conform(Cohort(X, None, pd.DataFrame(), description), accept_shift)
+        for note in notes:
+            log.warning(note)
+        return self.estimator.assign(cohort.X)
+
+    def conform(self, cohort: Cohort, accept_shift: Sequence[str]) -> tuple[Cohort, list[str]]:
+        """Check a cohort and lay it out as the model's. Also returns notes on what that took."""
+        scaler, reference = self.estimator.ensemble_.scaler, self.estimator.reference_
+        cohort = unpadded(cohort, "values" if self.description.zeros == "values" else None)
+        cohort, notes = align(cohort, self.description, self.estimator.steps_, scaler.informative)
+        check_units(cohort, reference, scaler, accept_shift)
+        return cohort, notes
 
 
-def write_model(folder: Path, model: Frozen) -> None:
-    arrays = {
-        "scaler": asdict(model.scaler),
-        "reference": asdict(model.reference),
-        "member": dict(enumerate(map(asdict, model.members))),
-        "voter": dict(enumerate(map(asdict, model.voters))),
-        "consensus": {k: asdict(consensus) for k, consensus in model.consensus.items()},
-    }
-    write_npz(folder / "arrays.npz", arrays)
-    needs = (
-        "subpheno, and the edited model.py that made it"
-        if model.needs_model_file
-        else "subpheno alone"
-    )
-    content = {
-        "format": FORMAT,
-        "needs": needs,
-        "id": model.id,
-        "k": model.k,
-        "ks": list(model.consensus),
-        "steps": model.steps,
-        "hidden_dims": [member.hidden_dim for member in model.members],
-        "description": asdict(model.description),
-        "groups": model.groups.to_dict("list"),
-        "profile": model.profile.to_dict("list"),
-        "arrays": digest(folder / "arrays.npz"),
-        "versions": versions(),
-    }
-    write_json(folder / "model.json", content)
-
-
-def read_model(folder: Path) -> Frozen:
+def _read(folder: Path) -> tuple[Path, dict[str, Any], dict[str, np.ndarray]]:
     path = folder / "model.json"
     if not path.is_file():
         raise InputError(
@@ -86,36 +151,44 @@ def read_model(folder: Path) -> Frozen:
             "colleague's model folder to that place."
         )
     content = read_json(path)
-    if content.get("format") != FORMAT:
-        raise InputError(
-            f"{path}: format {content.get('format')!r}, but this version reads format {FORMAT}. "
-            "Upgrade subpheno."
-        )
+    check_format(path, content)
     if digest(folder / "arrays.npz") != content.get("arrays"):
         raise InputError(f"{folder}: arrays.npz is damaged or from another model. Copy it again.")
-    arrays = read_npz(folder / "arrays.npz")
-    try:
-        with about(path):
-            description = Description(**content["description"])
-        members, ks = range(len(content["hidden_dims"])), content["ks"]
-        return Frozen(
-            id=content["id"],
-            k=ks[ks.index(content["k"])],
-            steps=int(content["steps"]),
-            description=description,
-            scaler=Scaler(**section(arrays, "scaler")),
-            reference=Reference(**section(arrays, "reference")),
-            members=[unpack_member(section(arrays, f"member/{i}")) for i in members],
-            voters=[
-                Voter(arrays[f"voter/{i}/scale"], {k: arrays[f"voter/{i}/centres/{k}"] for k in ks})
-                for i in members
-            ],
-            consensus={k: Consensus(**section(arrays, f"consensus/{k}")) for k in ks},
-            groups=_frame(content["groups"]),
-            profile=_frame(content["profile"]),
+    return path, content, read_npz(folder / "arrays.npz")
+
+
+def _pack(model: Subphenotyper) -> dict[str, Any]:
+    encoders = [
+        replace(m, weights={key: w for key, w in m.weights.items() if key.startswith("encoder.")})
+        for m in model.ensemble_.members
+    ]
+    return {
+        "scaler": asdict(model.ensemble_.scaler),
+        "reference": asdict(model.reference_),
+        "member": dict(enumerate(map(pack_member, encoders))),
+        "voter": dict(enumerate(map(asdict, model.consensus_.voters.values()))),
+        "consensus": {k: asdict(centres) for k, centres in model.consensus_.centres.items()},
+    }
+
+
+def _unpack(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Subphenotyper:
+    dims, ks = content["hidden_dims"], content["ks"]
+    given = {name: value for name, value in content.get("parameters", {}).items() if name in SAVED}
+    model = Subphenotyper(hidden_dims=dims, n_jobs=1, **given)
+    members = [unpack_member(section(arrays, f"member/{i}")) for i in range(len(dims))]
+    voters = {
+        member.hidden_dim: Voter(
+            arrays[f"voter/{i}/scale"], {k: arrays[f"voter/{i}/centres/{k}"] for k in ks}
         )
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path}: incomplete or edited ({error!r}). Copy it again.") from None
+        for i, member in enumerate(members)
+    }
+    centres = {k: Centres(**section(arrays, f"consensus/{k}")) for k in ks}
+    model.n_clusters_, model.steps_ = ks[ks.index(content["k"])], int(content["steps"])
+    model.ensemble_ = Ensemble(Scaler(**section(arrays, "scaler")), members)
+    model.consensus_ = Consensus(model.n_clusters_, voters, centres)
+    model.reference_ = Reference(**section(arrays, "reference"))
+    model.groups_, model.profile_ = _frame(content["groups"]), _frame(content["profile"])
+    return model
 
 
 def _frame(columns: dict[str, list]) -> pd.DataFrame:

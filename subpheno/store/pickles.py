@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from subpheno.schema.errors import InputError
+from subpheno.errors import InputError
 from subpheno.store.files import replacing
 
 MAX_BYTES = 6_000_000_000

@@ -1,21 +1,39 @@
-"""Step 02's results, which later steps read only while they still fit the study."""
+"""`results/`: a step's files, published together, and read back only while they fit the study.
 
+They are written to a hidden folder and renamed into place, and the step's record comes last. So a
+record vouches for every file that it lists, and a run that fails leaves the last results as they
+were.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from subpheno.schema.data import Study
-from subpheno.schema.errors import InputError
-from subpheno.schema.settings import DataFiles
-from subpheno.store.cohorts import Loader
-from subpheno.store.files import digest, read_json
-from subpheno.store.members import Stored, find_members
-from subpheno.store.outputs import RESULTS
+from subpheno.data import Study
+from subpheno.errors import InputError
+from subpheno.method.estimator import Subphenotyper
+from subpheno.settings import DataFiles, Edits
+from subpheno.store.code import network_digest, read_network
+from subpheno.store.datasets import Loader, read_study
+from subpheno.store.files import (
+    digest,
+    lock,
+    read_json,
+    versions,
+    write_bytes,
+    write_csv,
+    write_json,
+)
+from subpheno.store.members import MemberFiles, find_members, shared_record
 from subpheno.store.pickles import read_pickle
-from subpheno.store.studies import read_study
 
+RESULTS = Path("results")
 CLUSTERING = RESULTS / "clustering.json"
 VALIDATION = RESULTS / "validation.json"
 INTERPRETATION = RESULTS / "interpretation.json"
@@ -23,12 +41,66 @@ EXTERNAL = RESULTS / "external"
 AGAIN = "Run 02_consensus_clustering.py again."
 
 
+class Outputs:
+    """One run's files. `record` is saved with them, and takes its settings and input hashes."""
+
+    def __init__(self, staging: Path, synthetic: bool) -> None:
+        self.staging, self.synthetic = staging, synthetic
+        self.record: dict[str, Any] = {"synthetic": synthetic}
+
+    def path(self, name: str) -> Path:
+        """Where to write the file that will be published as `name`."""
+        return self.staging / name
+
+    def table(self, name: str, table: pd.DataFrame) -> None:
+        write_csv(self.path(name), table.assign(synthetic=True) if self.synthetic else table)
+
+    def figure(self, name: str, png: bytes, pdf: bytes, numbers: pd.DataFrame) -> None:
+        write_bytes(self.path(f"figures/{name}.png"), png)
+        write_bytes(self.path(f"figures/{name}.pdf"), pdf)
+        self.table(f"tables/{name}.csv", numbers)
+
+
+@contextmanager
+def publishing(record: Path, synthetic: bool, outdates: tuple[Path, ...] = ()) -> Iterator[Outputs]:
+    """Replace the files listed in `record` with a new run's, which go in the record's folder.
+
+    If the new record's `id` differs from the old one's, the runs recorded in `outdates` go too.
+    """
+    folder = record.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        outputs = Outputs(Path(name), synthetic)
+        yield outputs
+        staged = sorted(path for path in outputs.staging.rglob("*") if path.is_file())
+        files = [path.relative_to(outputs.staging).as_posix() for path in staged]
+        content = outputs.record | {"versions": versions(), "files": files}
+        write_json(outputs.path(record.name), content)
+        with lock(folder):
+            same = record.exists() and read_json(record).get("id") == content.get("id")
+            for old in (record,) if same else (*outdates, record):
+                _withdraw(old)
+            for file in (*files, record.name):
+                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                outputs.path(file).replace(folder / file)
+
+
+def _withdraw(record: Path) -> None:
+    if not record.exists():
+        return
+    folder, files = record.parent.resolve(), read_json(record).get("files", [])
+    record.unlink()
+    for file in files:
+        if (path := (folder / file).resolve()).is_relative_to(folder):
+            path.unlink(missing_ok=True)
+
+
 @dataclass(frozen=True)
 class Clustering:
     record: dict[str, Any]
     study: Study
     labels: np.ndarray  # [N] at the chosen k
-    members: list[Stored]
+    members: list[MemberFiles]
 
     @property
     def k(self) -> int:
@@ -41,8 +113,33 @@ class Clustering:
         return digest(self.record["id"], columns)
 
 
-def member_hashes(members: list[Stored]) -> dict[str, str]:
-    return {stored.path.name: stored.digest for stored in members}
+def read_model_settings(clustering: Clustering, edits: Edits) -> Subphenotyper:
+    """The estimator that steps 01 and 02 fitted, unfitted. Its network must be the one in use."""
+    made, study = shared_record(clustering.members), clustering.study
+    network = read_network(edits) if made["model"] else None
+    code = network_digest(network)
+    if made["model"] != (network and network.digest) or made.get("code", code) != code:
+        raise InputError(
+            "the members were trained with an edited model.py or networks.py, or the code has "
+            "changed since. Restore it or pass --model FILE, or run steps 01 and 02 again."
+        )
+    model = estimator_for(clustering.members, clustering.record["voting"])
+    return model.set_params(network=network, zeros=study.cohort.description.zeros)
+
+
+def estimator_for(members: list[MemberFiles], voting: dict[str, Any]) -> Subphenotyper:
+    """With the settings that `members` were trained with."""
+    training = shared_record(members).get("training", {})
+    return Subphenotyper(
+        hidden_dims=[files.n for files in members],
+        training={name: value for name, value in training.items() if name != "seed"},
+        voting={name: value for name, value in voting.items() if name != "seed"},
+        random_state=voting["seed"],
+    )
+
+
+def member_hashes(members: list[MemberFiles]) -> dict[str, str]:
+    return {files.path.name: files.digest for files in members}
 
 
 def read_clustering(loader: Loader | None) -> Clustering:

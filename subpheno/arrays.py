@@ -1,0 +1,183 @@
+"""Whatever a user passes as a dataset, checked once and turned into X and y."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from subpheno.data import Cohort, check_size
+from subpheno.errors import InputError
+
+log = logging.getLogger(__name__)
+LAYOUT = "[patients, time steps, features]"
+
+
+def as_dataset(content: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """X as [N, T, F] float32, and y as [N] of 0, 1 and NaN, or None."""
+    if isinstance(content, Mapping) and {str(key).lower() for key in content} in (
+        {"x"},
+        {"x", "y"},
+    ):
+        named = {str(key).lower(): value for key, value in content.items()}
+        content = named["x"], named.get("y")
+    elif getattr(content, "ndim", 0) == 3:
+        content = content, None
+    elif isinstance(content, tuple) and len(content) == 1:
+        content = content[0], None
+    if not isinstance(content, tuple | list) or len(content) != 2:
+        size = f" of {len(content)} items" if isinstance(content, tuple | list | dict) else ""
+        raise InputError(
+            f"it holds a {type(content).__name__}{size}, not the pair (X, y). Save that pair, or "
+            "return it from load_dataset in utils.py."
+        )
+    X, y = as_series(content[0]), None if content[1] is None else _as_outcomes(content[1])
+    if y is not None and len(y) != len(X):
+        hint = (
+            "which looks transposed: it must be"
+            if len(y) in X.shape
+            else "and needs an outcome for each row of"
+        )
+        raise InputError(
+            f"X has {len(X)} patients but y has {len(y)}. X is {X.shape}, {hint} {LAYOUT}."
+        )
+    return X, y
+
+
+def as_series(X: Any) -> np.ndarray:
+    """Series of unequal length are padded with NaN. A flat [N, F] table is one time step."""
+    X = _plain(X)
+    if isinstance(X, list | tuple) or (
+        isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+    ):
+        X = _stack(X)
+    check_size(getattr(X, "shape", ()))
+    X = _floats(X, "X")
+    X = X[:, None] if X.ndim == 2 else X
+    if X.ndim != 3 or not X.size:
+        raise InputError(f"X has shape {X.shape}: it must be {LAYOUT}, with at least one of each.")
+    if np.isinf(X).any():
+        patient, step, feature = np.argwhere(np.isinf(X))[0]
+        raise InputError(
+            f"X[{patient}, {step}, {feature}] is infinite, or beyond 3e38. Put NaN where there is "
+            "no true value."
+        )
+    return np.ascontiguousarray(X)
+
+
+def zeros_are_values(X: np.ndarray) -> bool:
+    """Whether time steps of all zeros occur inside records, as they do with counts."""
+    zero, inside = _zero_steps(X)
+    return X.shape[1] == 1 or bool((zero & inside).sum() > 0.01 * inside.sum())
+
+
+def without_padding(X: np.ndarray) -> tuple[np.ndarray, int]:
+    """Steps of all zeros before or after a record become NaN. Also: how many patients had any."""
+    zero, inside = _zero_steps(X)
+    padding = zero & ~inside
+    if padding.any():
+        X = np.where(padding[:, :, None], np.float32("nan"), X)
+    return X, int(padding.any(axis=1).sum())
+
+
+def _zero_steps(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[N, T] which steps hold zeros alone, and which lie between a record's other values."""
+    live = np.asarray(((X > 0) | (X < 0)).any(axis=2))
+    inside = (live.cumsum(axis=1) > 0) & (live[:, ::-1].cumsum(axis=1)[:, ::-1] > 0)
+    return ~live & (X == 0).all(axis=2), inside
+
+
+def _plain(item: Any) -> Any:
+    if hasattr(item, "detach"):  # a tensor
+        return item.detach().cpu().float().numpy()
+    if isinstance(item, pd.DataFrame | pd.Series):
+        return item.to_numpy()
+    return np.where(item.mask, np.nan, item.data) if np.ma.isMaskedArray(item) else item
+
+
+def _floats(item: Any, name: str) -> np.ndarray:
+    inner = item = _plain(item)
+    shape: list[int] = []
+    while isinstance(inner, list | tuple) and inner and len(shape) < 4:  # before anything is copied
+        shape.append(len(inner))
+        inner = inner[0]
+    check_size((*shape, *getattr(inner, "shape", ())))
+    try:
+        if isinstance(inner, list | tuple) and inner:
+            raise ValueError("its lists are nested too deeply")
+        array = np.asarray(item)
+        if array.dtype == object:
+            array = np.where(pd.isna(array), np.nan, array)
+        if array.dtype.kind in "cmMV":
+            raise ValueError(f"it holds {array.dtype} values")
+        with np.errstate(over="ignore", invalid="ignore"):
+            return array.astype(np.float32, copy=False)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(
+            f"{name} is not an array of numbers ({str(error)[:120]}). Use numbers alone, with NaN "
+            "where there is none."
+        ) from None
+
+
+def _stack(patients: Any) -> np.ndarray:
+    series, longest, width = [], 0, None
+    for i, patient in enumerate(patients):
+        values = _floats(patient, f"X[{i}]")
+        if values.ndim not in (1, 2):
+            raise InputError(f"X[{i}] has shape {values.shape}: X must be {LAYOUT}.")
+        if values.size:
+            values = np.atleast_2d(values)
+            width, longest = width or values.shape[1], max(longest, len(values))
+            if values.shape[1] != width:
+                raise InputError(
+                    f"X[{i}] has {values.shape[1]} features but earlier patients have {width}. "
+                    "Each patient must be [time steps, features], with NaN for an absent lab."
+                )
+            check_size((len(patients), longest, width))
+        series.append(values)
+    X = np.full((len(series), longest, width or 0), np.nan, np.float32)
+    for row, values in zip(X, series, strict=True):
+        if values.size:
+            row[: len(values)] = values
+    return X
+
+
+def _as_outcomes(y: Any) -> np.ndarray:
+    y = _floats(y, "y")
+    if y.ndim == 0 or y.size != max(y.shape):
+        raise InputError(f"y has shape {y.shape}: it must be one outcome a patient, 1 or 0.")
+    y = y.ravel()
+    if (odd := ~np.isin(y, (0, 1)) & ~np.isnan(y)).any():
+        raise InputError(
+            f"y[{odd.argmax()}] is {y[odd][0]:g}: an outcome must be 1 or 0. Recode it, with 1 for "
+            "the event."
+        )
+    return y
+
+
+def unpadded(cohort: Cohort, zeros: str | None = None) -> Cohort:
+    """Blank out zero padding. `zeros` settles it where the dataset's description does not."""
+    zeros = cohort.description.zeros or zeros
+    zeros = zeros or ("values" if zeros_are_values(cohort.X) else "padding")
+    X, padded = without_padding(cohort.X) if zeros == "padding" else (cohort.X, 0)
+    if padded:
+        log.info(f"{padded:,} records begin or end with steps of all zeros, read as padding.")
+    return replace(cohort, X=X, description=replace(cohort.description, zeros=zeros))
+
+
+def known_outcomes(y: np.ndarray | None) -> np.ndarray:
+    if y is None:
+        raise InputError("it has no y. Training needs the pair (X, y).")
+    if (missing := np.isnan(y)).any():
+        raise InputError(
+            f"y is missing for {missing.sum():,} patients, first y[{missing.argmax()}]. "
+            "Leave them out; 05_assign.py can give them groups later."
+        )
+    if y.min() == y.max():
+        raise InputError(
+            f"y is {y[0]:g} for all {len(y):,} patients. Training needs "
+            "patients with the outcome and patients without."
+        )
+    return y.astype(np.int8)

@@ -1,0 +1,1 @@
+"""Stays and events to X and y."""

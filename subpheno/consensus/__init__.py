@@ -1,1 +1,0 @@
-"""From representations to groups: arrays in, arrays out."""

@@ -1,0 +1,235 @@
+"""The data, from a source's events to the cohort that steps 01 to 05 work on."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from subpheno.errors import InputError
+
+SPLITS = ("train", "valid", "test")
+SYNTHETIC = "Synthetic data: no real patients"
+MIN_TRAINING = 20  # patients
+BLOCK = 20_000  # patients worked on at a time, which bounds the memory
+NO_GROUP = -1  # the label of a patient with no measurement
+MAX_CELLS = 500_000_000  # patients x time steps x features: 2 GB as 32-bit floats
+MAX_EVENTS = 150_000_000  # held in memory at once: 3.6 GB
+BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of `data.csv`
+    "outcome": "1, 0 or NaN",
+    "first_stay": "whether it is the patient's first",
+    "esrd": "whether the patient has end-stage renal disease",
+    "end_hours": "when the stay, and so its charting, ends",
+    "exit_hours": "when the patient dies or leaves, where `hospital_days` does not say",
+    "start_hours": "when observation starts, if not at the first event",
+    "born_hours": "the date of birth on the stay's clock",
+}
+YEAR = 365.25 * 24  # hours
+UNNAMED = "the outcome"
+COUNT_UNIT = "count"  # of a feature that counts events
+CREATININE, URINE, WEIGHT, DIALYSIS = "creatinine", "urine", "weight", "dialysis"  # KDIGO's codes
+
+
+def group_name(label: int) -> str:
+    """
+    >>> group_name(0), group_name(NO_GROUP)
+    ('S1', '')
+    """
+    return "" if label == NO_GROUP else f"S{label + 1}"
+
+
+def group_names(k: int) -> list[str]:
+    return [group_name(label) for label in range(k)]
+
+
+def has_values(X: np.ndarray) -> np.ndarray:
+    return np.asarray(~np.isnan(X).all(axis=(1, 2)))
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_CELLS:
+        raise InputError(
+            f"X would be {shape}, which is over the limit of {MAX_CELLS:,} cells. Use wider time "
+            "bins, fewer features or fewer patients."
+        )
+
+
+@dataclass(frozen=True)
+class Events:
+    """What happened to whom and when, as columns sorted by stay and then by time."""
+
+    stay: np.ndarray  # [E] integer: a row of the stays table
+    time: np.ndarray  # [E] float64: hours from that stay's time zero
+    code: np.ndarray  # [E] integer: a position in `codes`
+    value: np.ndarray  # [E] float64: NaN where the event has no number
+    codes: tuple[str, ...]
+
+    @classmethod
+    def build(cls, stay: Any, time: Any, code: Any, value: Any) -> "Events":
+        """From columns in any order of rows, with `code` as text or categories."""
+        names = pd.Categorical(code)
+        columns = np.asarray(stay, np.int32), np.asarray(time, float), np.asarray(value, float)
+        order = np.lexsort((names.codes, columns[1], columns[0]))
+        stay, time, value = (column[order] for column in columns)
+        return cls(stay, time, names.codes[order], value, tuple(names.categories))
+
+    def __len__(self) -> int:
+        return len(self.stay)
+
+    def has(self, *codes: str) -> np.ndarray:
+        """[E] whether each event has one of `codes`."""
+        wanted = set(codes)
+        return np.array([code in wanted for code in self.codes], bool)[self.code]
+
+    def take(self, rows: np.ndarray | slice) -> "Events":
+        """The events that a mask or an index picks."""
+        return Events(
+            self.stay[rows], self.time[rows], self.code[rows], self.value[rows], self.codes
+        )
+
+    def of_stays(self, first: int, last: int) -> "Events":
+        """A view of the events of stays `first` to `last`."""
+        bounds = np.searchsorted(self.stay, np.array([first, last + 1], self.stay.dtype))
+        return self.take(slice(*bounds))
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `data.json` says about a dataset. Every field is optional."""
+
+    features: list[str] = field(default_factory=list)
+    units: list[str] = field(default_factory=list)
+    outcome: str = "death"  # a noun, as in "relative risk of death"
+    bin_hours: float | None = None
+    window_hours: float | None = None
+    source: str = ""
+    severity: str = ""  # the name of the score in the `severity` column
+    synthetic: bool = False
+    matched: bool = False  # cases with matched controls: outcome rates are not absolute risks
+    zeros: str | None = None  # whether all-zero steps at a record's ends are "values" or "padding"
+    settings: dict[str, Any] = field(default_factory=dict)
+    attrition: list[dict[str, Any]] = field(default_factory=list)  # step, excluded, remaining
+    counts: dict[str, int] = field(default_factory=dict)  # rows dropped or changed, by reason
+    provenance: dict[str, Any] = field(default_factory=dict)  # input hash and library versions
+
+    @property
+    def about_death(self) -> bool:
+        """Unless the outcome has another name, `hospital_days` dates it."""
+        return self.outcome == UNNAMED or bool(
+            re.search("(?i)death|died|dead|mortality|expire", self.outcome)
+        )
+
+    def __post_init__(self) -> None:
+        def texts(items: Any) -> bool:
+            return isinstance(items, list) and all(isinstance(item, str) for item in items)
+
+        def hours(value: Any) -> bool:
+            return value is None or (type(value) in (int, float) and 0 < value < math.inf)
+
+        def attrition(steps: Any) -> bool:
+            keys = {"step", "excluded", "remaining"}
+            return isinstance(steps, list) and all(
+                isinstance(s, dict) and keys == set(s) for s in steps
+            )
+
+        rules: dict[str, tuple[Callable[[Any], bool], str]] = {
+            "features": (
+                lambda v: texts(v) and len({n.casefold() for n in v}) == len(v),
+                "a list of different names",
+            ),
+            "units": (texts, "a list of texts"),
+            "outcome source severity": (lambda v: isinstance(v, str), "text"),
+            "bin_hours window_hours": (hours, "a positive number"),
+            "synthetic matched": (lambda v: isinstance(v, bool), "true or false"),
+            "zeros": (lambda v: v in (None, "values", "padding"), '"values" or "padding"'),
+            "settings counts provenance": (lambda v: isinstance(v, dict), "an object"),
+            "attrition": (attrition, "a list of objects with step, excluded and remaining"),
+        }
+        for names, (holds, expected) in rules.items():
+            for name in names.split():
+                if not holds(value := getattr(self, name)):
+                    raise InputError(f'"{name}" is {str(value)[:80]!r}: it must be {expected}.')
+
+
+@dataclass(frozen=True)
+class Lab:
+    """A measurement's unit, and the inclusive range outside which a value is an entry error."""
+
+    unit: str = ""
+    low: float = -np.inf
+    high: float = np.inf
+
+
+@dataclass(frozen=True)
+class Records:
+    """What every source reduces to: stays and events.
+
+    `stays` has a row a stay: `id`, `patient`, any columns of `data.csv` that the source knows, and
+    any of `BOOKKEEPING`. A patient's whole history is one stay.
+    """
+
+    stays: pd.DataFrame
+    events: Events
+    description: Description  # source, outcome, severity, synthetic and counts
+    labs: dict[str, Lab] = field(default_factory=dict)  # by code: what X can hold, in order
+    aki: bool = False  # whether the events can be staged by KDIGO, and AKI defines the cohort
+    calendar: bool = False  # whether all stays share one true clock
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Patients as arrays: the contents of `data.pkl`, `data.csv` and `data.json`."""
+
+    X: np.ndarray  # [N, T, F] float32 in clinical units, NaN where unmeasured
+    y: np.ndarray | None  # [N] of 0, 1 and NaN for unknown
+    table: pd.DataFrame  # [N] rows: `id`, then any covariates
+    description: Description = field(default_factory=Description)
+
+    @property
+    def features(self) -> list[str]:
+        return self.description.features or [f"feature {i + 1}" for i in range(self.X.shape[2])]
+
+    @property
+    def units(self) -> list[str]:
+        return self.description.units or [""] * self.X.shape[2]
+
+    @cached_property
+    def patient(self) -> np.ndarray:
+        """[N] a number that one patient's rows share."""
+        return pd.factorize(self.table["patient" if "patient" in self.table else "id"])[0]
+
+    @property
+    def window_hours(self) -> float | None:
+        about = self.description
+        return about.window_hours or (about.bin_hours and about.bin_hours * self.X.shape[1])
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """[N] whether the patient has any value at all."""
+        return has_values(self.X)
+
+
+@dataclass(frozen=True)
+class Study:
+    """A cohort whose outcomes are all known, and its split."""
+
+    cohort: Cohort
+    y: np.ndarray  # [N] of 0 and 1
+    split: np.ndarray  # [N] "train", "valid" or "test"
+    id: str = ""  # a hash of X, y and the split: all that the groups depend on
+
+    def rows(self, *splits: str) -> np.ndarray:
+        """The patients of these splits who have a measurement."""
+        return np.flatnonzero(np.isin(self.split, splits) & self.cohort.measured)
+
+    @cached_property
+    def development(self) -> np.ndarray:
+        return self.rows("train", "valid")
+
+    @cached_property
+    def test(self) -> np.ndarray:
+        return self.rows("test")

@@ -1,1 +1,0 @@
-"""Stays and events to cohorts and features."""

@@ -1,1 +1,0 @@
-"""Tables in, pictures out. Nothing here computes a statistic."""

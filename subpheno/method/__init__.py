@@ -1,0 +1,1 @@
+"""The whole method, arrays in and out. Start with `estimator.py`."""

@@ -1,1 +1,0 @@
-"""The few types that every layer shares."""

@@ -1,1 +1,0 @@
-"""Databases to stays and events."""

@@ -1,1 +1,0 @@
-"""What describes the groups: arrays and frames in, frames out."""

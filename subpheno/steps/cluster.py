@@ -1,0 +1,122 @@
+"""Step 02: representations to subphenotypes, and the frozen model."""
+
+import logging
+from dataclasses import asdict
+
+import numpy as np
+
+from subpheno.analysis.agreement import agreement_drawings
+from subpheno.data import Study
+from subpheno.errors import InputError
+from subpheno.method.choice import selection_table
+from subpheno.method.consensus import labels_of, similarity
+from subpheno.method.estimator import Subphenotyper
+from subpheno.parallel import within_memory
+from subpheno.report.style import draw
+from subpheno.report.words import log_groups
+from subpheno.sampling import MAX_FITTED
+from subpheno.settings import ClusterSettings, DataFiles
+from subpheno.store.code import read_loader
+from subpheno.store.datasets import read_study
+from subpheno.store.files import digest, write_csv
+from subpheno.store.members import (
+    MemberFiles,
+    Representations,
+    check_members,
+    find_members,
+    read_ensemble,
+    shared_record,
+)
+from subpheno.store.models import FrozenModel
+from subpheno.store.pickles import write_pickle
+from subpheno.store.results import (
+    CLUSTERING,
+    INTERPRETATION,
+    VALIDATION,
+    Outputs,
+    estimator_for,
+    member_hashes,
+    publishing,
+)
+
+log = logging.getLogger(__name__)
+MAX_MATRIX = 16_000  # patients: 1 GB for each k
+SELECTION_COLUMNS = ["k", "area", "delta_area", "pac", "mean_consensus", "chosen"]
+
+
+def consensus_clustering(settings: ClusterSettings) -> None:
+    found, files, study = _read(settings)
+    log.info(f"Clustering {len(found)} representations: {', '.join(str(f.n) for f in found)}.")
+    representations, about = Representations(found, study), study.cohort.description
+    model = estimator_for(found, asdict(settings.voting)).set_params(
+        n_clusters=settings.k,
+        k_min=settings.k_min,
+        k_max=settings.k_max,
+        **asdict(settings.workers),
+    )
+    model.fit_consensus(study, read_ensemble(found), representations)
+
+    k, ks, hashes = model.n_clusters_, list(model.agreement_), member_hashes(found)
+    foreign = [f.path.name for f in found if f.record is None]
+    identity = digest(study.id, hashes, asdict(settings.voting), ks, k)
+    with publishing(CLUSTERING, about.synthetic, outdates=(INTERPRETATION, VALIDATION)) as outputs:
+        outputs.record |= {
+            "id": identity,
+            "k": k,
+            "reason": model.reason_,
+            "ks": ks,
+            "voting": asdict(settings.voting),
+            "fitted_patients": min(len(study.development), MAX_FITTED),
+            "data_files": asdict(files),
+            "study": study.id,
+            "members": hashes,
+            "foreign": foreign,
+            "labels": digest(model.labels_),
+        }
+        _save(outputs, model, study, settings.save_matrix)
+        if not foreign:
+            FrozenModel.of(model, about, identity).save(outputs.path("model"))
+        workers = within_memory(settings.workers, len(study.y), most=2)
+        draw(outputs, agreement_drawings(model, study, representations), workers)
+
+    log.info(f"Wrote results/assignments.csv and results/figures/.\n\nk = {k}: {model.reason_}.")
+    if foreign:
+        log.info(
+            f"{', '.join(foreign)} came from other software. So there is no frozen model, and "
+            "nothing shows that test patients were unseen in training."
+        )
+    log_groups(model.groups_, about, "test patients")
+
+
+def _read(settings: ClusterSettings) -> tuple[list[MemberFiles], DataFiles, Study]:
+    """The dataset is the one that step 01 was told of, except where this call says otherwise."""
+    if not (found := find_members()):
+        raise InputError(
+            "representations/ holds no rep_<n>.pkl. Run 01_get_representations.sh first."
+        )
+    typed = dict(asdict(settings.files).items() - asdict(DataFiles()).items())
+    files = DataFiles.from_flags(shared_record(found).get("data_files", {}) | typed)
+    study = read_study(files, read_loader(settings.edits))
+    check_members(found, study)
+    if settings.save_matrix and len(study.y) > MAX_MATRIX:
+        raise InputError(
+            f"--save_matrix would take {4e-9 * len(study.y) ** 2:,.1f} GB for each k, and its "
+            f"limit is {MAX_MATRIX:,} patients. Leave it out: nothing else needs the matrix."
+        )
+    return found, files, study
+
+
+def _save(outputs: Outputs, model: Subphenotyper, study: Study, with_matrix: bool) -> None:
+    for k, votes in model.votes_.items():
+        labels = labels_of(model.assignments_[f"k{k}"])
+        write_pickle(outputs.path(f"consensus_cluster_{k}.pkl"), labels)
+        if with_matrix:
+            matrix = similarity(votes)
+            matrix[labels < 0] = matrix[:, labels < 0] = np.nan
+            write_pickle(outputs.path(f"m_{k}.pkl"), matrix)
+    leading = study.cohort.table[["id"]].assign(split=study.split)
+    write_csv(outputs.path("assignments.csv"), leading.join(model.assignments_))
+    selection = selection_table(model.agreement_)
+    selection["chosen"] = selection["k"] == model.n_clusters_
+    write_csv(outputs.path("k_selection.csv"), selection[SELECTION_COLUMNS])
+    outputs.table("tables/groups.csv", model.groups_)

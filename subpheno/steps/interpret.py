@@ -1,0 +1,31 @@
+"""Step 04: the report."""
+
+import logging
+
+from subpheno.analysis import Context
+from subpheno.analysis.overview import write_report
+from subpheno.settings import InterpretSettings
+from subpheno.store.code import read_loader
+from subpheno.store.files import write_bytes
+from subpheno.store.results import (
+    INTERPRETATION,
+    RESULTS,
+    publishing,
+    read_clustering,
+    read_validation,
+)
+
+log = logging.getLogger(__name__)
+
+
+def interpret(settings: InterpretSettings) -> None:
+    clustering = read_clustering(read_loader(settings.edits))
+    findings = read_validation(clustering)
+    with publishing(INTERPRETATION, clustering.study.cohort.description.synthetic) as outputs:
+        outputs.record |= {
+            "inputs": clustering.record["id"],
+            "settings": {"outcomes_from": settings.outcomes_from, "seed": settings.seed},
+        }
+        page = write_report(Context(clustering, findings, settings, outputs))
+        write_bytes(outputs.path("report.html"), page.encode())
+    log.info(f"The report: {(RESULTS / 'report.html').resolve()}")

@@ -1,1 +1,0 @@
-"""Whether groups are real, stable and useful: arrays in, frames out."""

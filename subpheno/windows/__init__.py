@@ -1,0 +1,1 @@
+"""Predicting any target: cases, controls, their windows and the features in them."""
