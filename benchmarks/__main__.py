@@ -6,8 +6,19 @@ import platform
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("speed", "quality", "external", "verdicts", "scale", "sources", "features")
-NEED_DATA = {"speed", "quality", "external", "sources"}
+PARTS = (
+    "speed",
+    "quality",
+    "trajectories",
+    "archive",
+    "verdicts",
+    "chance",
+    "external",
+    "scale",
+    "sources",
+    "features",
+)
+NEED_DATA = {"speed", "quality", "archive", "external", "sources"}
 
 
 def main() -> None:

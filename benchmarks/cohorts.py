@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-SHAPES = ("gaussian", "skewed", "heavy-tailed")
+SHAPES = ("gaussian", "skewed", "heavy-tailed", "random slopes", "uneven measuring", "one peak")
 FACTORS = 3
 
 
@@ -13,13 +13,22 @@ def cluster_free(
     """One cloud of correlated labs, with gaps and an outcome that rises along it."""
     rng = np.random.default_rng(seed)
     factors = {
-        "gaussian": rng.normal(size=(n, FACTORS)),
+        "gaussian": (normal := rng.normal(size=(n, FACTORS))),
         "skewed": (rng.gamma(2, size=(n, FACTORS)) - 2) / 2**0.5,
         "heavy-tailed": rng.standard_t(3, size=(n, FACTORS)) / 3**0.5,
-    }[shape]
+    }.get(shape, normal)
     level = factors @ rng.normal(size=(FACTORS, labs)) + 0.5 * rng.normal(size=(n, labs))
     slope = 0.5 * factors @ rng.normal(size=(FACTORS, labs))
+    if shape == "random slopes":  # of each patient's own, whatever their level
+        slope = rng.standard_t(5, size=(n, 2)) @ rng.normal(size=(2, labs))
+        slope += 0.5 * rng.normal(size=(n, labs))
     X = _series(level, slope, steps, rng)
+    if shape == "one peak":  # in everyone, at any time
+        since = np.linspace(0, 1, steps) - rng.uniform(0, 1, (n, 1))
+        X[:, :, :3] += 4 * np.exp(-((since / 0.2) ** 2))[:, :, None]
+    if shape == "uneven measuring":  # by lab, and between two wards that hold the same patients
+        rate = np.geomspace(1, 0.1, labs) * np.where(rng.random((n, 1, 1)) < 0.5, 1, 0.35)
+        X[rng.random(X.shape) > rate] = np.nan
     y = rng.random(n) < expit(1.2 * factors[:, 0] - 1.5)
     return (np.exp(X / 3) if shape == "skewed" else X), y.astype(int)
 

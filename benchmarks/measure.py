@@ -11,7 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
+import numpy as np
 import psutil
+
+from subpheno import Subphenotyper
+from subpheno.analysis.validity import find_gaps
+from subpheno.sampling import draw_split
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -67,3 +72,17 @@ def show(
 ) -> None:
     verdict = {None: "", True: "met", False: "MISSED"}[None if met is None else bool(met)]
     print(f"| {name} | {value} | {baseline} | {target} | {verdict} |", flush=True)
+
+
+def held_out(y: np.ndarray) -> np.ndarray:
+    """[N] the test patients of the scripts' default split."""
+    return draw_split(y, np.arange(len(y)), seed=0) == "test"
+
+
+def fit_and_judge(X: np.ndarray, y: np.ndarray, **parameters: Any) -> tuple[np.ndarray, int, str]:
+    """Steps 01 to 03 in memory, on one core: everyone's labels, k and the verdict."""
+    test, model = held_out(y), Subphenotyper(n_jobs=1, **parameters)
+    labels = np.empty(len(y), int)
+    labels[~test], labels[test] = model.fit_predict(X[~test], y[~test]), model.predict(X[test])
+    known, k = labels >= 0, model.n_clusters_
+    return labels, k, find_gaps(X[known], labels[known], test[known], k).verdict

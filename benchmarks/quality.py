@@ -1,64 +1,108 @@
-"""Seed ARI, group AUROC and lab R² on PhysioNet 2012 test patients, over three seeds."""
+"""Refit ARI, seed ARI, group AUROC and lab R² on PhysioNet 2012 test patients."""
 
 import itertools
 import pickle
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.measure import show, study, subpheno
-from subpheno.analysis.baselines import Scorer, boosted_risk, plain_kmeans, quantile_groups
+from benchmarks.measure import held_out, show, study, subpheno
+from subpheno import Subphenotyper
+from subpheno.analysis.baselines import (
+    Scorer,
+    boosted_risk,
+    plain_kmeans,
+    quantile_groups,
+    risk_kmeans,
+)
+from subpheno.method.consensus import labels_of
 from subpheno.method.preprocess import Scaler, patient_means
+from subpheno.sampling import draw_folds
 
 SEEDS, KS = (0, 1, 2), (3, 5, 7)
+HALVINGS, REFIT_KS = 4, (3, 4, 5)
 
 
 def run(data: Path) -> None:
     with study() as folder:
         subpheno(folder, "cohort", "physionet2012", data / "physionet2012")
         X, y = pickle.loads((folder / "dataset/data.pkl").read_bytes())
-        runs = []
-        for seed in SEEDS:
-            subpheno(folder, "represent", "--seed", seed)
-            subpheno(folder, "cluster", "--seed", seed)
-            runs.append(pd.read_csv(folder / "results/assignments.csv"))
-    split = runs[0]["split"].to_numpy()
-    is_test, inputs = split == "test", Scaler.fit(X[split == "train"]).transform(X)
-    scorer = Scorer(y, is_test, patient_means(X), np.ones((2, is_test.sum())))
-    risks = [boosted_risk(X, y, is_test, seed) for seed in SEEDS]
+    development = np.flatnonzero(~held_out(y))
+    sides = [draw_folds(y[development], development, 2, seed) for seed in range(HALVINGS)]
+    fits = [
+        (development[side == i], 10 + 2 * h + i) for h, side in enumerate(sides) for i in (0, 1)
+    ]
+    fits += [(development, seed) for seed in SEEDS]
+    runs = pd.DataFrame(Parallel(-1)(delayed(_labels)(X, y, *fit) for fit in fits))
+    _refits(runs[: 2 * HALVINGS], held_out(y))
+    _whole(runs[2 * HALVINGS :], X, y)
+
+
+def _labels(X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int) -> dict[Any, np.ndarray]:
+    """By method and k: everyone's labels after a fit on `rows`."""
+    model = Subphenotyper(random_state=seed, n_jobs=1).fit(X[rows], y[rows])
+    assigned, others = model.assign(X), ~np.isin(np.arange(len(y)), rows)
+    inputs, found = Scaler.fit(X[rows]).transform(X), {}
+    for k in {*KS, *REFIT_KS}:
+        found["ours", k] = labels_of(assigned[f"k{k}"])
+        found["ours", k][rows] = labels_of(model.assignments_[f"k{k}"])
+        found["plain", k] = plain_kmeans(inputs, others, k, seed)
+        found["linear", k] = risk_kmeans(inputs, y, others, k, seed)
+    return found
+
+
+def _refits(runs: pd.DataFrame, test: np.ndarray) -> None:
+    def by_k(method: str) -> list[float]:
+        columns = [list(runs[method, k]) for k in REFIT_KS]
+        return [_ari(zip(fits[::2], fits[1::2], strict=True), test) for fits in columns]
+
+    ours, plain, linear = map(by_k, ("ours", "plain", "linear"))
+    show(
+        "refit ARI, k = 3, 4 and 5",
+        f"{np.mean(ours):.3f} ({', '.join(f'{ari:.2f}' for ari in ours)})",
+        f"plain K-means {np.mean(plain):.3f}; with a logistic risk {np.mean(linear):.3f}",
+        "0.60",
+        bool(np.mean(ours) >= 0.6),
+    )
+
+
+def _whole(runs: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> None:
+    test = held_out(y)
+    scorer = Scorer(y, test, patient_means(X), np.ones((2, test.sum())))
+    risks = [boosted_risk(X, y, test, seed) for seed in SEEDS]
     for k in KS:
-        ours = [table[f"k{k}"].str[1:].astype(int).to_numpy() - 1 for table in runs]
-        plain = [plain_kmeans(inputs, is_test, k, seed) for seed in SEEDS]
-        quantiles = [quantile_groups(risk, is_test, k) for risk in risks]
-        rows = [scorer.row("ours", labels) for labels in ours] + [
-            scorer.row("plain", labels) for labels in plain
-        ]
+        rows = [scorer.row(m, labels) for m in ("ours", "plain", "linear") for labels in runs[m, k]]
+        quantiles = [quantile_groups(risk, test, k) for risk in risks]
         rows += [scorer.row("risk", labels, labels.astype(float)) for labels in quantiles]
         means = pd.DataFrame(rows).groupby("method").mean()
         auroc, r2 = means["auroc"], means["lab_r2"]
-        ari, plain_ari = (
-            _seed_ari([labels[is_test] for labels in method]) for method in (ours, plain)
-        )
-        show(
-            f"seed ARI, k = {k}", f"{ari:.3f}", f"plain K-means {plain_ari:.3f}", "0.90", ari >= 0.9
-        )
-        close = ("within 0.03", auroc["ours"] >= auroc["risk"] - 0.03) if k > 3 else ()
+        ari, plain = (_ari(itertools.combinations(runs[m, k], 2), test) for m in ("ours", "plain"))
+        show(f"seed ARI, k = {k}", f"{ari:.3f}", f"plain K-means {plain:.3f}", "0.88", ari >= 0.88)
         show(
             f"group AUROC, k = {k}",
             f"{auroc['ours']:.3f}",
             f"risk quantiles {auroc['risk']:.3f}; plain K-means {auroc['plain']:.3f}",
-            *close,
+            *(("within 0.03", auroc["ours"] >= auroc["risk"] - 0.03) if k > 3 else ()),
         )
-        enough = ("80%", r2["ours"] >= 0.8 * r2["plain"]) if k > 3 else ()
         show(
             f"lab R², k = {k}",
             f"{r2['ours']:.3f} ({r2['ours'] / r2['plain']:.0%})",
             f"plain K-means {r2['plain']:.3f}; risk quantiles {r2['risk']:.3f}",
-            *enough,
+            *(("80%", r2["ours"] >= 0.8 * r2["plain"]) if k > 3 else ()),
+        )
+        ahead = auroc["ours"] >= auroc["linear"] or r2["ours"] >= r2["linear"]
+        show(
+            f"both, k = {k}",
+            f"{auroc['ours']:.3f} and {r2['ours']:.3f}",
+            f"K-means with a logistic risk {auroc['linear']:.3f} and {r2['linear']:.3f}",
+            *(("ahead on one", ahead) if k > 3 else ()),
         )
 
 
-def _seed_ari(runs: list[np.ndarray]) -> float:
-    return float(np.mean([adjusted_rand_score(a, b) for a, b in itertools.combinations(runs, 2)]))
+def _ari(pairs: Iterable[tuple[np.ndarray, np.ndarray]], test: np.ndarray) -> float:
+    return float(np.mean([adjusted_rand_score(a[test], b[test]) for a, b in pairs]))

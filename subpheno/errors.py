@@ -1,4 +1,4 @@
-"""The one error that users are meant to read."""
+"""The error that users are meant to read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 class InputError(Exception):
     """Something the user can fix. The message gives the file, the value and the remedy."""
+
+
+class TooFew(InputError):
+    """Too few patients for what was asked."""
 
 
 @contextmanager

@@ -125,9 +125,17 @@ class Training(Settings):
     schedule: str = flag("one_cycle", "of the learning rate", choices=("one_cycle", "constant"))
     weight_decay: float = flag(1.0, "AdamW's", low=0)
     lambda_AE: float = flag(1.0, "weight of the reconstruction loss", low=0)
-    lambda_outcome: float = flag(1.0, "weight of the outcome loss", low=0)
+    lambda_outcome: float = flag(0.3, "weight of the outcome loss", low=0)
     keep_epoch: str = flag(
         "last", "or the one with the lowest validation outcome loss", choices=("last", "best")
+    )
+    views: str = flag(
+        "both",
+        "half the members see each lab's course, or all see its level",
+        choices=("both", "level"),
+    )
+    out_of_bag: int = flag(
+        1, "1: hide half the patients from each member; 0: train on the train split", choices=(0, 1)
     )
     seed: int = flag(0, "each member derives its own from it", low=0, high=MAX_SEED)
 
@@ -145,6 +153,8 @@ PAPER_TRAINING = {
     "lambda_AE": 1.0,
     "lambda_outcome": 10.0,
     "keep_epoch": "best",
+    "views": "level",
+    "out_of_bag": 0,
 }
 PAPER_VOTING = {"votes": 1, "scale": "raw"}
 PRESET = "the published hyperparameters, where no flag says otherwise (default: none)"
@@ -184,7 +194,7 @@ class Voting(Settings):
         choices=("common", "raw"),
     )
     risk_weight: float = flag(
-        0.375, "of log-odds on the common scale: more trades labs for prognosis", low=0
+        0.33, "of log-odds on the common scale: more trades labs for prognosis", low=0
     )
     seed: int = flag(0, "of the K-means starts", low=0, high=MAX_SEED)
 
@@ -196,7 +206,10 @@ class ClusterSettings(Settings):
     k_min: int = flag(2, "the fewest groups to try", low=2, high=MAX_K)
     k_max: int = flag(9, "the most groups to try", low=2, high=MAX_K)
     k: int | None = flag(
-        None, "the number of groups (default: chosen by stability)", low=2, high=MAX_K
+        None,
+        "the number of groups (default: the natural clusters, or else by stability)",
+        low=2,
+        high=MAX_K,
     )
     preset: str | None = flag(None, PRESET, choices=("paper",))
     save_matrix: bool = flag(False, "also write m_<k>.pkl, the patient-by-patient matrix")
@@ -215,7 +228,7 @@ class ValidateSettings(Settings):
     """Step 03: validation"""
 
     resamples: int = flag(
-        4, "whole retrainings on resampled patients; 0 skips them", low=0, high=1000
+        2, "times to halve the patients and refit on each half; 0 skips it", low=0, high=1000
     )
     seed: int = flag(0, "of the resamples, baselines and intervals", low=0, high=MAX_SEED)
     cuda: int = flag(1, "1: the GPUs, if there are any; 0: the CPU", choices=(0, 1))
@@ -227,9 +240,9 @@ class ValidateSettings(Settings):
 class InterpretSettings(Settings):
     """Step 04: the report"""
 
-    outcomes_from: str = flag(
-        "test",
-        "whose outcomes to show; 'all' includes those that trained the model",
+    outcomes_from: str | None = flag(
+        None,
+        "whose outcomes to show (default: all patients if their labels are out of bag, else test)",
         choices=("test", "all"),
     )
     seed: int = flag(0, "of the random forest and the samples", low=0, high=MAX_SEED)

@@ -34,8 +34,9 @@ def X(home):
     return load(home / "dataset/data.pkl")[0]
 
 
-def test_own_patients_get_their_own_labels_in_any_batch(home, model, X):
-    expected = pd.read_csv(home / "results/assignments.csv").loc[:, "subphenotype":]
+def test_test_patients_get_their_own_labels_in_any_batch(home, model, X):
+    table = pd.read_csv(home / "results/assignments.csv").query("split == 'test'")
+    expected, X = table.loc[:, "subphenotype":], X[table.index]
     batches = [np.random.default_rng(0).permutation(len(X)), *([i] for i in range(25))]
     for rows in (*batches, *expected.groupby("k5").indices.values()):
         assert model.predict(X[rows]).to_numpy().tolist() == expected.iloc[rows].to_numpy().tolist()
@@ -126,7 +127,7 @@ def test_a_newer_or_damaged_model_is_refused(home, study):
     shutil.copytree(home / "results/model", "m")
     content = json.loads(Path("m/model.json").read_text())
     for change, cause in (
-        ({"format": 2}, "Upgrade"),
+        ({"format": 3}, "Upgrade"),
         ({"arrays": "0"}, "damaged"),
         ({"k": 17}, "incomplete"),
     ):
@@ -144,6 +145,6 @@ def test_a_physionet_model_assigns_the_eicu_demo(real_data, study):
     record = json.loads(Path("results/external/eicu/comparison.json").read_text())
     assert record["group_auroc"][3]["auroc"] > 0.65
     model, X = FrozenModel.load("results/model"), load("dataset/data.pkl")[0]
-    for name, rows in pd.read_csv("results/assignments.csv").groupby("k9").indices.items():
+    for name, rows in model.predict(X).groupby("k9").indices.items():
         # Even the sickest group is not taken for other units.
         assert (model.predict(X[rows])["k9"] == name).all()

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.metrics import adjusted_rand_score
 
-from subpheno.method.choice import choose_k, cluster_consensus, pair_counts
-from subpheno.method.consensus import Centres, embedding, final_kmeans, similarity
-from subpheno.method.votes import common_scale, divide, two_sided_risk
+from subpheno.analysis.agreement import cluster_consensus, pair_counts
+from subpheno.method.choice import choose_k
+from subpheno.method.consensus import Partition, embedding, final_kmeans, similarity
+from subpheno.method.outcome import risk_ranks
+from subpheno.method.votes import Voter, common_scale, out_of_bag_risk
 
 
 def noisy_votes(seed, n=60, r=10, k=3, noise=0.3):
@@ -53,11 +55,13 @@ def test_partition_and_new_patients_equal_kmeans_on_the_dense_matrix(seed):
     textbook = KMeans(4, init=[S[start == g].mean(axis=0) for g in range(4)], n_init=1, tol=0).fit(
         S
     )
-    labels = final_kmeans(votes, start, 4, seed)
-    assert adjusted_rand_score(textbook.labels_, labels) == 1
-    from_a_bad_start = final_kmeans(votes, np.r_[1, 2, 3, np.zeros(147, int)], 4, seed)
-    assert adjusted_rand_score(textbook.labels_, from_a_bad_start) > 0.95
-    placed, confidence = Centres.of(votes, labels, 4).assign(np.r_[votes, new])
+    labels = final_kmeans(votes, 4, seed)
+    assert adjusted_rand_score(textbook.labels_, labels) > 0.95
+    resumed = KMeans(4, init=[S[labels == g].mean(axis=0) for g in range(4)], n_init=1, tol=0).fit(
+        S
+    )
+    assert (resumed.labels_ == labels).all()
+    placed, confidence = Partition.of({}, votes, labels, 4).assign(np.r_[votes, new])
     assert (placed[:150] == labels).all()
     centres = [dense(votes)[labels == g].mean(axis=0) for g in range(4)]
     assert (placed[150:] == cdist(dense(new, votes), centres).argmin(axis=1)).all()
@@ -69,16 +73,41 @@ def test_counting_in_blocks_is_exact_and_sampling_is_within_its_stated_error(mon
     exact = pair_counts(votes, 0)
     together = np.rint(dense(votes)[np.triu_indices(700, 1)] * 12).astype(int)
     assert exact.exact and (exact.counts == np.bincount(together, minlength=13)).all()
-    monkeypatch.setattr("subpheno.method.choice.EXACT_PATTERNS", 10)
+    monkeypatch.setattr("subpheno.analysis.agreement.EXACT_PATTERNS", 10)
     sampled = pair_counts(votes, 0)
     assert not sampled.exact and abs(sampled.cdf - exact.cdf).max() < 0.002
 
 
-def test_groups_are_numbered_by_rising_risk():
-    votes = noisy_votes(1, 90, noise=0)
-    y = np.random.default_rng(0).random(90) < np.array([0.9, 0.1, 0.5])[np.arange(90) % 3]
-    labels, _ = Centres.of(votes, np.arange(90) % 3, 3).by_risk(votes, y).assign(votes)
-    assert list(labels[:3]) == [2, 0, 1]
+def test_groups_are_numbered_by_rising_risk_and_then_by_size():
+    labels = np.repeat([0, 1, 2], [10, 20, 30])
+    assert list(risk_ranks(labels, np.r_[[1] * 9, [0] * 36, [1] * 15], 3)) == [2, 0, 1]
+    assert list(risk_ranks(labels, np.zeros(60), 3)) == [2, 1, 0]
+
+
+def test_only_the_votes_of_members_that_did_not_see_a_patient_count():
+    votes, rng = noisy_votes(0, 90, 4), np.random.default_rng(0)
+    voters = dict.fromkeys((5, 6), Voter(np.zeros((1, 2, 3)), np.zeros((2, 3))))
+    partition = Partition.of(voters, votes, labels := np.arange(90) % 3, 3)
+    unseen = {5: (half := rng.random(90) < 0.5), 6: ~half}
+    placed, _ = partition.assign(votes, unseen)
+    rows = np.where(half[:, None], dense(votes[:, :2]), dense(votes[:, 2:]))
+    centres = [dense(votes)[labels == g].mean(axis=0) for g in range(3)]
+    assert (placed == cdist(rows, centres).argmin(axis=1)).all()
+    changed = np.where(np.repeat(np.c_[~half, half], 2, axis=1), (votes + 1) % 3, votes)
+    assert (partition.assign(changed, unseen)[0] == placed).all()
+
+
+def test_risk_is_calibrated_out_of_bag_and_fades_where_nothing_is_predicted():
+    rng = np.random.default_rng(0)
+    truth, unseen = rng.normal(size=4000), np.arange(4000)[:, None] % 2 == [0, 1]
+    y, noise = rng.random(4000) < 1 / (1 + np.exp(-truth)), rng.random(4000) < 0.5
+    views = np.array(["level"] * 2)
+    risk = out_of_bag_risk(
+        np.where(unseen, 3 * truth[:, None], 9 * y[:, None]), unseen, views, y * 1
+    )
+    assert np.polyfit(truth, risk, 1)[0] == pytest.approx(1, abs=0.1)
+    memorised = np.where(unseen, truth[:, None], 9 * noise[:, None])
+    assert not out_of_bag_risk(memorised, unseen, views, noise * 1).any()
 
 
 def test_the_common_scale_is_distance_in_predictions_whatever_the_axes():
@@ -88,40 +117,21 @@ def test_the_common_scale_is_distance_in_predictions_whatever_the_axes():
     predicted = LinearRegression().fit(z, inputs).predict(z)
     expected = pdist(np.column_stack([predicted / 6**0.5, 0.25 * risk]))
     for turned in (z, z @ (np.eye(4) + 0.3 * rng.normal(size=(4, 4)))):
-        scale = common_scale(turned, inputs.reshape(300, 2, 3), risk, 0.25)
+        scale = common_scale(turned, inputs.reshape(300, 2, 3), 0.25 * risk)
         assert np.allclose(pdist(turned @ scale), expected, rtol=0.03)
 
 
-def test_the_start_sees_risk_at_both_ends_of_a_lab_and_learns_it_from_training_patients():
-    rng = np.random.default_rng(0)
-    labs, is_train = rng.normal(size=(2000, 4)), np.arange(2000) < 1500
-    y = abs(labs[:, 0]) > 1.2
-    risk = two_sided_risk(labs, y, is_train)
-    assert roc_auc_score(y[~is_train], risk[~is_train]) > 0.98
-    assert (two_sided_risk(labs, y ^ ~is_train, is_train) == risk).all()
-
-
-def test_dividing_finds_planted_groups_in_any_order_of_patients():
-    rng = np.random.default_rng(0)
-    truth = rng.integers(5, size=400)
-    points = 6 * rng.normal(size=(5, 6))[truth] + rng.normal(size=(400, 6))
-    order = rng.permutation(400)
-    fits, shuffled = divide(points, 7), divide(points[order], 7)
-    assert adjusted_rand_score(truth, fits[5]) == 1
-    assert adjusted_rand_score(fits[7][order], shuffled[7]) == 1
-
-
 @pytest.mark.parametrize(
-    ("pac", "jaccard", "smallest", "expected"),
+    ("natural", "jaccard", "smallest", "expected", "reason"),
     [
-        ([0.0, 0.01, 0.2, 0.2], [1, 1, 0.8, 0.8], 0.1, 3),
-        ([0.15, 0.3, 0.3, 0.3], [0.97, 0.6, 0.8, 0.7], 0.1, 4),
-        ([0.15, 0.3, 0.3, 0.3], [0.97, 0.6, 0.8, 0.9], [0.4, 0.2, 0.1, 0.01], 4),
-        ([0.3, 0.3, 0.3, 0.3], [0.5, 0.6, 0.4, 0.4], 0.1, 3),
+        (3, [1, 1, 0.8, 0.8], 0.1, 3, "3 natural clusters"),
+        (7, [1, 1, 0.8, 0.8], 0.1, 5, "nearest allowed"),
+        (0, [0.97, 0.5, 0.8, 0.5], 0.1, 4, "come back"),
+        (0, [0.97, 0.5, 0.8, 0.9], [0.4, 0.2, 0.1, 0.01], 4, "come back"),
+        (0, [0.5, 0.55, 0.4, 0.4], 0.1, 3, "no k holds up"),
     ],
 )
-def test_the_rule_for_k(pac, jaccard, smallest, expected):
-    table = pd.DataFrame(
-        {"k": [2, 3, 4, 5], "pac": pac, "min_jaccard": jaccard, "smallest_share": smallest}
-    )
-    assert choose_k(table)[0] == expected
+def test_the_rule_for_k(natural, jaccard, smallest, expected, reason):
+    table = pd.DataFrame({"min_jaccard": jaccard, "smallest_share": smallest}, index=[2, 3, 4, 5])
+    k, why = choose_k(table, natural, "level")
+    assert k == expected and reason in why

@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 from support import QUICK, fit, load, save, step
 from threadpoolctl import threadpool_info
 
+from benchmarks import courses
 from benchmarks.cohorts import cluster_free, planted
 from subpheno import FrozenModel, InputError, Subphenotyper
 from subpheno.networks import build_model
@@ -38,7 +39,7 @@ def test_the_scripts_give_the_same_labels_from_the_same_rows():
     X, y = cluster_free(0, "skewed", 300)
     table = fit((X, y), seed=3)
     labels, rows = table["subphenotype"].str[1:].astype(int) - 1, table["split"] != "test"
-    model = small(random_state=3).fit(X[rows], y[rows], valid=table["split"][rows] == "valid")
+    model = small(random_state=3).fit(X[rows], y[rows])
     assert model.labels_.tolist() == labels[rows].tolist()
     assert model.predict(X[~rows]).tolist() == labels[~rows].tolist()
     assert np.array_equal(model.transform(X)[:, :10], load("representations/rep_5.pkl"))
@@ -120,3 +121,27 @@ def test_bad_input_is_named(parameters, arguments, cause):
 def test_other_features_are_refused(model):
     with pytest.raises(InputError, match="6 time steps of 10 features"):
         model.predict(X[:, :, :4])
+
+
+@pytest.mark.parametrize(("kind", "y"), [("trend", True), ("swing", False), ("both", True)])
+def test_it_finds_groups_by_their_course_with_or_without_an_outcome(kind, y):
+    X, outcome, truth = courses.cohort(kind, 900, seed=7)
+    model = Subphenotyper(hidden_dims=[13, 14, 15, 16], k_max=4, n_jobs=1)
+    model.fit(X[:700], outcome[:700] if y else None)
+    assert model.n_clusters_ == model.choice_.natural == truth.max() + 1
+    assert adjusted_rand_score(truth[700:], model.predict(X[700:])) > 0.85
+
+
+@pytest.mark.parametrize("dims", [[8], [5, 6], [5, 6, 7, 8]])
+def test_noise_never_holds_up_however_few_the_members(dims):
+    noise = np.random.default_rng(len(dims)).normal(size=(400, 6, 8))
+    choice = small(hidden_dims=dims).fit(noise, Y).choice_
+    assert not choice.natural and "come back" not in choice.reason
+
+
+def test_a_patients_stays_are_hidden_together():
+    patient = np.arange(len(X)) // 4
+    members = small().fit(X, Y, patient).ensemble_.members
+    for member in members:
+        assert pd.Series(member.seen[1:]).groupby(patient[1:]).nunique().max() == 1
+    assert (members[0].seen ^ members[1].seen)[1:].all()

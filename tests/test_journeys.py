@@ -63,7 +63,7 @@ def test_my_own_pickle_and_a_gru():
     own, assigned = (
         pd.read_csv(f"results/{folder}assignments.csv") for folder in ("", "external/icu/")
     )
-    assert own.drop(columns="split").equals(assigned)
+    assert own.drop(columns="split").equals(assigned)  # two members: every vote counts
     assert "model.py" in json.loads(Path("results/model/model.json").read_text())["needs"]
     Path("other.py").write_text(Path("model.py").read_text().replace("self.gru(x)", "self.gru(-x)"))
     for file in (None, "other.py"):

@@ -13,7 +13,9 @@ from support import QUICK, ROOT, fit, load, save, step
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.cohorts import cluster_free, planted
+from subpheno.analysis.baselines import plain_kmeans
 from subpheno.errors import InputError
+from subpheno.method.preprocess import Scaler
 from subpheno.parallel import at_most, within_memory
 from subpheno.settings import Workers
 
@@ -46,6 +48,9 @@ def test_the_demo_gives_its_planted_groups_with_the_default_recipe(said):
         "confidence",
         *(f"k{k}" for k in range(2, 10)),
     ]
+    X = load("dataset/data.pkl")[0]
+    plain = plain_kmeans(Scaler.fit(X).transform(X), np.zeros(len(X), bool), 4, 0)
+    assert adjusted_rand_score(table["subphenotype"], plain) < 0.3
     y, development = load("dataset/data.pkl")[1], table["split"] != "test"
     for k in range(2, 10):
         labels = load(f"results/consensus_cluster_{k}.pkl")
@@ -56,7 +61,8 @@ def test_the_demo_gives_its_planted_groups_with_the_default_recipe(said):
     assert {"train/loss", "valid/loss", "train/auroc"} <= set(curves.Tags()["scalars"])
     assert curves.Scalars("valid/loss")[-1].value < curves.Scalars("valid/loss")[0].value
     assert (
-        "mortality (95% CI), test patients" in said()
+        "mortality (95% CI), all patients" in said()
+        and "4 natural clusters" in said()
         and "Synthetic" in Path("runs/rep_7.log").read_text()
     )
 
@@ -70,13 +76,15 @@ def test_test_patients_change_no_development_patients_group():
     assert not first[test].equals(second[test])
 
 
-def test_members_added_by_further_calls_equal_those_of_one_call():
-    expected = fit((X, Y))
+@pytest.mark.parametrize("calls", [([8], [5, 7], [6, 7]), ([4, 8], [12], [16])])
+def test_members_added_by_further_calls_equal_those_of_one_call(calls):
+    expected = fit((X, Y), hidden_dims=sorted({n for dims in calls for n in dims}))
     shutil.rmtree("representations")
-    for dims in ([8], [5, 7], [6, 7]):
+    for dims in calls:
         step("represent", **QUICK | {"hidden_dims": dims})
     step("cluster", k_max=4)
     pd.testing.assert_frame_equal(pd.read_csv("results/assignments.csv"), expected)
+    assert json.loads(Path("results/clustering.json").read_text())["out_of_bag"]
 
 
 def test_other_settings_replace_members_and_keep_the_split():
@@ -152,6 +160,7 @@ def test_the_papers_files_and_flags(said):
         **files,
     )
     step("cluster", preset="paper", k_max=3)
+    assert "test patients alone" in " ".join(said().split())
     assert (
         pd.read_csv("results/assignments.csv")["split"].tolist()
         == ["train"] * 200 + ["valid"] * 30 + ["test"] * 70
@@ -214,32 +223,32 @@ def test_planted_groups_survive_retraining_and_add_to_a_useless_score():
         {"id": range(800), "severity": np.arange(800) % 9, "kdigo_stage": np.arange(800) % 3 + 1}
     ).to_csv("dataset/data.csv", index=False)
     fit((X, y))
-    step("validate", resamples=2)
+    step("validate", resamples=1)
     found = findings()
-    assert (found["verdict"], found["k"]) == ("clusters", 3) and found["stability"]["ari"] > 0.95
-    assert len(found["baselines"]) == 6 and found["baselines"][0]["auroc_low"] > 0.6
+    assert (found["verdict"], found["k"]) == ("clusters", 3) and found["refit_ari"] > 0.9
+    assert len(found["baselines"]) == 7 and found["baselines"][0]["auroc_low"] > 0.6
     assert len(found["added_value"]) == 3 and all(
         row["gain_low"] > 0 for row in found["added_value"]
     )
 
 
-def test_shuffled_outcomes_give_no_prognosis_though_the_networks_memorise_them():
-    X, y = cluster_free(0, "gaussian", 1500)
+@pytest.mark.parametrize("out_of_bag", [0, 1])
+def test_memorised_outcomes_reach_no_label_out_of_bag(out_of_bag):
+    X, y = cluster_free(0, "gaussian", 400, labs=30)
     y = np.random.default_rng(0).permutation(y)
-    table = fit(
-        (X, y), k_min=4, k_max=4, epoch=15, lambda_outcome=30, weight_decay=0, risk_weight=3
-    )
+    eager = {"epoch": 40, "lambda_outcome": 10, "weight_decay": 0, "risk_weight": 3}
+    table = fit((X, y), k_min=4, k_max=4, out_of_bag=out_of_bag, **eager)
     trained = table["split"] == "train"
-    assert roc_auc_score(y[trained], table["k4"][trained].str[1:].astype(int)) > 0.6
-    step("validate", resamples=0)
-    groups = findings()["baselines"][0]
-    assert groups["auroc_low"] < 0.5 < groups["auroc_high"]
+    auroc = roc_auc_score(y[trained], table["k4"][trained].str[1:].astype(int))
+    assert auroc < 0.6 if out_of_bag else auroc > 0.85
+    judged = pd.read_csv("results/tables/groups.csv")["patients"].sum()
+    assert judged == (400 if out_of_bag else (table["split"] == "test").sum())
 
 
 def test_groups_in_noise_do_not_survive_retraining():
     fit((np.random.default_rng(0).normal(size=(300, 4, 10)), Y), k_min=4, k_max=4)
     step("validate", resamples=1)
-    assert findings()["verdict"] != "clusters" and findings()["stability"]["ari"] < 0.5
+    assert findings()["verdict"] != "clusters" and findings()["refit_ari"] < 0.3
 
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):

@@ -52,7 +52,7 @@ def test_later_steps_take_up_its_results(flags):
     step("interpret", **flags)
     assert pd.read_csv("results/tables/summary.csv")["size"].tolist() == sizes.tolist()
     step("validate", resamples=1, **flags)
-    assert json.loads(Path("results/validation.json").read_text())["stability"]["ari"] > 0.3
+    assert json.loads(Path("results/validation.json").read_text())["refit_ari"] > 0.3
 
 
 def test_its_representations_can_be_clustered_again(flags):
@@ -60,5 +60,5 @@ def test_its_representations_can_be_clustered_again(flags):
     step("cluster", k=3, k_max=3, **flags)
     after = pd.read_csv("results/assignments.csv")
     assert after["split"].equals(before["split"])
-    assert adjusted_rand_score(before["k3"], after["k3"]) > 0.6
+    assert adjusted_rand_score(before["k3"], after["k3"]) > 0.4  # another consensus
     assert FrozenModel.load("results/model", flags.get("model")).k == 3

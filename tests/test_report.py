@@ -77,12 +77,14 @@ def test_every_analysis_is_there_with_its_files(results):
     assert "4 subphenotypes" in top and "Natural clusters" in top and "Synthetic" in top
 
 
-def test_outcomes_are_those_of_test_patients(results):
-    test = pd.read_csv(results / "assignments.csv").query("split == 'test'")
+def test_outcomes_are_everyones_with_test_patients_as_a_check(results):
+    table = pd.read_csv(results / "assignments.csv")
+    tested = table.query("split == 'test'").groupby("subphenotype").size()
+    assert pd.read_csv(results / "tables/summary.csv")["test_patients"].tolist() == tested.tolist()
     for name in ("summary", "relative_risk"):
         assert (
             pd.read_csv(results / f"tables/{name}.csv")["patients"][:4].tolist()
-            == test.groupby("subphenotype").size().tolist()
+            == table.groupby("subphenotype").size().tolist()
         )
 
 
@@ -124,7 +126,7 @@ def test_a_browser_draws_every_image_and_asks_for_nothing(results, tmp_path):
 def test_a_bare_tiny_dataset_gets_an_honest_report(study):
     X, y = cluster_free(0, "heavy-tailed", 45, steps=1, labs=3)
     X[:, :, 2] = np.nan
-    fit((X, y), k=7, k_min=7, k_max=7)
+    fit((X, y), hidden_dims=[5, 6, 7], k=7, k_min=7, k_max=7)
     step("interpret")
     page = text_of(Path("results/report.html"))
     assert "Not validated" in page and "not estimable" in page

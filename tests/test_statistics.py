@@ -9,16 +9,16 @@ from scipy.stats import norm, rankdata
 from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.contingency_tables import Table2x2
 
-from benchmarks import cohorts
+from benchmarks import cohorts, courses
 from subpheno.analysis.baselines import lab_r2
 from subpheno.analysis.course import curves, daily_moves, kaplan_meier
-from subpheno.analysis.labs import trajectories
+from subpheno.analysis.labs import contrasts, describe, trajectories
 from subpheno.analysis.profile import profile
 from subpheno.analysis.recognition import bedside_rule, forest
 from subpheno.analysis.risk import relative_risk, risk_ratios
 from subpheno.analysis.validity import audit, find_gaps, group_stability
 from subpheno.method.outcome import outcome_rates, weighted_aurocs
-from subpheno.method.preprocess import Scaler
+from subpheno.method.preprocess import Scaler, course_summaries, patient_means
 from subpheno.method.votes import kmeans
 
 
@@ -164,12 +164,12 @@ def test_auroc_and_lab_r2_match_scikit_learn(seed):
 def verdict(X, k, n_test=300):
     inputs = Scaler.fit(X).transform(X).reshape(len(X), -1)
     labels = kmeans(inputs[n_test:], k, 0, n_init=5).predict(inputs)
-    return find_gaps(inputs[n_test:], labels[n_test:], inputs[:n_test], labels[:n_test], k).verdict
+    return find_gaps(X, labels, np.arange(len(X)) < n_test, k).verdict
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_gap_test_tells_clusters_from_clouds(seed):
-    for shape in cohorts.SHAPES:
+    for shape in cohorts.SHAPES[:5]:
         assert verdict(cohorts.cluster_free(seed, shape, 1200)[0], 3) == "continuum"
     assert verdict(cohorts.planted(seed, 4, 1200)[0], 4) == "clusters"
     assert verdict(cohorts.cluster_free(seed, "gaussian")[0], 4, n_test=25) == "undecided"
@@ -182,12 +182,40 @@ def test_rounding_is_not_a_gap():
     )
 
 
+@pytest.mark.parametrize("kind", [*courses.KINDS, *courses.FURTHER_KINDS])
+def test_the_gap_test_sees_course(kind):
+    X, _, truth = courses.cohort(kind, 1500, seed=7)
+    gaps = find_gaps(X, truth, np.arange(1500) < 500, truth.max() + 1)
+    assert gaps.verdict == "clusters" and len(gaps.islands) == truth.max() + 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "group", "words"),
+    [
+        ("trend", 0, "Steady"),
+        ("trend", 1, "Rising lab"),
+        ("trend", 2, "Falling lab"),
+        ("trend", 3, "A rise and fall in lab"),
+        ("timing", 1, "A short peak in lab"),
+        ("order", 0, "a late peak in lab"),
+        ("swing", 1, "Swinging lab"),
+    ],
+)
+def test_a_group_is_described_by_its_course(kind, group, words):
+    X, _, truth = courses.cohort(kind, 600)
+    names = [f"lab {f}" for f in range(X.shape[2])]
+    table = contrasts(patient_means(X), course_summaries(X), truth, truth.max() + 1, names)
+    line = describe(table[table["group"] == f"S{group + 1}"], dict.fromkeys(names, ""))
+    assert words.lower() in line.lower(), line
+
+
 def test_stability_pairs_groups_whatever_their_numbers():
     reference = np.repeat([0, 1, 2], 10)
-    table = group_stability(reference, [np.repeat([2, 0, 1], [10, 16, 4])], 3)
-    assert table["jaccard"].tolist() == [1, 10 / 16, 0.4]
+    halves = np.repeat([1, 2, 0], 10), np.repeat([2, 0, 1], [10, 17, 3])
+    table = group_stability(reference, [halves], 3)
+    assert table["jaccard"].tolist() == [1, 10 / 17, 0.3]
     assert table["reading"].tolist() == ["highly stable", "doubtful", "dissolved"]
-    assert table.loc[2, ["S1", "S2", "S3"]].tolist() == [0, 0.6, 0.4]
+    assert table.loc[2, ["S1", "S2", "S3"]].tolist() == [0, 7 / 13, 6 / 13]
 
 
 def test_the_audit_notices_groups_that_follow_length_of_record():

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from benchmarks.cohorts import planted
 from subpheno.errors import InputError
-from subpheno.method.ensemble import Examples
-from subpheno.method.preprocess import Scaler, fill
+from subpheno.method.ensemble import Examples, Lesson, roles
+from subpheno.method.preprocess import Scaler, course_summaries, fill
 from subpheno.method.training import encode, fit_members, losses
 from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor, build_model
 from subpheno.settings import ClusterSettings, RepresentSettings, Training
@@ -18,11 +18,18 @@ from subpheno.settings import ClusterSettings, RepresentSettings, Training
 
 def examples(seed, n=150, steps=4):
     X, y, _ = planted(seed, 3, n, steps, labs=5)
-    return Examples(Scaler.fit(X).transform(X), ~np.isnan(X), y)
+    return Examples(Scaler.fit(X).transform(X)[None], ~np.isnan(X), y)
 
 
 def fit(train, valid, team, recipe, network=None, device="cpu"):
-    return fit_members(train, valid, team, team, recipe, network, device)
+    n, parts = len(train.y), (train, valid)
+    joined = Examples(
+        np.concatenate([part.inputs for part in parts], axis=1),
+        np.concatenate([part.measured for part in parts]),
+        np.concatenate([part.y for part in parts]),
+    )
+    lesson = Lesson(0, np.arange(n), np.arange(n, len(joined.y)), n)
+    return fit_members(joined, dict.fromkeys(team, lesson), team, recipe, network, device)
 
 
 def edited(part, forward):
@@ -100,14 +107,21 @@ def test_a_decoder_that_copies_gains_nothing_and_unmeasured_cells_are_not_scored
         def team(x, shown):
             return rebuild(x, shown), torch.zeros(1, 150)
 
-        return losses(team, data, rows, [torch.Generator().manual_seed(0)], 0.0, "cpu")[0].item()
+        return losses(team, data, 0, rows, [torch.Generator().manual_seed(0)], 0.0, "cpu")[0].item()
 
     assert loss(lambda x, shown: shown) == loss(lambda x, shown: 0 * x) > 0.5
     assert loss(lambda x, shown: x + 9 * torch.from_numpy(~data.measured)) == 0
 
 
 def test_the_best_epoch_is_the_one_kept():
-    recipe = {"schedule": "constant", "lr": 0.1, "weight_decay": 0, "batch_size": 16, "n_layers": 2}
+    recipe = {
+        "schedule": "constant",
+        "lr": 0.1,
+        "weight_decay": 0,
+        "batch_size": 16,
+        "n_layers": 2,
+        "lambda_outcome": 1,
+    }
     arguments = examples(0), examples(1, 40), [3]
     [(best, history)] = fit(*arguments, Training(epoch=6, keep_epoch="best", **recipe))
     epoch = 1 + int(np.argmin([row["valid/outcome"] for row in history]))
@@ -119,10 +133,10 @@ def test_the_best_epoch_is_the_one_kept():
 def test_a_representation_does_not_depend_on_its_batch(n):
     data = examples(0)
     [(member, _)] = fit(data, data, [n], Training(epoch=1))
-    alone = np.concatenate([encode(member, data.inputs[i : i + 1]) for i in range(20)])
-    together = encode(member, data.inputs)
+    alone = np.concatenate([encode(member, data.inputs[0, i : i + 1]) for i in range(20)])
+    together = encode(member, data.inputs[0])
     assert np.array_equal(alone, together[:20])
-    assert np.array_equal(encode(member, data.inputs[::-1].copy())[::-1], together)
+    assert np.array_equal(encode(member, data.inputs[0, ::-1].copy())[::-1], together)
 
 
 def test_a_part_with_the_wrong_shape_is_named():
@@ -143,7 +157,7 @@ def test_the_paper_preset_gives_the_published_settings_and_flags_win():
     assert (t.lambda_AE, t.lambda_outcome, t.weight_decay, t.keep_epoch) == (1, 10, 0, "best")
     assert RepresentSettings.from_flags({"preset": "paper", "n_layers": 1}).training.n_layers == 1
     voting = ClusterSettings.from_flags({"preset": "paper"}).voting
-    assert (voting.votes, voting.scale) == (1, "raw")
+    assert (voting.votes, voting.scale, t.views, t.out_of_bag) == (1, "raw", "level", 0)
 
 
 @given(st.integers(0, 999))
@@ -174,3 +188,40 @@ def test_skewed_labs_are_logged_and_useless_ones_become_zero():
     scaler = Scaler.fit(np.stack(columns, axis=1)[:, None])
     assert list(scaler.logged) == [True, False, False, False]
     assert scaler.transform(np.array([[[-1.0, 1e9, 8, 3]]])).ravel().tolist() == [-5, 5, 0, 0]
+
+
+def test_two_bad_cells_do_not_change_the_scaling():
+    X = np.random.default_rng(0).lognormal(size=(200, 4, 1))
+    spoilt = X.copy()
+    spoilt[0, 0], spoilt[1, 0] = 999_999, -1
+    assert np.allclose(Scaler.fit(spoilt).transform(X), Scaler.fit(X).transform(X), atol=0.02)
+
+
+def test_the_course_view_ignores_a_patients_level():
+    X = planted(0, 2, 200, labs=3)[0]
+    scaler, shift = Scaler.fit(X), np.linspace(-1, 1, 200)[:, None, None]
+    course = scaler.transform(X, "course")
+    assert np.allclose(scaler.transform(X + shift, "course"), course, atol=1e-4)
+    assert np.where(np.isnan(X), np.nan, course)[~np.isnan(X)].std() == pytest.approx(1, abs=0.01)
+
+
+@given(st.integers(0, 999))
+def test_course_summaries_match_numpy(seed):
+    X = planted(seed, 2, 6, steps=9, labs=1)[0]
+    found, time = course_summaries(X), np.linspace(0, 1, 9)
+    for i, series in enumerate(X[:, :, 0]):
+        seen = ~np.isnan(series)
+        for degree, name in enumerate(("change", "bend", "twist"), start=1):
+            enough = seen.sum() > degree
+            expected = np.polyfit(time[seen], series[seen], degree)[0] if enough else np.nan
+            assert found[name][i, 0] == pytest.approx(expected, rel=1e-3, abs=1e-4, nan_ok=True)
+        assert found["spread"][i, 0] == pytest.approx(
+            pd.Series(series).std(), rel=1e-4, nan_ok=True
+        )
+
+
+@given(st.sets(st.integers(1, 70), min_size=4, max_size=9))
+def test_any_four_members_hide_every_patient_in_each_view(dims):
+    cast = set(roles(dims, Training()).values())
+    for view in ("level", "course"):
+        assert any(role.view == view and role._replace(side=1 - role.side) in cast for role in cast)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from subpheno.data import Cohort
-from subpheno.method.preprocess import patient_means
+from subpheno.method.preprocess import course_summaries, patient_means
 from subpheno.report import Block, Note, Picture
 from subpheno.report.style import Drawing
 from subpheno.report.words import lab_names
@@ -63,15 +63,26 @@ class Context:
         return patient_means(self.cohort.X[self.rows])
 
     @cached_property
+    def summaries(self) -> dict[str, np.ndarray]:
+        """[patients, labs] of each aspect of the course, in the labs' units."""
+        return course_summaries(self.cohort.X[self.rows])
+
+    @property
+    def everyone(self) -> bool:
+        """Whether every patient's outcome is shown, or test patients' alone."""
+        asked = self.settings.outcomes_from
+        return asked == "all" if asked else self.clustering.out_of_bag
+
+    @cached_property
     def judged(self) -> np.ndarray:
         """The patients whose outcomes are shown."""
-        everyone = self.settings.outcomes_from == "all"
-        return np.flatnonzero(self.cohort.measured) if everyone else self.clustering.study.test
+        return np.flatnonzero(self.cohort.measured) if self.everyone else self.clustering.study.test
 
     @property
     def whose(self) -> str:
-        everyone = self.settings.outcomes_from == "all"
-        return "all patients, training patients included" if everyone else "test patients"
+        if not self.everyone:
+            return "test patients"
+        return "all patients" + ", training patients included" * (not self.clustering.out_of_bag)
 
     @cached_property
     def with_units(self) -> dict[str, str]:

@@ -1,18 +1,21 @@
 """How well do the members agree, and on what? The figures of step 02."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from sklearn.utils.extmath import randomized_svd
 
 from subpheno.analysis import Captioned, Context, Part, saved_pictures
-from subpheno.data import Study, group_name
-from subpheno.method.choice import CRISP, EXACT, STABLE, Agreement, selection_table
-from subpheno.method.consensus import Centres, labels_of, similarity
+from subpheno.data import BLOCK, Study, group_name, group_names
+from subpheno.method.choice import STABLE
+from subpheno.method.consensus import Partition, labels_of, one_hot, similarity
 from subpheno.method.estimator import Subphenotyper
-from subpheno.method.votes import pooled
+from subpheno.parallel import run_tasks
 from subpheno.report.style import (
     BLUE,
     GREY,
@@ -25,39 +28,134 @@ from subpheno.report.style import (
     new_figure,
 )
 from subpheno.sampling import MAX_FITTED, MAX_PANEL, MAX_PICTURED, MAX_SCATTER, sample
+from subpheno.settings import Workers
 from subpheno.store.results import RESULTS
 
+EXACT_PATTERNS = 5000  # distinct rows of votes up to which every pair is counted
+SAMPLED_PAIRS = 1_000_000  # beyond that: the CDF is then within 0.002, with 99.9% confidence
 
-def agreement_drawings(
-    model: Subphenotyper, study: Study, representations: Mapping[int, np.ndarray]
-) -> list[Drawing]:
-    agreement, k, rows = model.agreement_, model.n_clusters_, sample(study.development, MAX_FITTED)
-    selection = selection_table(agreement).assign(chosen=lambda table: table["k"] == k)
-    labels = {size: labels_of(model.assignments_[f"k{size}"]) for size in agreement}
-    shown, voters = sample(rows, MAX_PANEL), model.consensus_.voters
-    scaled = {n: representations[n][shown] @ voter.scale for n, voter in voters.items()}
-    groups = pd.concat(agreed.groups for agreed in agreement.values())
+
+def cluster_consensus(votes: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """[k] mean similarity of two patients of a group. NaN for a group with no pair."""
+    sizes = np.bincount(labels, minlength=k).astype(float)
+    counts = one_hot(votes, int(votes.max()) + 1).T @ np.eye(k)[labels]
+    total = np.square(counts).sum(axis=0) / votes.shape[1] - sizes
+    return total / np.where(sizes > 1, sizes * (sizes - 1), np.nan)
+
+
+@dataclass(frozen=True)
+class PairCounts:
+    """`counts[c]` pairs of patients were put together by exactly c of the R votes."""
+
+    counts: np.ndarray
+    exact: bool
+
+    @property
+    def cdf(self) -> np.ndarray:
+        """At similarities 0, 1/R, ..., 1."""
+        return self.counts.cumsum() / self.counts.sum()
+
+    @property
+    def area(self) -> float:
+        return float(self.cdf[:-1].mean())
+
+    @property
+    def pac(self) -> float:
+        """Share of ambiguous pairs, CDF(0.9) - CDF(0.1), in whole votes."""
+        r = len(self.counts) - 1
+        return float(self.cdf[9 * r // 10] - self.cdf[r // 10])
+
+
+def pair_counts(votes: np.ndarray, seed: int) -> PairCounts:
+    n, r = votes.shape
+    patterns, weight = np.unique(votes, axis=0, return_counts=True)
+    counts = np.zeros(r + 1)
+    if len(patterns) > EXACT_PATTERNS:
+        rng = np.random.default_rng(seed)
+        for _ in range(SAMPLED_PAIRS // BLOCK):
+            first = rng.integers(n, size=BLOCK)
+            second = (first + rng.integers(1, n, BLOCK)) % n
+            counts += np.bincount((votes[first] == votes[second]).sum(axis=1), minlength=r + 1)
+        return PairCounts(counts, exact=False)
+    hot = one_hot(patterns, int(votes.max()) + 1, np.float32).toarray()
+    # Ordered pairs: a block with itself, and twice with later rows.
+    for i in range(0, len(patterns), 256):
+        together = (hot[i : i + 256] @ hot[i:].T).astype(int)
+        pairs = np.outer(weight[i : i + 256], weight[i:].astype(float))
+        pairs[:, 256:] *= 2
+        counts += np.bincount(together.ravel(), pairs.ravel(), r + 1)
+    counts[r] -= n
+    return PairCounts(counts / 2, exact=True)
+
+
+def relative_change(areas: np.ndarray) -> np.ndarray:
+    """Of the areas for k = 2, 3, ... (Monti 2003).
+
+    >>> relative_change(np.array([0.5, 0.75])).tolist()
+    [0.5, 0.5]
+    """
+    return np.r_[areas[0], np.diff(areas) / np.where(areas[:-1] > 0, areas[:-1], np.nan)]
+
+
+def agreement(
+    model: Subphenotyper, study: Study, representations: Mapping[int, np.ndarray], workers: Workers
+) -> tuple[pd.DataFrame, list[Drawing]]:
+    """A row a k, and the figures, from the development patients whom K-means saw."""
+    k, rows, partitions = (
+        model.n_clusters_,
+        sample(study.development, MAX_FITTED),
+        model.consensus_.partitions,
+    )
+    labels = {size: labels_of(model.assignments_[f"k{size}"]) for size in partitions}
+    tasks = [
+        partial(pair_counts, votes[rows], model.random_state) for votes in model.votes_.values()
+    ]
+    pairs = dict(zip(partitions, run_tasks(tasks, len(tasks), workers, "Counting"), strict=True))
+    groups = pd.concat(
+        _groups(model.votes_[size][rows], labels[size][rows], size) for size in pairs
+    )
+    selection = selection_table(pairs, groups).join(model.choice_.stability, on="k")
+    selection["chosen"] = selection["k"] == k
+    shown = sample(rows, MAX_PANEL)
+    panels = planes({n: z[shown] for n, z in representations.items()}, labels[k][shown])
     drawings = [
-        Drawing(
-            "representations", plot_representations, planes(scaled, labels[k][shown]), {"k": k}
-        ),
-        Drawing("consensus_cdf", plot_cdf, cdf_table(agreement), {"chosen": k}),
+        Drawing("representations", plot_representations, panels, {"k": k}),
+        Drawing("consensus_cdf", plot_cdf, cdf_table(pairs), {"chosen": k}),
         Drawing("delta_area", plot_delta_area, selection[["k", "area", "delta_area"]]),
         Drawing("k_stability", plot_k_stability, selection),
         Drawing("cluster_consensus", plot_cluster_consensus, groups),
     ]
-    if len(agreement) > 1:
+    if len(partitions) > 1:
         drawings.insert(1, Drawing("k_flow", plot_k_flow, moves_table(labels)))
-    for size, centres in model.consensus_.centres.items():
-        picture = matrix_table(model.votes_[size][sample(rows, MAX_PICTURED)], centres)
+    for size, partition in partitions.items():
+        picture = matrix_table(model.votes_[size][sample(rows, MAX_PICTURED)], partition)
         options = {"k": size, "patients": len(rows)}
         drawings.append(Drawing(f"consensus_matrix_{size}", plot_matrix, picture, options))
-    return drawings
+    return selection, drawings
+
+
+def _groups(votes: np.ndarray, labels: np.ndarray, k: int) -> pd.DataFrame:
+    table = pd.DataFrame({"k": k, "group": group_names(k)})
+    sizes = np.bincount(labels, minlength=k)
+    return table.assign(patients=sizes, consensus=cluster_consensus(votes, labels, k))
+
+
+def selection_table(pairs: dict[int, PairCounts], groups: pd.DataFrame) -> pd.DataFrame:
+    """The change in area needs the row before, except at k = 2."""
+    table = pd.DataFrame(
+        {"k": k, "area": p.area, "pac": p.pac, "all_pairs": p.exact} for k, p in pairs.items()
+    )
+    change = relative_change(table["area"].to_numpy())
+    table["delta_area"] = np.where(np.diff(table["k"], prepend=1) == 1, change, np.nan)
+    return table.join(groups.groupby("k")["consensus"].mean().rename("mean_consensus"), on="k")
 
 
 def choice_part(context: Context) -> Part:
     captions = {
-        "k_stability": "The two measures behind the choice, on development patients.",
+        "k_stability": (
+            "Separate members were run on separate halves of the development patients. Where there "
+            "are no natural clusters, k is the largest whose groups all come back."
+        ),
         f"consensus_matrix_{context.k}": (
             "Dark blocks on the diagonal are groups that the members agree on."
         ),
@@ -76,30 +174,30 @@ def choice_part(context: Context) -> Part:
 
 def embedding_part(context: Context) -> Part:
     rows, study = sample(context.rows, MAX_SCATTER), context.clustering.study
-    parts = [files.representation(study)[rows] for files in context.clustering.members]
-    table = plane(pooled(parts).sum(axis=0), context.clustering.labels[rows])
+    voting = context.clustering.voting_members
+    parts = [files.representation(study)[rows] for files in voting]
+    joined = np.hstack([z / max(np.sqrt(z.var(axis=0).sum()), 1e-30) for z in parts])
+    table = plane(joined, context.clustering.labels[rows])
     caption = (
-        "The representations in two dimensions. Groups that overlap here can differ in other "
-        "directions."
+        "The representations that voted, in two dimensions. Groups that overlap here can differ in "
+        "other directions."
     )
     return [Captioned(Drawing("embedding", plot_embedding, table, {"k": context.k}), caption)]
 
 
-def matrix_table(votes: np.ndarray, centres: Centres) -> pd.DataFrame:
+def matrix_table(votes: np.ndarray, partition: Partition) -> pd.DataFrame:
     """Similarities sorted by group, after a `group` column."""
-    labels, confidence = centres.assign(votes)
+    labels, confidence = partition.assign(votes)
     order = np.lexsort((-confidence, labels))
     table = pd.DataFrame(similarity(votes[order]).astype(float).round(3))
     table.insert(0, "group", [group_name(label) for label in labels[order]])
     return table
 
 
-def cdf_table(agreement: dict[int, Agreement]) -> pd.DataFrame:
+def cdf_table(pairs: dict[int, PairCounts]) -> pd.DataFrame:
     return pd.concat(
-        pd.DataFrame(
-            {"k": k, "similarity": np.linspace(0, 1, len(s.pairs.cdf)), "cdf": s.pairs.cdf}
-        )
-        for k, s in agreement.items()
+        pd.DataFrame({"k": k, "similarity": np.linspace(0, 1, len(p.cdf)), "cdf": p.cdf})
+        for k, p in pairs.items()
     )
 
 
@@ -118,7 +216,7 @@ def plane(points: np.ndarray, labels: np.ndarray, like: pd.DataFrame | None = No
     """The first two principal components, turned `like` another plane or else so that higher
     groups lie right and up."""
     centred = points - points.mean(axis=0)
-    axes = np.linalg.svd(centred, full_matrices=False)[2][:2]
+    axes = randomized_svd(centred, min(2, *centred.shape), random_state=0)[2]
     flat = np.pad(centred @ axes.T, ((0, 0), (0, 2 - len(axes))))
     guide = labels[:, None] if like is None else like[["x", "y"]].to_numpy()
     flat *= np.where((guide * flat).sum(axis=0) < 0, -1, 1)
@@ -159,11 +257,8 @@ def plot_delta_area(table: pd.DataFrame) -> Figure:
 def plot_k_stability(table: pd.DataFrame) -> Figure:
     figure = new_figure(2.8)
     panels = {
-        "pac": ("Ambiguous pairs (PAC)", {f"crisp below {CRISP:g}": CRISP}),
-        "min_jaccard": (
-            "Jaccard of the least stable group",
-            {f"stable from {STABLE:g}": STABLE, f"crisp from {EXACT:g}": EXACT},
-        ),
+        "pac": ("Ambiguous pairs (PAC)", {}),
+        "min_jaccard": ("Least Jaccard between halves", {f"comes back from {STABLE:g}": STABLE}),
     }
     for axes, (column, (title, limits)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         axes.plot(table["k"], table[column], "o-", c=INK, ms=4)
@@ -179,7 +274,7 @@ def plot_k_stability(table: pd.DataFrame) -> Figure:
             clip_on=False,
         )
         for meaning, limit in limits.items():
-            axes.axhline(limit, c=GREY, ls=":" if "crisp" in meaning else "--", lw=1, label=meaning)
+            axes.axhline(limit, c=GREY, ls="--", lw=1, label=meaning)
         axes.set(xticks=table["k"], xlabel="Number of groups, k", title=title)
         axes.margins(y=0.1)
         axes.legend(
@@ -277,6 +372,6 @@ def plot_embedding(table: pd.DataFrame, k: int) -> Figure:
         xlabel="First principal component",
         ylabel="Second principal component",
     )
-    axes.set_title(f"All representations together, {len(table):,} patients")
+    axes.set_title(f"The representations together, {len(table):,} patients")
     group_legend(figure, k)
     return figure

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from subpheno.analysis import Part, saved_pictures
 from subpheno.method.outcome import weighted_aurocs
-from subpheno.method.preprocess import lab_summaries, patient_means
+from subpheno.method.preprocess import Scaler, lab_summaries, patient_means
 from subpheno.method.votes import kmeans
 from subpheno.report import Table
 from subpheno.report.style import BLUE, GREY, intervals, new_figure, shorten
@@ -101,6 +101,18 @@ def plain_kmeans(points: np.ndarray, is_test: np.ndarray, k: int, seed: int) -> 
     return kmeans(flat[~is_test], k, seed, n_init=10).predict(flat)
 
 
+def risk_kmeans(
+    inputs: np.ndarray, y: np.ndarray, is_test: np.ndarray, k: int, seed: int
+) -> np.ndarray:
+    """The common scale with no network: the inputs, and the log-odds of a logistic model with a
+    slope on each side of the mean, since a lab can be too high or too low."""
+    flat = inputs.reshape(len(inputs), -1)
+    sides = np.column_stack([flat.clip(min=0), flat.clip(max=0)])
+    model = LogisticRegression(C=0.01, max_iter=1000).fit(sides[~is_test], y[~is_test])
+    points = np.column_stack([flat / flat.shape[1] ** 0.5, 0.3 * model.decision_function(sides)])
+    return plain_kmeans(points, is_test, k, seed)
+
+
 def boosted_risk(X: np.ndarray, y: np.ndarray, is_test: np.ndarray, seed: int) -> np.ndarray:
     """Log-odds from gradient boosting on lab summaries, fitted on development patients."""
     summaries = np.concatenate(list(lab_summaries(X).values()), axis=1)
@@ -127,18 +139,21 @@ def quantile_groups(score: np.ndarray, among: np.ndarray, k: int) -> np.ndarray:
 
 
 def compare_baselines(
-    clustering: Clustering, rows: np.ndarray, inputs: np.ndarray, seed: int
+    clustering: Clustering, rows: np.ndarray, seed: int
 ) -> tuple[pd.DataFrame, list[dict[str, object]]]:
     study, k, labels = clustering.study, clustering.k, clustering.labels[rows]
     cohort, y, is_test = study.cohort, study.y[rows], study.split[rows] == "test"
     weights = resampling_weights(cohort.patient[rows[is_test]], seed)
     scorer = Scorer(y, is_test, patient_means(cohort.X[rows]), weights)
     risk = quantile_groups(boosted_risk(cohort.X[rows], y, is_test, seed), is_test, k)
-    middle = clustering.members[len(clustering.members) // 2]
+    inputs = Scaler.fit(cohort.X[rows[~is_test]]).transform(cohort.X[rows])
+    voting = clustering.voting_members
+    middle = voting[len(voting) // 2]
     alone = plain_kmeans(middle.representation(study)[rows], is_test, k, seed)
     baselines = [
         scorer.row("Subphenotypes", labels),
         scorer.row("Plain K-means", plain_kmeans(inputs, is_test, k, seed)),
+        scorer.row("K-means with a logistic risk", risk_kmeans(inputs, y, is_test, k, seed)),
         scorer.row("Quantiles of boosted risk", risk, score=risk.astype(float)),
         scorer.row(f"One representation (n = {middle.n})", alone),
     ]
@@ -159,10 +174,14 @@ def compare_baselines(
 
 def baselines_part(findings: dict[str, Any]) -> Part:
     measures = (
-        "Group AUROC is how well the groups rank outcomes, and lab R² how much of the labs' "
-        "variance they explain. Useful groups need both."
+        "Group AUROC is how well the groups rank outcomes, and lab R² how much of the variance in "
+        "patients' mean labs they explain. Useful strata need both. Groups that differ in course "
+        "alone have a lab R² near 0."
     )
-    aims = "Risk quantiles aim at prognosis alone, and plain K-means at the labs alone."
+    aims = (
+        "Risk quantiles aim at prognosis alone, and plain K-means at the labs' levels alone. "
+        "K-means with a logistic risk aims at both, with no network."
+    )
     return [
         baselines_table(findings["baselines"], measures),
         *saved_pictures(RESULTS, {"baselines": aims}),

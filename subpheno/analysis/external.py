@@ -63,8 +63,11 @@ def compare(
     outputs.table("comparison.csv", compared)
     outputs.table("lab_profile.csv", labs)
     shown = labs[labs["feature"].isin(cohort.features[:MAX_LABS])]
+    whose = "all its patients" if original.out_of_bag_ else "its test patients"
     drawings = [
-        Drawing("groups", plot_groups, compared, {"name": name, "heading": heading}),
+        Drawing(
+            "groups", plot_groups, compared, {"name": name, "heading": heading, "whose": whose}
+        ),
         Drawing("labs", plot_labs, shown, {"name": name}),
     ]
     draw(outputs, drawings, Workers(n_jobs=1))
@@ -72,7 +75,7 @@ def compare(
     log_groups(groups, replace(named, synthetic=outputs.synthetic), name)
     if aurocs:
         log.info("\nThe cohort that the model was fitted on:")
-        log_groups(original.groups_, model.description, "its test patients")
+        log_groups(original.groups_, model.description, whose)
         log.info("")
     for row in aurocs:
         estimate = with_interval(row["auroc"], row["low"], row["high"], ".3f")
@@ -124,13 +127,13 @@ def external_part(context: Context) -> Part:
             " ".join(
                 [*lines, *record["notes"], *["These patients are synthetic."] * record["synthetic"]]
             ),
-            groups_table(groups, record["heading"], record["matched"]),
+            groups_table(groups, {record["heading"]: groups}, record["matched"]),
             *saved_pictures(EXTERNAL / name, captions),
         ]
     return blocks
 
 
-def plot_groups(table: pd.DataFrame, name: str, heading: str) -> Figure:
+def plot_groups(table: pd.DataFrame, name: str, heading: str, whose: str) -> Figure:
     with_outcomes = table.loc[table["cohort"] == "new", "rate"].notna().any()
     figure = new_figure(3.1, 7.2 if with_outcomes else 4.5)
     grid = figure.subplots(1, 1 + with_outcomes, squeeze=False)[0]
@@ -141,7 +144,7 @@ def plot_groups(table: pd.DataFrame, name: str, heading: str) -> Figure:
     grid[0].set_title("Share of all patients")
     if with_outcomes:
         grid[1].set_title(wrap(shorten(heading, 80), 44))
-    _legend(figure, name, " (outcomes: its test patients)" if with_outcomes else "")
+    _legend(figure, name, f" (outcomes: {whose})" if with_outcomes else "")
     return figure
 
 

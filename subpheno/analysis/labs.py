@@ -1,7 +1,9 @@
 """Which labs set each group apart, and how do they run? From measured values alone."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,26 +24,64 @@ from subpheno.report.style import (
     shorten,
     wrap,
 )
-from subpheno.report.words import amount, known, sentence_case
+from subpheno.report.words import amount, known, listing, sentence_case
 
 MIN_MEASURED = 6  # the fewest values whose median has a 95% interval
 NOTABLE = 0.4  # standard deviations from the cohort, for a lab to enter a group's description
+CLEAR = 0.45  # share of a patient's spread that a line or a parabola must make, to name the course
+LOPSIDED = 0.7  # spreads by which the highest value lies further out than the lowest, in a peak
+ASPECTS = {"contrast": "Level", "slope": "Slope", "bend": "Bend", "spread": "Spread"}
+TRAITS = 4  # in a group's description
 LABS = 20  # in the figure of trajectories
 
 
 def contrasts(
-    means: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str]
+    means: np.ndarray,
+    summaries: dict[str, np.ndarray],
+    labels: np.ndarray,
+    k: int,
+    features: Sequence[str],
 ) -> pd.DataFrame:
-    """`lab_medians`, with the `contrast`: a group's mean normal score. The cohort's is 0."""
-    ranks = pd.DataFrame(means).rank()
-    scores = pd.DataFrame(norm.ppf(ranks / (ranks.count() + 1))).groupby(labels)
-    contrast = scores.mean().where(scores.count() >= MIN_MEASURED).reindex(range(k))
-    return lab_medians(means, labels, k, features).assign(contrast=contrast.to_numpy(float).ravel())
+    """`lab_medians`, with a group's mean normal score, where the cohort's is 0: in the level
+    (`contrast`), and in the `slope`, `bend` and `spread`. `shape` is its typical course in a
+    word."""
+
+    def scored(values: np.ndarray) -> np.ndarray:
+        ranks = pd.DataFrame(values).rank()
+        scores = pd.DataFrame(norm.ppf(ranks / (ranks.count() + 1))).groupby(labels)
+        means = scores.mean().where(scores.count() >= MIN_MEASURED)
+        return means.reindex(range(k)).to_numpy(float).ravel()
+
+    def typical(name: str) -> np.ndarray:
+        """The group's median, as a multiple of each patient's own spread."""
+        shares = summaries[name] / np.where(summaries["spread"] > 0, summaries["spread"], np.inf)
+        return pd.DataFrame(shares).groupby(labels).median().reindex(range(k)).to_numpy().ravel()
+
+    # A straight line has a change of 3.3 spreads, and a parabola a bend of 12.
+    line, arch, peak = typical("change") / 3.3, typical("bend") / 12, typical("peak")
+    slope, spread = scored(summaries["change"]), scored(summaries["spread"])
+    shapes = {
+        "rising": (line > CLEAR) & (line >= abs(arch)),
+        "falling": (-line > CLEAR) & (-line >= abs(arch)),
+        "rise and fall": -arch > CLEAR,
+        "fall and rise": arch > CLEAR,
+        "peak": (peak > LOPSIDED) & ((spread > 0) | (abs(slope) >= NOTABLE)),
+        "dip": (-peak > LOPSIDED) & ((spread > 0) | (abs(slope) >= NOTABLE)),
+        "swinging": spread >= NOTABLE,
+        "steady": spread < 0,
+    }
+    return lab_medians(means, labels, k, features).assign(
+        contrast=scored(means),
+        slope=slope,
+        bend=scored(summaries["bend"]),
+        spread=spread,
+        shape=np.select(list(shapes.values()), list(shapes), "no trend"),
+    )
 
 
 def most_telling(table: pd.DataFrame, n: int) -> list[str]:
     """The n labs of `contrasts` in which groups differ most, in their own order."""
-    spread = table.groupby("feature", sort=False)["contrast"].std().fillna(-1)
+    spread = table.groupby("feature", sort=False)[list(ASPECTS)].std().max(axis=1).fillna(-1)
     return list(spread.index[spread.rank(ascending=False, method="first") <= n])
 
 
@@ -77,24 +117,46 @@ def _centre(values: np.ndarray, mean: bool) -> tuple[float, float, float]:
 
 
 def describe(contrasts: pd.DataFrame, units: dict[str, str]) -> str:
-    """One group's rows of the contrasts table, in a line."""
+    """One group's rows of the contrasts table, in a line: the few things that most set it apart."""
     rows = contrasts.dropna(subset="contrast")
     if rows.empty:
         return "Too few patients to describe"
-    rows = rows[rows["contrast"].abs() >= NOTABLE].sort_values("contrast", key=abs, ascending=False)
-    parts = []
-    for row in rows.head(3).itertuples():
+    traits, moves = [], rows[["slope", "bend", "spread"]].abs().max(axis=1)
+    for row, move in zip(rows.itertuples(), moves, strict=True):
         value = f" ({amount(row.median, units[row.feature])})" if known(row.median) else ""
-        parts.append(f"{'higher' if row.contrast > 0 else 'lower'} {row.feature}{value}")
-    line = ", ".join(parts) or "close to the cohort's average in every lab"
-    return sentence_case(line)
+        traits.append(
+            (abs(row.contrast), "higher" if row.contrast > 0 else "lower", row.feature + value)
+        )
+        still = row.shape in ("steady", "no trend")  # that nothing happens is said last
+        traits.append(
+            (min(move, NOTABLE + move / 100) if still else move, _course_in_words(row), row.feature)
+        )
+    labs = defaultdict(list)
+    for _, words, lab in sorted((t for t in traits if t[0] >= NOTABLE), reverse=True)[:TRAITS]:
+        labs[words].append(lab)
+    line = "; ".join(f"{words} {listing(names)}" for words, names in labs.items())
+    return sentence_case(line or "close to the cohort's average in every lab")
+
+
+def _course_in_words(row: Any) -> str:
+    """What stands before the lab's name."""
+    if row.shape in ("peak", "dip"):
+        late = row.slope if row.shape == "peak" else -row.slope
+        when = "a late" if late >= NOTABLE else "an early" if late <= -NOTABLE else "a short"
+        return f"{when} {row.shape} in"
+    if row.shape in ("rising", "falling"):
+        slower = (row.slope < 0) == (row.shape == "rising")  # than in the other groups
+        return f"{'slowly ' * slower}{row.shape}"
+    forms = {"swinging": "swinging", "steady": "steady", "no trend": "no trend in"}
+    return forms.get(row.shape, f"a {row.shape} in")
 
 
 def contrasts_part(contrasted: pd.DataFrame) -> Part:
     shown = contrasted[contrasted["feature"].isin(most_telling(contrasted, MAX_LABS))]
     caption = (
-        "A group's mean in each lab, as normal scores of patients' mean values. Orange is above "
-        "the cohort and purple below; n/e is not estimable."
+        "A group's mean normal score in each lab. Level is a patient's mean, slope their trend, "
+        "bend a fall and rise (or, below 0, a rise and fall), and spread how much their values "
+        "vary. Orange is above the cohort and purple below; n/e is not estimable."
     )
     return [Captioned(Drawing("contrasts", plot_contrasts, shown), caption)]
 
@@ -127,14 +189,24 @@ def trajectories_part(context: Context, contrasted: pd.DataFrame) -> Part:
 
 
 def plot_contrasts(table: pd.DataFrame) -> Figure:
-    grid = table.pivot(index="feature", columns="group", values="contrast")
-    grid = grid.reindex(index=table["feature"].unique(), columns=table["group"].unique())
-    figure = new_figure(max(2.4, 0.9 + 0.2 * len(grid)), min(7.2, 3.6 + 0.45 * grid.shape[1]))
-    axes = figure.subplots()
-    image = heat_map(axes, grid.round(1) + 0, "PuOr_r", -2, 2, "{:+.1f}")
-    axes.xaxis.tick_top()
-    axes.tick_params(length=0)
-    figure.colorbar(image, label="Standard deviations from the cohort", shrink=0.8, aspect=30)
+    """A panel an aspect, side by side for few groups and otherwise two to a row."""
+    labs, groups = table["feature"].unique(), table["group"].unique()
+    aspects = [name for name in ASPECTS if name == "contrast" or table[name].notna().any()]
+    columns = min(len(aspects), 4 if len(groups) <= 4 else 2)
+    rows = -(-len(aspects) // columns)
+    width = min(7.2, 3.6 + 0.45 * len(groups) * columns)
+    figure = new_figure(max(2.4, 0.7 + rows * (0.45 + 0.17 * len(labs))), width)
+    grid = [figure.add_subplot(rows, columns, i + 1) for i in range(len(aspects))]
+    for i, (axes, aspect) in enumerate(zip(grid, aspects, strict=True)):
+        cells = table.pivot(index="feature", columns="group", values=aspect).loc[labs, groups]
+        image = heat_map(
+            axes, cells.round(1) + 0, "PuOr_r", -2, 2, "{:+.1f}", len(groups) * columns
+        )
+        axes.xaxis.tick_top()
+        axes.tick_params(length=0, labelleft=i % columns == 0)
+        axes.set_title(ASPECTS[aspect])
+    label = "Standard deviations from the cohort"
+    figure.colorbar(image, ax=grid, label=label, location="bottom", shrink=0.5, aspect=35, pad=0.02)
     figure.suptitle("What sets each group apart, all patients")
     return figure
 

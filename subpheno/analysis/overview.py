@@ -25,7 +25,9 @@ from subpheno.report.words import outcome_heading, sentence_case
 def write_report(context: Context) -> str:
     """Run every analysis, save its tables and figures, and return the page."""
     clustering, cohort = context.clustering, context.cohort
-    contrasted = contrasts(context.means, context.labels, context.k, cohort.features)
+    contrasted = contrasts(
+        context.means, context.summaries, context.labels, context.k, cohort.features
+    )
     members = {files.n: files.record for files in clustering.members}
     parts: dict[str, Part] = {
         "Patients": _patients(context),
@@ -60,6 +62,13 @@ def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
     groups = group_table(
         clustering.labels, clustering.study.y, context.judged, context.k, about.matched
     )
+    columns = {f"{outcome_heading(about)}\n{context.whose}": groups}
+    if context.everyone:
+        tested = group_table(
+            clustering.labels, clustering.study.y, clustering.study.test, context.k, about.matched
+        )
+        columns["As a check\ntest patients alone"] = tested
+        groups = groups.join(tested.loc[:, "patients":].add_prefix("test_"))
     by_group = contrasted.groupby("group", sort=False)
     groups["description"] = [describe(rows, units) for _, rows in by_group]
     context.outputs.table("tables/summary.csv", groups.assign(outcomes_from=context.whose))
@@ -68,7 +77,7 @@ def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
         warnings.append(
             "Cases were matched with controls, so no share on this page is an absolute risk."
         )
-    if context.settings.outcomes_from == "all":
+    if context.everyone and not clustering.out_of_bag:
         warnings.append(
             "Outcomes here include patients who trained the model, so the differences between "
             "groups are overstated."
@@ -82,6 +91,8 @@ def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
         "Groups are numbered by the outcome's rate in development patients. Test patients took "
         "no part in making them."
     )
+    if clustering.out_of_bag:
+        subtitle += " Every patient's group comes from networks that never saw their outcome."
     if len(context.rows) < cohort.measured.sum():
         subtitle += f' In descriptions, "all patients" is a random sample of {len(context.rows):,}.'
     unchecked = "Not validated: 03_validate.py has not been run on these groups."
@@ -89,7 +100,7 @@ def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
         "title": f"{context.k} subphenotypes in {cohort.measured.sum():,} patients",
         "subtitle": (f"From {about.source}. " if about.source else "") + subtitle,
         "warnings": warnings,
-        "groups": groups_table(groups, f"{outcome_heading(about)}\n{context.whose}", about.matched),
+        "groups": groups_table(groups, columns, about.matched),
         "verdict": verdict(findings) if findings else unchecked,
         "colours": group_palette(context.k),
     }

@@ -1,5 +1,6 @@
 """Can lab summaries alone recognise the groups? A random forest, SHAP and a short rule."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 from subpheno.analysis import Captioned, Context, Part
 from subpheno.data import group_name
 from subpheno.method.outcome import auroc
-from subpheno.method.preprocess import lab_summaries, patient_means
+from subpheno.method.preprocess import course_summaries, lab_summaries, patient_means
 from subpheno.report import numbers_table
 from subpheno.report.style import GREY, Drawing, panels, shorten
 from subpheno.report.words import number
@@ -51,7 +52,7 @@ def forest(
 ) -> Recognition:
     import shap  # slow to import, so only where it runs
 
-    summaries = lab_summaries(X)
+    summaries = lab_summaries(X) | _course(X)
     names = [f"{feature}, {kind}" for kind in summaries for feature in features]
     raw = pd.DataFrame(np.concatenate(list(summaries.values()), axis=1), columns=names)
     filled = _filled(raw, is_test).to_numpy()
@@ -149,6 +150,11 @@ def _condition(lab: str, low: float, high: float) -> str:
     return f"{lab} > {low:g}" if np.isinf(high) else f"{low:g} < {lab} ≤ {high:g}"
 
 
+def _course(X: np.ndarray) -> dict[str, np.ndarray]:
+    summaries = course_summaries(X)
+    return {name: summaries[name] for name in ("change", "spread") if X.shape[1] > 1}
+
+
 def _filled(table: pd.DataFrame, is_test: np.ndarray) -> pd.DataFrame:
     return table.fillna(table[~is_test].median()).fillna(0).astype(np.float32)
 
@@ -166,8 +172,12 @@ def recognition_part(context: Context) -> Part:
         study.split[rows] == "test",
     )
     found = forest(X, labels, is_test, context.cohort.features, k, seed)
-    means = pd.DataFrame(patient_means(X), columns=context.cohort.features)
-    rule = bedside_rule(means, labels, is_test, k, seed)
+    names = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
+    summaries, columns, with_units = {"mean": patient_means(X)} | _course(X), {}, {}
+    for kind, (f, lab) in itertools.product(summaries, enumerate(context.cohort.features)):
+        columns[names[kind].format(lab)] = summaries[kind][:, f]
+        with_units[names[kind].format(lab)] = names[kind].format(context.with_units[lab])
+    rule = bedside_rule(pd.DataFrame(columns), labels, is_test, k, seed)
     context.outputs.table("tables/forest_scores.csv", found.scores)
     context.outputs.table("tables/bedside_rule.csv", rule.leaves)
     context.outputs.record["agreement"] = {"forest": found.accuracy, "rule": rule.accuracy}
@@ -187,14 +197,12 @@ def recognition_part(context: Context) -> Part:
         | patients
         | {"agreement": ("Agreement", ".0%")}
     )
-    fills = ", ".join(
-        f"{context.with_units[lab]} {number(value)}" for lab, value in rule.fills.items()
-    )
+    fills = ", ".join(f"{with_units[lab]} {number(value)}" for lab, value in rule.fills.items())
     missed = [name for name in found.scores["group"] if name not in set(rule.leaves["group"])]
     return [
-        f"A random forest on each lab's mean, first, last, lowest and highest value, fitted on "
-        f"development patients, gives {found.accuracy:.0%} of {is_test.sum():,} test patients "
-        "their group.",
+        "A random forest on each lab's mean, first, last, lowest and highest value, its change "
+        f"and its spread, fitted on development patients, gives {found.accuracy:.0%} of "
+        f"{is_test.sum():,} test patients their group.",
         numbers_table(
             found.scores, scores, "The forest on test patients: each group against the rest."
         ),
@@ -203,14 +211,15 @@ def recognition_part(context: Context) -> Part:
             "A dot is a patient. Dots right of the line pushed the forest towards that group. "
             "This explains the grouping, not the causes of the outcome.",
         ),
-        f"A short rule on {len(rule.fills)} labs agrees with the full model for "
+        f"A short rule on {len(rule.fills)} lab summaries agrees with the full model for "
         f"{rule.accuracy:.0%} of test patients (kappa {number(rule.kappa)})."
         + (f" It never gives {', '.join(missed)}." if missed else ""),
         numbers_table(
             rule.leaves,
             lines,
-            "The rule, on a patient's mean values in the window. For a lab that was not "
-            f"measured, use: {fills}.",
+            "The rule. A lab's name alone is its mean in the window, its change is that of a "
+            "straight line from the first step to the last, and its spread is its standard "
+            f"deviation. Where one is unknown, use: {fills}.",
             2,
         ),
     ]

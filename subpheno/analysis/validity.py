@@ -1,11 +1,8 @@
 """Are the groups real? Gaps between them, their return in a refit, and what else they follow."""
 
-import itertools
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import diptest
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -21,20 +18,21 @@ from sklearn.metrics import (
 
 from subpheno.analysis import Context, Part, saved_pictures
 from subpheno.analysis.baselines import baseline_sentences, baselines_part, quantile_groups
-from subpheno.data import Study, group_name
-from subpheno.method.choice import best_jaccard
+from subpheno.data import Study, group_name, group_names
+from subpheno.method.choice import STABLE
 from subpheno.method.estimator import Subphenotyper
-from subpheno.method.votes import centres_of
+from subpheno.method.gaps import MIN_GROUP, find_islands, gap_summaries, positions
+from subpheno.method.preprocess import Scaler
 from subpheno.report import Note
 from subpheno.report.style import BLUE, GREY, group_palette, heat_map, intervals, new_figure
-from subpheno.sampling import MAX_TRAINING, sample
+from subpheno.sampling import MAX_TRAINING, derive_seed, draw_folds, sample
 from subpheno.store.results import RESULTS
 
-LEVEL = 0.05
-MIN_GROUP, MIN_PAIR = 10, 40  # test patients, below which finding no dip says nothing
+SIGNIFICANCE = 0.05
+MIN_PAIR = 40  # test patients, below which finding no dip says nothing
 MIN_COVERED = 0.8  # share of test patients in groups large enough to tell
 BINS = 24
-KEPT = 0.8  # share of development patients in each refit
+DISSOLVED = 0.5  # Jaccard: a group then has no more in common with its twin than not (Hennig 2007)
 # The adjusted mutual information from which a link is pointed out. It is a small number: groups
 # whose mortality differs tenfold share under 0.1 with the outcome.
 LINKED = 0.05
@@ -60,55 +58,27 @@ class Gaps:
     histograms: pd.DataFrame  # of each pair's test patients along its line
 
 
-def find_gaps(
-    development: np.ndarray, groups: np.ndarray, test: np.ndarray, test_groups: np.ndarray, k: int
-) -> Gaps:
-    """Project each pair's test patients on the line through its development centres, and look
-    for a dip. Rows are patients' standardised inputs: an LSTM makes modes of its own."""
-    centres = centres_of(development, groups, k)
-    sizes = np.bincount(test_groups, minlength=k)
-    joined, enough = np.zeros((k, k), bool), np.zeros((k, k), bool)
-    pairs, histograms = [], []
-    for a, b in itertools.combinations(range(k), 2):
-        line, rows = centres[b] - centres[a], np.isin(test_groups, (a, b))
-        along = (test[rows] - centres[a]) @ line / max(line @ line, 1e-12)  # the centres: 0 and 1
-        dip, p = _dip(along)
-        joined[a, b] = not p < LEVEL
-        enough[a, b] = min(sizes[a], sizes[b]) >= MIN_GROUP and len(along) >= MIN_PAIR
-        names = {"first": group_name(a), "second": group_name(b)}
-        pairs.append(
-            names
-            | {"patients": len(along), "dip": dip, "p": p, "gap": p < LEVEL, "enough": enough[a, b]}
-        )
-        histograms.append(_histogram(along, test_groups[rows] == b).assign(**names, p=p))
+def find_gaps(X: np.ndarray, labels: np.ndarray, is_test: np.ndarray, k: int) -> Gaps:
+    """Look for dips among test patients, on discriminants that development patients gave."""
+    summaries, groups = gap_summaries(X, Scaler.fit(X[~is_test])), labels[is_test]
+    along = positions(summaries[~is_test], labels[~is_test], summaries[is_test], k)
+    found, sizes = find_islands(along, groups, SIGNIFICANCE), np.bincount(groups, minlength=k)
+    joined, pairs, histograms = np.zeros((k, k), bool), [], []
+    for (a, b), (dip, p) in found.dips.items():
+        rows, names = np.isin(groups, (a, b)), {"first": group_name(a), "second": group_name(b)}
+        enough = min(sizes[a], sizes[b]) >= MIN_GROUP and rows.sum() >= MIN_PAIR
+        joined[a, b] = enough and not p < SIGNIFICANCE
+        test = {"patients": rows.sum(), "dip": dip, "p": p, "gap": p < SIGNIFICANCE}
+        pairs.append(names | test | {"enough": enough})
+        histograms.append(_histogram(along[rows, a, b], groups[rows] == b).assign(**names, p=p))
 
-    n_islands, island = connected_components(joined, directed=False)
     large = sizes >= MIN_GROUP
-    surely = connected_components(joined & enough, directed=False)[1][large]
-    if n_islands > 1:
-        verdict = "clusters"
-    elif (
-        large.sum() > 1
-        and len(set(surely)) == 1
-        and sizes[large].sum() >= MIN_COVERED * sizes.sum()
-    ):
-        verdict = "continuum"
-    else:
-        verdict = "undecided"
-    islands = [[group_name(int(g)) for g in np.flatnonzero(island == i)] for i in range(n_islands)]
+    surely = connected_components(joined, directed=False)[1][large]
+    covered = large.sum() > 1 and sizes[large].sum() >= MIN_COVERED * sizes.sum()
+    one_cloud = "continuum" if covered and len(set(surely)) == 1 else "undecided"
+    islands = [np.array(group_names(k))[found.of_group == i].tolist() for i in range(found.count)]
+    verdict = "clusters" if found.count > 1 else one_cloud
     return Gaps(verdict, islands, pd.DataFrame(pairs), pd.concat(histograms))
-
-
-def _dip(values: np.ndarray) -> tuple[float, float]:
-    """Hartigan's test. Tied values, as from rounded labs, are spread evenly over the median step
-    between distinct values, or the rounding itself would show as gaps."""
-    if len(values) < 4:
-        return np.nan, np.nan
-    levels, counts = np.unique(values, return_counts=True)
-    step = np.median(np.diff(levels)) if len(levels) > 3 else 0.0
-    spread = np.concatenate([(np.arange(n) + 0.5) / n - 0.5 for n in counts])
-    with warnings.catch_warnings(action="ignore"):  # about sizes at the ends of its table
-        return diptest.diptest(levels.repeat(counts) + step * spread)
 
 
 def _histogram(along: np.ndarray, is_second: np.ndarray) -> pd.DataFrame:
@@ -122,64 +92,70 @@ def _histogram(along: np.ndarray, is_second: np.ndarray) -> pd.DataFrame:
     )
 
 
-def refit(model: Subphenotyper, study: Study, test: np.ndarray, seed: int) -> np.ndarray:
-    """The labels that the whole method gives the rows `test`, after a fit on resampled patients."""
-    rng, rows, patient = np.random.default_rng(seed), study.development, study.cohort.patient
-    drawn = []
-    for split, outcome in itertools.product(("train", "valid"), (0, 1)):  # so that none runs empty
-        stratum = np.unique(
-            patient[rows[(study.split[rows] == split) & (study.y[rows] == outcome)]]
-        )
-        drawn.append(rng.permutation(stratum)[: int(np.ceil(KEPT * len(stratum)))])
-    rows = sample(rows[np.isin(patient[rows], np.concatenate(drawn))], MAX_TRAINING, seed)
-    again, X = clone(model).set_params(random_state=seed), study.cohort.X
-    again.fit(X[rows], study.y[rows], patient[rows], valid=study.split[rows] == "valid")
-    return again.predict(X[test])
+def refit_halves(
+    model: Subphenotyper, study: Study, judged: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that the rows `judged` get from the whole method, fitted afresh on each of two
+    disjoint halves of the development patients."""
+    rows, X, patient = study.development, study.cohort.X, study.cohort.patient
+    side, labels = draw_folds(study.y[rows], patient[rows], 2, seed), []
+    for i in (0, 1):
+        half = sample(rows[side == i], MAX_TRAINING, seed)
+        again = clone(model).set_params(random_state=derive_seed(seed, i))
+        labels.append(again.fit(X[half], study.y[half], patient[half]).predict(X[judged]))
+    return labels[0], labels[1]
 
 
-def stability(labels: np.ndarray, reruns: list[np.ndarray], k: int) -> dict[str, Any]:
-    scores = agreement(labels, reruns)
+def stability(
+    reference: np.ndarray, refits: list[tuple[np.ndarray, np.ndarray]], k: int
+) -> dict[str, Any]:
+    scores = pd.DataFrame(
+        {
+            "rerun": i + 1,
+            "ari": adjusted_rand_score(*pair),
+            "nmi": normalized_mutual_info_score(*pair),
+        }
+        for i, pair in enumerate(refits)
+    )
     return {
         "ari": scores["ari"].mean(),
         "nmi": scores["nmi"].mean(),
         "reruns": scores.to_dict("records"),
-        "groups": group_stability(labels, reruns, k).to_dict("records"),
+        "groups": group_stability(reference, refits, k).to_dict("records"),
     }
 
 
-def agreement(reference: np.ndarray, reruns: list[np.ndarray]) -> pd.DataFrame:
-    """A row a rerun."""
-    return pd.DataFrame(
-        {
-            "rerun": i + 1,
-            "ari": adjusted_rand_score(reference, labels),
-            "nmi": normalized_mutual_info_score(reference, labels),
-        }
-        for i, labels in enumerate(reruns)
-    )
-
-
-def group_stability(reference: np.ndarray, reruns: list[np.ndarray], k: int) -> pd.DataFrame:
-    """A row a group: its mean best Jaccard with Hennig's (2007) reading, then the share of its
-    patients that reruns put in each group, once their groups are paired with the study's."""
-    jaccard = np.array([best_jaccard(reference, labels, k) for labels in reruns])
-    mean, names = jaccard.mean(axis=0), [group_name(label) for label in range(k)]
-    confusion = np.zeros((k, k))
-    for labels in reruns:
-        counts = confusion_matrix(reference, labels, labels=range(k))
-        confusion += counts[:, linear_sum_assignment(counts, maximize=True)[1]]
-    bands = [mean >= 0.85, mean >= 0.75, mean > 0.5, mean <= 0.5]
+def group_stability(
+    reference: np.ndarray, refits: list[tuple[np.ndarray, np.ndarray]], k: int
+) -> pd.DataFrame:
+    """A row a group. Each half's groups are first paired with the study's. Then: the Jaccard
+    overlap of the two halves' versions, with its reading, and where one's patients go in the
+    other."""
+    confusion, jaccard = np.zeros((k, k)), []
+    for pair in refits:
+        first, second = (
+            linear_sum_assignment(confusion_matrix(labels, reference, labels=range(k)), True)[1][
+                labels
+            ]
+            for labels in pair
+        )
+        counts = confusion_matrix(first, second, labels=range(k))
+        either = counts.sum(axis=0) + counts.sum(axis=1) - counts.diagonal()
+        jaccard.append(counts.diagonal() / either.clip(1))
+        confusion += counts + counts.T
+    mean = np.where(np.bincount(reference, minlength=k), np.mean(jaccard, axis=0), np.nan)
+    bands = [mean >= 0.85, mean >= STABLE, mean > DISSOLVED, mean <= DISSOLVED]
     table = {
-        "group": names,
+        "group": group_names(k),
         "jaccard": mean,
-        "lowest": jaccard.min(axis=0),
-        "highest": jaccard.max(axis=0),
+        "lowest": np.min(jaccard, axis=0),
+        "highest": np.max(jaccard, axis=0),
         "reading": np.select(
             bands, ["highly stable", "stable", "doubtful", "dissolved"], "no test patients"
         ),
     }
-    shares = pd.DataFrame(confusion / confusion.sum(axis=1, keepdims=True).clip(1), columns=names)
-    return pd.DataFrame(table).join(shares)
+    shares = confusion / confusion.sum(axis=1, keepdims=True).clip(1)
+    return pd.DataFrame(table).join(pd.DataFrame(shares, columns=group_names(k)))
 
 
 def audit(X: np.ndarray, y: np.ndarray, table: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
@@ -214,7 +190,7 @@ def validation_part(context: Context) -> Part:
     return [
         verdict(findings),
         *saved_pictures(RESULTS, {"gaps": gaps}),
-        stability_sentence(findings["stability"]),
+        stability_sentence(findings),
         *saved_pictures(RESULTS, {"stability": "Each refit starts again from the raw values."}),
         *baselines_part(findings),
         audit_sentence(findings["audit"]),
@@ -226,7 +202,7 @@ def sentences(findings: dict[str, Any]) -> list[str]:
     """Step 03's findings, for the terminal."""
     return [
         verdict(findings),
-        stability_sentence(findings["stability"]),
+        stability_sentence(findings),
         *baseline_sentences(findings),
         audit_sentence(findings["audit"]),
     ]
@@ -238,7 +214,12 @@ def verdict(findings: dict[str, Any]) -> str:
     return VERDICTS[findings["verdict"]].format(islands=len(islands), list=listed)
 
 
-def stability_sentence(stability: dict[str, Any]) -> str:
+def stability_sentence(findings: dict[str, Any]) -> str:
+    if "refit_ari" not in findings:
+        return (
+            "Stability was measured in another way by the version that ran step 03. Run it again."
+        )
+    stability = findings["stability"]
     if "skipped" in stability:
         return f"Stability was not tested: {stability['skipped']}."
     by_reading: dict[str, list[str]] = {}
@@ -247,10 +228,11 @@ def stability_sentence(stability: dict[str, Any]) -> str:
     readings = " ".join(
         f"{reading.capitalize()}: {', '.join(names)}." for reading, names in by_reading.items()
     )
+    times = f" ({n} halvings)" if (n := len(stability["reruns"])) > 1 else ""
     return (
-        f"Retrained {len(stability['reruns'])} times on resampled patients with new seeds, the "
-        f"groups came back with ARI {stability['ari']:.2f} and NMI {stability['nmi']:.2f}, where "
-        f"1 is identical. {readings}"
+        f"Fitted afresh on two disjoint halves of the development patients{times}, the groups "
+        f"agree with a refit ARI of {stability['ari']:.2f} and NMI of {stability['nmi']:.2f}, "
+        f"where 1 is identical. {readings}"
     )
 
 
@@ -300,7 +282,9 @@ def plot_gaps(table: pd.DataFrame, k: int) -> Figure:
         else ""
     )
     figure.suptitle(f"Is there a gap between two groups?{some}")
-    figure.supxlabel("Position on the line through the two groups' centres")
+    figure.supxlabel(
+        "Position on the line that best tells the two groups apart, by level and course"
+    )
     figure.supylabel("Test patients")
     return figure
 
@@ -315,14 +299,14 @@ def plot_stability(table: pd.DataFrame) -> Figure:
         table[["jaccard", "lowest", "highest"]],
         list(group_palette(k).values()),
     )
-    for limit, style in ((0.5, ":"), (0.75, "--")):
+    for limit, style in ((DISSOLVED, ":"), (STABLE, "--")):
         left.axvline(limit, c=GREY, lw=0.8, ls=style, zorder=0)
-    left.set(xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], title="Best Jaccard: mean and range")
-    left.set_xlabel("Dissolved up to 0.5, stable from 0.75")
+    left.set(xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], title="Jaccard: mean and range")
+    left.set_xlabel(f"Dissolved up to {DISSOLVED:g}, stable from {STABLE:g}")
     shares = table.set_index("group")[list(table["group"])] * 100
     heat_map(right, shares, "Blues", 0, 100, "{:.0f}")
-    right.set(title="Where each group's patients go, %", xlabel="Group after retraining")
-    figure.suptitle("Stability under retraining, test patients")
+    right.set(title="Where each group's patients go, %", xlabel="Group in the other half's fit")
+    figure.suptitle("Fits on two halves of the patients, compared on test patients")
     return figure
 
 

@@ -1,82 +1,310 @@
-"""How well the votes agree at each k, and the choice of k by stability."""
+"""Which partition to report: natural clusters where the data have gaps, and strata otherwise."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import adjusted_rand_score, mutual_info_score
 
-from subpheno.data import BLOCK, group_names
-from subpheno.method.consensus import one_hot, vote_counts
-from subpheno.method.votes import divide, refine
+from subpheno.method.consensus import Consensus, Partition
+from subpheno.method.ensemble import Member
+from subpheno.method.gaps import MIN_SHARE, Islands, cross_fitted_positions, find_islands
+from subpheno.method.preprocess import COURSE, LEVEL, VIEWS
+from subpheno.method.votes import COMMON, OWN, WHITENED, common_scale, out_of_bag_risk, own_scale
+from subpheno.parallel import run_tasks
+from subpheno.sampling import MAX_SEARCHED, derive_seed, draw_folds, sample
+from subpheno.settings import MAX_K, ClusterSettings, Voting
 
-EXACT_PATTERNS = 5000  # distinct rows of votes up to which every pair is counted
-SAMPLED_PAIRS = 1_000_000  # beyond that: the CDF is then within 0.002, with 99.9% confidence
-CRISP, EXACT = 0.1, 0.95  # PAC below and Jaccard above which groups come back almost exactly
-STABLE = 0.75  # mean best Jaccard from which a group is stable (Hennig 2007)
+SEARCHED_K = 9  # the search tries up to this many groups, whatever is asked for
+PATIENTS_A_GROUP = 25  # but no more than leave this many in each
+TRIAL_VOTES = 12  # at least so many in each partition of the search and of the halves
+MOST_AXES = 24  # of a representation on its own scale
+SEARCH_LEVEL, SEARCH_FLOOR = 0.005, 0.5  # stricter than step 03, as many partitions are tried
+ALIKE = 0.9  # the ARI from which two partitions have the same islands
+FAITHFUL = 0.8  # of the most information on the natural clusters that a partition at that k has
+STARTS_A_VOTE = 3  # in the strata
+HALVINGS = 3
+STABLE = 0.6  # Jaccard between halves: about the square of Hennig's (2007) 0.75 against the whole
 SMALLEST = 0.02  # share of patients under which a group is too small to hold up
-REGROUPINGS = 16
-
-
-def cluster_consensus(votes: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """[k] mean similarity of two patients of a group. NaN for a group with no pair."""
-    sizes = np.bincount(labels, minlength=k).astype(float)
-    total = np.square(vote_counts(votes, labels, k)).sum(axis=0) / votes.shape[1] - sizes
-    return total / np.where(sizes > 1, sizes * (sizes - 1), np.nan)
 
 
 @dataclass(frozen=True)
-class PairCounts:
-    """`counts[c]` pairs of patients were put together by exactly c of the R votes."""
+class Patients:
+    """Development patients, as the consensus sees them. Each dict is by hidden dimension."""
 
-    counts: np.ndarray
-    exact: bool
+    representations: dict[int, np.ndarray]
+    members: dict[int, Member]  # without the representations of other software
+    unseen: dict[int, np.ndarray]  # empty unless members were hidden from them
+    inputs: np.ndarray  # [N, T, F] the level view
+    y: np.ndarray
+    patient: np.ndarray
+
+    def take(self, rows: np.ndarray, dims: Iterable[int]) -> "Patients":
+        return Patients(
+            {n: self.representations[n][rows] for n in dims},
+            self.members,
+            {n: unseen[rows] for n, unseen in self.unseen.items()},
+            self.inputs[rows],
+            self.y[rows],
+            self.patient[rows],
+        )
+
+    def dims(self, view: str) -> list[int]:
+        views = {n: member.view for n, member in self.members.items()}
+        return [n for n in self.representations if views.get(n, LEVEL) == view]
+
+    def space(self, view: str, scale: str, voting: Voting) -> "Space":
+        """The representations of one view, each with its map to that scale."""
+        z = {n: self.representations[n] for n in self.dims(view)}
+        if scale != COMMON:
+            maps = {n: own_scale(z[n], scale == WHITENED)[:, :MOST_AXES] for n in z}
+            return Space(view, scale, z, maps, frozenset())
+        risk, ours = voting.risk_weight * self._risk(), frozenset(z.keys() & self.members.keys())
+        maps = {
+            n: common_scale(z[n], self.inputs, risk) if n in ours else own_scale(z[n]) for n in z
+        }
+        return Space(view, scale, z, maps, ours)
+
+    def _risk(self) -> np.ndarray:
+        z = {n: rows for n, rows in self.representations.items() if n in self.members}
+        if not z or not self.y.any():
+            return np.zeros(len(self.y))
+        log_odds = np.column_stack([(z[n] - z[n].mean(axis=0)) @ self.members[n].risk for n in z])
+        if not self.unseen:
+            return log_odds.mean(axis=1)
+        unseen = np.column_stack([self.unseen[n] for n in z])
+        return out_of_bag_risk(
+            log_odds, unseen, np.array([self.members[n].view for n in z]), self.y
+        )
+
+
+@dataclass(frozen=True)
+class Space:
+    """Where one view's members vote."""
+
+    view: str
+    scale: str
+    representations: dict[int, np.ndarray]
+    maps: dict[int, np.ndarray]
+    common: frozenset[int]  # the members on the common scale: other software's cannot be
+
+    def partition(self, k: int, votes: int, starts: int, seed: int) -> Partition:
+        """k centres span fewer than k axes, and further ones only unsettle the common scale."""
+        maps = {n: axes[:, :k] if n in self.common else axes for n, axes in self.maps.items()}
+        return Partition.fit(self.representations, maps, k, votes, starts, seed)
+
+    def trial(self, k: int, seed: int) -> Partition:
+        """A quicker one, to be compared with others."""
+        return self.partition(k, -(-TRIAL_VOTES // len(self.maps)), 1, seed)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A partition, and the islands that its groups form among the searched patients."""
+
+    view: str
+    scale: str
+    partition: Partition
+    votes: np.ndarray
+    labels: np.ndarray
+    islands: Islands
+
+    @classmethod
+    def of(
+        cls, view: str, scale: str, partition: Partition, votes: np.ndarray, summaries: np.ndarray
+    ) -> "Candidate":
+        labels, _ = partition.assign(votes)
+        along = cross_fitted_positions(summaries, labels, partition.k)
+        islands = find_islands(along, labels, SEARCH_LEVEL, SEARCH_FLOOR)
+        return cls(view, scale, partition, votes, labels, islands)
 
     @property
-    def cdf(self) -> np.ndarray:
-        """At similarities 0, 1/R, ..., 1."""
-        return self.counts.cumsum() / self.counts.sum()
+    def island(self) -> np.ndarray:
+        """[N] each patient's."""
+        return self.islands.of_group[self.labels]
 
     @property
-    def area(self) -> float:
-        return float(self.cdf[:-1].mean())
-
-    @property
-    def pac(self) -> float:
-        """Share of ambiguous pairs, CDF(0.9) - CDF(0.1), in whole votes."""
-        r = len(self.counts) - 1
-        return float(self.cdf[9 * r // 10] - self.cdf[r // 10])
+    def cost(self) -> float:
+        """The share of patients on the wrong side of a gap, and a little for each merged group."""
+        apart = self.islands.of_group[:, None] != self.islands.of_group
+        return (self.islands.misplaced * apart).sum() + 0.002 * self.partition.k
 
 
-def pair_counts(votes: np.ndarray, seed: int) -> PairCounts:
-    n, r = votes.shape
-    patterns, weight = np.unique(votes, axis=0, return_counts=True)
-    counts = np.zeros(r + 1)
-    if len(patterns) > EXACT_PATTERNS:
-        rng = np.random.default_rng(seed)
-        for _ in range(SAMPLED_PAIRS // BLOCK):
-            first = rng.integers(n, size=BLOCK)
-            second = (first + rng.integers(1, n, BLOCK)) % n
-            counts += np.bincount((votes[first] == votes[second]).sum(axis=1), minlength=r + 1)
-        return PairCounts(counts, exact=False)
-    hot = one_hot(patterns, int(votes.max()) + 1, np.float32).toarray()
-    # Ordered pairs: a block with itself, and twice with later rows.
-    for i in range(0, len(patterns), 256):
-        together = (hot[i : i + 256] @ hot[i:].T).astype(int)
-        pairs = np.outer(weight[i : i + 256], weight[i:].astype(float))
-        pairs[:, 256:] *= 2
-        counts += np.bincount(together.ravel(), pairs.ravel(), r + 1)
-    counts[r] -= n
-    return PairCounts(counts / 2, exact=True)
+@dataclass(frozen=True)
+class Choice:
+    consensus: Consensus
+    reason: str
+    natural: int  # how many natural clusters the development patients show; 0 for a continuum
+    sources: dict[int, tuple[str, str]]  # by k: the view and the scale of its votes
+    stability: pd.DataFrame  # a row a k: `refit_ari` and `min_jaccard` between halves
 
 
-def relative_change(areas: np.ndarray) -> np.ndarray:
-    """Of the areas for k = 2, 3, ... (Monti 2003).
+def choose(
+    patients: Patients,
+    summarise: Callable[[np.ndarray], np.ndarray],
+    ks: Sequence[int],
+    settings: ClusterSettings,
+) -> Choice:
+    """A partition for each of `ks`, and the one to report. `summarise` is rows' `gap_summaries`."""
+    voting, rows = settings.voting, sample(np.arange(len(patients.y)), MAX_SEARCHED)
+    searched, summaries = patients.take(rows, patients.representations), summarise(rows)
+    tried = sorted({*range(2, min(SEARCHED_K, len(rows) // PATIENTS_A_GROUP) + 1), *ks})
 
-    >>> relative_change(np.array([0.5, 0.75])).tolist()
-    [0.5, 0.5]
+    def run(title: str, tasks: list[Any]) -> list[Any]:
+        return list(run_tasks(tasks, len(tasks), settings.workers, title))
+
+    rescaled = voting.scale == "common" and bool(patients.members)
+    spaces = [(view, OWN) for view in VIEWS]
+    spaces += [(LEVEL, COMMON), (COURSE, WHITENED)] * rescaled
+    searches = [
+        partial(_search, searched.space(view, scale, voting), summaries, tried, voting.seed)
+        for view, scale in spaces
+        if searched.dims(view)
+    ]
+    candidates = list(chain.from_iterable(run("Looking for gaps", searches)))
+    natural = natural_clusters(candidates, summaries)
+    count = natural.islands.count if natural else 0
+
+    if natural:
+        best = {k: _sharpest([c for c in candidates if c.partition.k == k], natural) for k in ks}
+        partitions = {k: candidate.partition for k, candidate in best.items()}
+        if count in ks:
+            best[count] = natural
+            partitions[count] = natural.partition.relabelled(natural.islands.of_group)
+        sources = {k: (candidate.view, candidate.scale) for k, candidate in best.items()}
+    else:
+        space = patients.space(LEVEL, COMMON if rescaled else OWN, voting)
+        starts = STARTS_A_VOTE if rescaled else 1
+        strata = [partial(space.partition, k, voting.votes, starts, voting.seed) for k in ks]
+        partitions = dict(zip(ks, run("Voting", strata), strict=True))
+        sources = dict.fromkeys(ks, (space.view, space.scale))
+
+    halves = [partial(_between_halves, searched, sources, voting, i) for i in range(HALVINGS)]
+    stability = pd.concat(run("Refitting on halves", halves)).groupby("k").mean()
+    k, reason = choose_k(stability, count, natural.view if natural else "")
+    if settings.k:
+        shown = f"{count} natural clusters" if count else "no natural clusters, so these are strata"
+        k, reason = settings.k, f"set with --k; the data show {shown}"
+    return Choice(Consensus(k, partitions), reason, count, sources, stability)
+
+
+def natural_clusters(candidates: list[Candidate], summaries: np.ndarray) -> Candidate | None:
+    """The most islands that either view finds again and again, or that the two find together."""
+    by_view = (_recurring([c for c in candidates if c.view == view]) for view in VIEWS)
+    found = [candidate for candidate in by_view if candidate]
+    best = max(found, key=lambda c: (c.islands.count, -c.cost), default=None)
+    if best and len(found) == 2:
+        crossed = _crossed(found[0], found[1], summaries)
+        return crossed if crossed.islands.count > best.islands.count else best
+    return best
+
+
+def choose_k(stability: pd.DataFrame, natural: int, view: str) -> tuple[int, str]:
+    """From a row a k, with `min_jaccard` and `smallest_share`. Also returns the reason."""
+    if natural:
+        k = int(np.clip(natural, stability.index.min(), stability.index.max()))
+        found = f"{natural} natural clusters, with gaps between them in the {view} of the labs"
+        return k, found if k == natural else f"the nearest allowed to the {found}"
+    holds = stability[
+        (stability["min_jaccard"] >= STABLE) & (stability["smallest_share"] >= SMALLEST)
+    ]
+    if len(holds):
+        reason = "the most strata that all come back in separate halves of the patients"
+        return int(holds.index.max()), f"no natural clusters, so {reason}"
+    if stability["min_jaccard"].isna().all():
+        return int(
+            stability.index.min()
+        ), "no natural clusters, and too few members to compare strata"
+    reason = "no k holds up in separate halves of the patients: this one comes closest"
+    return int(stability["min_jaccard"].idxmax()), f"no natural clusters, and {reason}"
+
+
+def _search(space: Space, summaries: np.ndarray, ks: list[int], seed: int) -> list[Candidate]:
+    return [
+        Candidate.of(space.view, space.scale, p, p.votes(space.representations), summaries)
+        for p in (space.trial(k, seed) for k in ks)
+    ]
+
+
+def _sharpest(candidates: list[Candidate], natural: Candidate) -> Candidate:
+    """Of those that keep most of what the natural clusters tell, the one with the cleanest
+    borders."""
+    kept = [mutual_info_score(natural.island, c.labels) for c in candidates]
+    faithful = [c for c, told in zip(candidates, kept, strict=True) if told >= FAITHFUL * max(kept)]
+    return min(faithful, key=lambda c: c.islands.misplaced.sum())
+
+
+def _recurring(candidates: list[Candidate]) -> Candidate | None:
+    """The islands that most partitions agree on, as the most typical of those finds them.
+
+    A cut across a curved continuum can show a dip, but it moves with k and finer partitions bridge
+    it. So a partition's say grows with its groups, and with the islands that it finds.
     """
-    return np.r_[areas[0], np.diff(areas) / np.where(areas[:-1] > 0, areas[:-1], np.nan)]
+    split = [c for c in candidates if c.islands.count > 1]
+    if not split:
+        return None
+    ari = np.eye(len(split))
+    for (i, a), (j, b) in itertools.combinations(enumerate(split), 2):
+        if a.islands.count == b.islands.count:
+            ari[i, j] = ari[j, i] = adjusted_rand_score(a.island, b.island)
+    alike = ari >= ALIKE
+    support = alike @ [c.partition.k * c.islands.count for c in split] * (alike.sum(axis=1) > 1)
+    if not support.any():
+        return None
+    agreed = np.flatnonzero(alike[support.argmax()])
+    return split[min(agreed, key=lambda i: split[i].cost - ari[i, agreed].mean())]
+
+
+def _crossed(level: Candidate, course: Candidate, summaries: np.ndarray) -> Candidate:
+    """Both views' votes together, with a centre for each pair of their islands that is common."""
+    cell = level.island * course.islands.count + course.island
+    common = np.argsort(-np.bincount(cell), kind="stable")[:MAX_K]
+    common = common[np.bincount(cell)[common] >= MIN_SHARE * len(cell)]
+    rows, labels = np.nonzero(cell[:, None] == common)
+    voters = level.partition.voters | course.partition.voters
+    votes = np.hstack([level.votes, course.votes])
+    partition = Partition.of(voters, votes[rows], labels, len(common))
+    return Candidate.of(f"{LEVEL} and {COURSE}", OWN, partition, votes, summaries)
+
+
+def _between_halves(
+    patients: Patients, sources: dict[int, tuple[str, str]], voting: Voting, halving: int
+) -> pd.DataFrame:
+    """Do separate members, on separate halves of the patients, find the same groups?
+
+    One member would agree with itself even on noise, since its representation has a shape of its
+    own.
+    """
+    seed = derive_seed(voting.seed, halving, 3)
+    side = draw_folds(patients.y, patients.patient, 2, seed)
+    halves = [
+        patients.take(np.flatnonzero(side == i), [n for v in VIEWS for n in patients.dims(v)[i::2]])
+        for i in (0, 1)
+    ]
+    spaces = {
+        (view, scale): [half.space(view, scale, voting) for half in halves]
+        for view, scale in set(sources.values())
+        if all(half.dims(view) and len(half.y) >= max(sources) for half in halves)
+    }
+    rows = []
+    for k, source in sources.items():
+        scores = [np.nan] * 3
+        if source in spaces:
+            fits = (space.trial(k, seed) for space in spaces[source])
+            a, b = (fit.assign(fit.votes(patients.representations))[0] for fit in fits)
+            smallest = min(np.bincount(labels, minlength=k).min() for labels in (a, b)) / len(a)
+            scores = [
+                adjusted_rand_score(a, b),
+                np.nan_to_num(best_jaccard(a, b, k)).min(),
+                smallest,
+            ]
+        rows.append((k, *scores))
+    return pd.DataFrame(rows, columns=["k", "refit_ari", "min_jaccard", "smallest_share"])
 
 
 def best_jaccard(reference: np.ndarray, other: np.ndarray, k: int) -> np.ndarray:
@@ -88,74 +316,3 @@ def best_jaccard(reference: np.ndarray, other: np.ndarray, k: int) -> np.ndarray
     both = np.bincount(reference * k + other, minlength=k * k).reshape(k, k)
     either = both.sum(axis=1)[:, None] + both.sum(axis=0) - both
     return np.where(both.any(axis=1), (both / either.clip(1)).max(axis=1), np.nan)
-
-
-def regroup(
-    space: np.ndarray, shares: np.ndarray, ks: Sequence[int], seed: int
-) -> dict[int, np.ndarray]:
-    """By k: everyone's group after K-means on a bootstrap sample of both patients and members.
-
-    The start is found again in `space`, and `shares` is from `pooled`. The members were trained
-    apart, so drawing them stands in for retraining, and drawing patients for another cohort.
-    """
-    rng = np.random.default_rng(seed)
-    n_members, n, _ = shares.shape
-    points = shares[rng.integers(n_members, size=n_members)].sum(axis=0)
-    rows = rng.integers(n, size=n)
-    starts = divide(space[rows], max(ks))
-    return {k: refine(points[rows], starts[k], k).predict(points) for k in ks}
-
-
-def choose_k(table: pd.DataFrame) -> tuple[int, str]:
-    """From a row a k, with `pac`, `min_jaccard` and `smallest_share`. Also returns the reason."""
-    holds = table[(table["min_jaccard"] >= STABLE) & (table["smallest_share"] >= SMALLEST)]
-    if len(crisp := holds[(holds["pac"] < CRISP) & (holds["min_jaccard"] >= EXACT)]):
-        reason = "the largest k whose groups come back almost exactly under resampling"
-        return int(crisp["k"].max()), reason
-    if len(holds):
-        return int(holds["k"].max()), "the largest k whose groups all survive resampling"
-    best = table.loc[table["min_jaccard"].idxmax(), "k"]
-    return int(best), "no k holds up, and this one comes closest"
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """How well the votes for one k agree, among the patients whom K-means saw."""
-
-    pairs: PairCounts
-    groups: pd.DataFrame  # a row a group: `k`, `group`, `patients`, `consensus` and `jaccard`
-
-    @classmethod
-    def of(
-        cls, votes: np.ndarray, labels: np.ndarray, k: int, again: list[np.ndarray], seed: int
-    ) -> "Agreement":
-        """`again` is the same patients' labels under each resample."""
-        jaccard = np.mean([best_jaccard(labels, other, k) for other in again], axis=0)
-        groups = {
-            "k": k,
-            "group": group_names(k),
-            "patients": np.bincount(labels, minlength=k),
-            "consensus": cluster_consensus(votes, labels, k),
-            "jaccard": np.nan_to_num(jaccard),
-        }
-        return cls(pair_counts(votes, seed), pd.DataFrame(groups))
-
-
-def selection_table(agreement: dict[int, Agreement]) -> pd.DataFrame:
-    """A row a k. The change in area needs the row before, except at k = 2."""
-    table = pd.DataFrame(
-        {
-            "k": k,
-            "area": s.pairs.area,
-            "delta_area": np.nan,
-            "pac": s.pairs.pac,
-            "mean_consensus": s.groups["consensus"].mean(),
-            "min_jaccard": s.groups["jaccard"].min(),
-            "smallest_share": s.groups["patients"].min() / s.groups["patients"].sum(),
-            "all_pairs": s.pairs.exact,
-        }
-        for k, s in agreement.items()
-    )
-    change = relative_change(table["area"].to_numpy())
-    table["delta_area"] = np.where(np.diff(table["k"], prepend=1) == 1, change, np.nan)
-    return table

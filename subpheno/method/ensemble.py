@@ -1,29 +1,40 @@
 """The first half of the method: one trained network, and one representation, per hidden dimension.
 
+Members come in fours. Two see the labs' levels and two their course, and in each pair one trains on
+the half of the patients that the other never sees.
+
 torch is imported inside the tasks, so that only the processes that need it wait for it.
 """
 
 import bisect
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from subpheno.data import BLOCK, Study
-from subpheno.errors import InputError
-from subpheno.method.preprocess import Scaler
+from subpheno.errors import InputError, TooFew
+from subpheno.method.preprocess import LEVEL, VIEWS, Scaler
 from subpheno.parallel import LARGE, at_most, run_tasks
-from subpheno.sampling import MAX_TRAINING, MAX_VALIDATION, sample
+from subpheno.sampling import MAX_TRAINING, MAX_VALIDATION, derive_seed, draw_folds, sample
 from subpheno.settings import Training, Workers
 
 Network = Callable[..., Any]  # a `build_model`, as in networks.py
 History = list[dict[str, float]]  # an epoch's losses and AUROC, as "train/loss" and so on
 WORKERS_A_GPU = 4
 TEAM, WIDEST_IN_TEAM = 4, 64  # members that stacked.py can train as one computation
+
+
+class Role(NamedTuple):
+    """What a member is shown: one view of one `side`, 0 or 1, of a random `halving` of patients."""
+
+    view: str
+    halving: int
+    side: int
 
 
 @dataclass(frozen=True)
@@ -37,15 +48,26 @@ class Member:
     risk: np.ndarray  # [2n] change in the supervisor's log-odds along each axis
     probe: np.ndarray  # the encoder's answer to a fixed input: it shows if code fits the weights
     built_in: bool  # whether networks.py gives that answer, so that no model.py is needed
+    view: str = LEVEL
+    seen: np.ndarray | None = None  # [N] whose outcomes it learnt from; None if nobody was hidden
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Patients as a network learns from them."""
+    """Development patients as the networks learn from them."""
 
-    inputs: np.ndarray  # [N, T, F] float32, standardised and filled
+    inputs: np.ndarray  # [views, N, T, F] float32, standardised and filled
     measured: np.ndarray  # [N, T, F] bool: for the loss alone
-    y: np.ndarray  # [N]
+    y: np.ndarray  # [N] all 0 where there is no outcome
+
+
+class Lesson(NamedTuple):
+    """One member's share of the examples."""
+
+    view: int
+    train: np.ndarray  # rows
+    valid: np.ndarray
+    epoch: int  # how many rows an epoch draws: the same for every member
 
 
 Trained = tuple[Member, np.ndarray, History]  # with its representation of every patient
@@ -58,8 +80,9 @@ class Ensemble:
     network: Network | None = None  # None is the built-in one
 
     @classmethod
-    def untrained(cls, study: Study, network: Network | None) -> "Ensemble":
-        scaler = Scaler.fit(study.cohort.X[sample(study.rows("train"), MAX_TRAINING)])
+    def untrained(cls, study: Study, recipe: Training, network: Network | None) -> "Ensemble":
+        rows = study.development if recipe.out_of_bag else study.rows("train")
+        scaler = Scaler.fit(study.cohort.X[sample(rows, MAX_TRAINING)])
         if not scaler.informative.any():
             raise InputError(
                 "every feature is constant or unmeasured in training patients. Check X."
@@ -67,64 +90,108 @@ class Ensemble:
         return cls(scaler, [], network)
 
     def train(
-        self,
-        study: Study,
-        hidden_dims: Sequence[int],
-        recipe: Training,
-        workers: Workers,
-        cuda: int,
+        self, study: Study, cast: dict[int, Role], recipe: Training, workers: Workers, cuda: int
     ) -> Iterator[Trained]:
-        """Add members, trained in parallel, and yield each as it is finished."""
-        X, dims = study.cohort.X, sorted(set(hidden_dims), reverse=True)  # the slowest first
-        train, valid = (
-            Examples(
-                self.scaler.transform(X[rows]),
-                ~np.isnan(X[rows]) & self.scaler.informative,
-                study.y[rows],
-            )
-            for rows in (
-                sample(study.rows("train"), MAX_TRAINING),
-                sample(study.rows("valid"), MAX_VALIDATION),
-            )
+        """Add a member for each of these `roles`, in parallel, and yield each as it is finished."""
+        X, rows = study.cohort.X, sample(study.development, MAX_TRAINING)
+        views = VIEWS if recipe.views == "both" else (LEVEL,)
+        inputs, large = {view: self.scaler.transform(X, view) for view in views}, len(X) > LARGE
+        examples = Examples(
+            np.stack([series[rows] for series in inputs.values()]),
+            ~np.isnan(X[rows]) & self.scaler.informative,
+            study.y[rows],
         )
-        inputs, large = self.scaler.transform(X), len(X) > LARGE
+        shown = {view: series[:1] for view, series in inputs.items()} if large else inputs
+        job, tasks, seen = partial(_train, examples, shown, recipe, self.network), [], {}
+        for turn, team in enumerate(teams(sorted(cast, reverse=True), recipe)):  # slowest first
+            lessons = {}
+            for n in team:
+                lessons[n], seen[n] = _lesson(study, rows, cast.get(n, _role(n, recipe)), recipe)
+            tasks.append(partial(job, lessons, list(cast), turn if cuda else None))
         workers = _within_gpus(workers) if cuda else workers
-        job = partial(_train, train, valid, inputs[:1] if large else inputs, recipe, self.network)
-        tasks = [
-            partial(job, team, dims, turn if cuda else None)
-            for turn, team in enumerate(teams(dims, recipe))
-        ]
         done: Iterator[Trained] = chain.from_iterable(
             run_tasks(tasks, len(tasks), workers, "Training")
         )
-        for trained in self._encode_in_blocks(list(done), inputs, workers) if large else done:
-            bisect.insort(self.members, trained[0], key=lambda member: member.hidden_dim)
-            yield trained
+        for member, z, history in self._in_blocks(list(done), inputs, workers) if large else done:
+            member = replace(member, seen=seen[member.hidden_dim])
+            bisect.insort(self.members, member, key=lambda member: member.hidden_dim)
+            yield member, z, history
 
     def transform(self, X: np.ndarray) -> dict[int, np.ndarray]:
         """By hidden dimension n: [N, 2n] representations of X, which is in clinical units."""
-        encoded = _encode(self.members, self.scaler.transform(X), self.network)
+        inputs = {view: self.scaler.transform(X, view) for view in {m.view for m in self.members}}
+        encoded = _encode(self.members, inputs, self.network)
         return {member.hidden_dim: z for member, z in zip(self.members, encoded, strict=True)}
 
     def check(self, steps: int) -> None:
         """Refuse if the network in use is not the one that was trained."""
         self.transform(np.zeros((1, steps, len(self.scaler.mean))))
 
-    def _encode_in_blocks(
-        self, trained: list[Trained], inputs: np.ndarray, workers: Workers
+    def _in_blocks(
+        self, trained: list[Trained], inputs: dict[str, np.ndarray], workers: Workers
     ) -> Iterator[Trained]:
-        """A few members at a time, so that representations never pile up before a slow disk."""
-        starts = range(0, len(inputs), BLOCK)
+        """Encode a few members at a time, so that they never pile up before a slow disk."""
+        starts = range(0, n := len(inputs[LEVEL]), BLOCK)
         for first in range(0, len(trained), TEAM):
             members, samples, histories = zip(*trained[first : first + TEAM], strict=True)
-            wholes = [np.empty((len(inputs), z.shape[1]), z.dtype) for z in samples]
-            tasks = (partial(_encode, members, inputs[i : i + BLOCK], self.network) for i in starts)
+            wholes = [np.empty((n, z.shape[1]), z.dtype) for z in samples]
+            blocks = ({view: x[i : i + BLOCK] for view, x in inputs.items()} for i in starts)
+            tasks = (partial(_encode, members, block, self.network) for block in blocks)
             title = f"Encoding, {first} of {len(trained)} members done"
-            encoded = run_tasks(tasks, len(starts), workers, title)
-            for i, blocks in zip(starts, encoded, strict=True):
-                for whole, block in zip(wholes, blocks, strict=True):
-                    whole[i : i + BLOCK] = block
+            for i, parts in zip(starts, run_tasks(tasks, len(starts), workers, title), strict=True):
+                for whole, part in zip(wholes, parts, strict=True):
+                    whole[i : i + BLOCK] = part
             yield from zip(members, wholes, histories, strict=True)
+
+
+def roles(hidden_dims: Iterable[int], recipe: Training) -> dict[int, Role]:
+    """Each member's role follows from its hidden dimension, unless that leaves a view without a
+    whole pair, or few members without the levels. Then the first four take one role each.
+
+    >>> [(role.view, role.side) for role in roles([4, 8, 12, 16], Training()).values()]
+    [('level', 0), ('level', 1), ('course', 0), ('course', 1)]
+    """
+    cast = {n: _role(n, recipe) for n in sorted(set(hidden_dims))}
+    views = {role.view for role in cast.values()}
+    paired = {r.view for r in cast.values() if r._replace(side=1 - r.side) in cast.values()}
+    wanted = set(VIEWS) if recipe.views == "both" else {LEVEL}
+    covered = paired == wanted if recipe.out_of_bag else views == wanted
+    if LEVEL in views and (len(cast) < TEAM or covered):
+        return cast
+    return cast | {n: _role(i + 1, recipe) for i, n in enumerate(list(cast)[:TEAM])}
+
+
+def _role(n: int, recipe: Training) -> Role:
+    team, place = divmod(n - 1, TEAM)
+    if recipe.views == "level":
+        return Role(LEVEL, *divmod(n - 1, 2))
+    return Role(VIEWS[place // 2], team, place % 2)
+
+
+def _lesson(
+    study: Study, rows: np.ndarray, role: Role, recipe: Training
+) -> tuple[Lesson, np.ndarray | None]:
+    """A member's places in `rows`, and which of the study's patients it sees."""
+    view, is_valid = VIEWS.index(role.view), study.split[rows] == "valid"
+    if not recipe.out_of_bag:
+        train, valid = np.flatnonzero(~is_valid), sample(np.flatnonzero(is_valid), MAX_VALIDATION)
+        return Lesson(view, train, valid, len(train)), None
+    if not study.y.any():  # there is no outcome to hide
+        everyone = np.arange(len(rows))
+        return Lesson(
+            view, everyone, everyone[: min(MAX_VALIDATION, len(rows) // 8)], len(rows)
+        ), None
+    seed = derive_seed(recipe.seed, role.halving, 2)
+    inside = draw_folds(study.y[rows], study.cohort.patient[rows], 2, seed) == role.side
+    seen = np.zeros(len(study.y), bool)
+    seen[rows[inside]] = True
+    train, others = np.flatnonzero(inside), np.flatnonzero(~inside)
+    if not (len(train) and len(others)):
+        raise TooFew("too few patients: the rows are those of one or two. Check their ids.")
+    if recipe.keep_epoch == "best":  # choosing an epoch is learning, so it may not look outside
+        train, others = np.split(np.random.default_rng(seed).permutation(train), [-len(train) // 8])
+    checked = min(MAX_VALIDATION, len(rows) // 8)
+    return Lesson(view, train, np.resize(sample(others, checked), checked), len(rows) // 2), seen
 
 
 def teams(hidden_dims: Sequence[int], recipe: Training) -> list[range]:
@@ -149,25 +216,24 @@ def _within_gpus(workers: Workers) -> Workers:
 
 
 def _train(
-    train: Examples,
-    valid: Examples,
-    inputs: np.ndarray,
+    examples: Examples,
+    inputs: dict[str, np.ndarray],
     recipe: Training,
     network: Network | None,
-    team: range,
+    team: dict[int, Lesson],
     wanted: Sequence[int],
     turn: int | None,
 ) -> list[Trained]:
     from subpheno.method.training import encode, fit_members, n_gpus
 
     device = f"cuda:{turn % n_gpus()}" if turn is not None and n_gpus() else "cpu"
-    fitted = fit_members(train, valid, team, wanted, recipe, network, device)
-    return [(member, encode(member, inputs, network), history) for member, history in fitted]
+    fitted = fit_members(examples, team, wanted, recipe, network, device)
+    return [(m, encode(m, inputs[m.view], network), history) for m, history in fitted]
 
 
 def _encode(
-    members: Sequence[Member], inputs: np.ndarray, network: Network | None
+    members: Sequence[Member], inputs: dict[str, np.ndarray], network: Network | None
 ) -> list[np.ndarray]:
     from subpheno.method.training import encode
 
-    return [encode(member, inputs, network) for member in members]
+    return [encode(member, inputs[member.view], network) for member in members]

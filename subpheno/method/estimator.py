@@ -3,10 +3,12 @@
 1. `ensemble.py` trains a network of `networks.py` for each hidden dimension.
 2. `votes.py` runs K-means on each network's representation.
 3. `consensus.py` turns the votes into similarities, and runs the last K-means on those.
+
+`choice.py` does 2 and 3 on each view of the labs, and keeps natural clusters if there are any.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Self
 
@@ -17,17 +19,26 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from subpheno.arrays import as_dataset, as_series, known_outcomes, unpadded, without_padding
-from subpheno.data import BLOCK, MIN_TRAINING, Cohort, Description, Study, has_values
-from subpheno.errors import InputError
-from subpheno.method.choice import REGROUPINGS, Agreement, choose_k, regroup, selection_table
-from subpheno.method.consensus import Centres, Consensus, final_kmeans, labels_of
-from subpheno.method.ensemble import Ensemble, Network
-from subpheno.method.outcome import group_table
-from subpheno.method.preprocess import patient_means
+from subpheno.data import (
+    BLOCK,
+    MIN_TRAINING,
+    NO_GROUP,
+    Cohort,
+    Description,
+    Study,
+    group_names,
+    has_values,
+)
+from subpheno.errors import InputError, TooFew
+from subpheno.method.choice import Patients, choose
+from subpheno.method.consensus import Consensus, labels_of
+from subpheno.method.ensemble import TEAM, Ensemble, Network, roles
+from subpheno.method.gaps import gap_summaries
+from subpheno.method.outcome import group_table, risk_ranks
+from subpheno.method.preprocess import Scaler, patient_means
 from subpheno.method.reference import Reference, lab_medians
-from subpheno.method.votes import common_scales, divide, fit_voter, gather, input_space, pooled
 from subpheno.parallel import run_tasks, within_memory
-from subpheno.sampling import MAX_FITTED, MAX_PROFILED, derive_seed, draw_folds, sample
+from subpheno.sampling import MAX_FITTED, MAX_PROFILED, draw_folds, sample
 from subpheno.settings import ClusterSettings, RepresentSettings, Training, Voting
 
 MAX_COLUMNS = 8_000  # votes times k: the side of a matrix that is decomposed
@@ -52,6 +63,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
     ----------
     labels_ : each row's group, from 0 by rising risk, or -1 with no measurement.
     n_clusters_ : the number of groups.
+    out_of_bag_ : whether every label comes from networks that never saw that row's outcome.
+    choice_ : why these groups: its `reason`, and how many `natural` clusters the rows show.
     ensemble_, consensus_ : the two halves, which steps 01 and 02 fit.
     """
 
@@ -80,14 +93,17 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, groups: Any = None, *, valid: Any = None) -> Self:
         """Every row is a development patient. Rows that share one of `groups` are one patient's.
 
-        `valid` marks the rows that check the networks and do not train them: by default an eighth.
+        Without y the networks only rebuild the labs. `valid` matters only with `out_of_bag` off:
+        it marks the rows that check the networks and do not train them, by default an eighth.
         """
         study = self._study(X, y, groups, valid)
         first, second = self._settings()
         dims, workers = first.hidden_dims, within_memory(first.workers, len(study.y))
         range_of_k(second, study, len(dims))  # to refuse before the wait
-        ensemble = Ensemble.untrained(study, self.network)
-        trained = ensemble.train(study, dims, first.training, workers, first.cuda)
+        ensemble = Ensemble.untrained(study, first.training, self.network)
+        trained = ensemble.train(
+            study, roles(dims, first.training), first.training, workers, first.cuda
+        )
         representations = {member.hidden_dim: z for member, z, _ in trained}
         return self.fit_consensus(study, ensemble, dict(sorted(representations.items())))
 
@@ -98,20 +114,46 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
         A representation that no member of `ensemble` made is clustered as it is.
         """
-        cohort, settings = study.cohort, self._settings()[1]
-        self.steps_ = cohort.X.shape[1]
-        self.zeros_ = cohort.description.zeros
-        self.consensus_, self.votes_, self.agreement_, self.reason_ = _cluster(
-            study, ensemble, representations, settings
+        cohort, development, settings = study.cohort, study.development, self._settings()[1]
+        settings = replace(settings, workers=within_memory(settings.workers, len(study.y), most=2))
+        ks, rows = (
+            range_of_k(settings, study, len(representations)),
+            sample(development, MAX_FITTED),
         )
-        self.n_clusters_ = k = self.consensus_.k
-        self.assignments_ = self.consensus_.assign(self.votes_, cohort.measured)
+        members = {member.hidden_dim: member for member in ensemble.members} if ensemble else {}
+        unseen = {n: ~member.seen for n, member in members.items() if member.seen is not None}
+        covered = len(unseen) == len(representations) >= TEAM and all(
+            np.any([unseen[n] for n in members if members[n].view == view], axis=0).all()
+            for view in {member.view for member in members.values()}
+        )
+        with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
+            X = cohort.X[rows]
+            scaler = ensemble.scaler if ensemble else Scaler.fit(X)
+            patients = Patients(
+                {n: z[rows] for n, z in representations.items()},
+                members,
+                {n: mask[rows] for n, mask in unseen.items()},
+                scaler.transform(X),
+                study.y[rows],
+                cohort.patient[rows],
+            )
+            self.choice_ = choose(patients, lambda few: gap_summaries(X[few], scaler), ks, settings)
+        consensus, counted = self.choice_.consensus, unseen if covered else None
+        self.out_of_bag_ = covered or not study.y.any()
+        self.votes_, self.n_clusters_ = consensus.votes(representations), consensus.k
+        self.assignments_ = consensus.assign(self.votes_, cohort.measured, counted)
+        self.consensus_ = self._by_risk(consensus, study)
         self.labels_ = labels = labels_of(self.assignments_["subphenotype"])
-        rows = sample(study.development, MAX_PROFILED)
-        self.groups_ = group_table(labels, study.y, study.test, k, cohort.description.matched)
+
+        k, rows, about = consensus.k, sample(development, MAX_PROFILED), cohort.description
+        judged = np.flatnonzero(cohort.measured) if self.out_of_bag_ else study.test
+        self.groups_ = group_table(
+            labels, study.y, judged if study.y.any() else judged[:0], k, about.matched
+        )
         self.profile_ = lab_medians(patient_means(cohort.X[rows]), labels[rows], k, cohort.features)
+        self.steps_, self.zeros_ = cohort.X.shape[1], about.zeros
         if ensemble:
-            self.ensemble_, self.reference_ = ensemble, Reference.fit(cohort.X, ensemble.scaler)
+            self.ensemble_, self.reference_ = ensemble, Reference.fit(cohort.X, scaler)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, **more: Any) -> np.ndarray:
@@ -140,6 +182,19 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         FrozenModel.of(self, Description(**description)).save(folder)
 
+    def _by_risk(self, consensus: Consensus, study: Study) -> Consensus:
+        """Renumber the groups of every k, in `assignments_` too, by development patients' risk."""
+        table, rows, partitions = self.assignments_, study.development, {}
+        for k, partition in consensus.partitions.items():
+            labels = labels_of(table[f"k{k}"])
+            ranks = risk_ranks(labels[rows], study.y[rows], k)
+            partitions[k] = partition.relabelled(ranks)
+            table[f"k{k}"] = pd.Categorical.from_codes(
+                np.r_[ranks, NO_GROUP][labels], group_names(k)
+            )
+        table["subphenotype"] = table[f"k{consensus.k}"]
+        return replace(consensus, partitions=partitions)
+
     def _settings(self) -> tuple[RepresentSettings, ClusterSettings]:
         """The parameters as the flags of steps 01 and 02, which checks them."""
         flags = self.get_params() | {"k": self.n_clusters, "seed": self.random_state}
@@ -156,7 +211,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
     def _study(self, X: Any, y: Any, groups: Any, valid: Any) -> Study:
         X, y = as_dataset((X, y))
-        y, patient = known_outcomes(y), np.arange(len(X)) if groups is None else np.asarray(groups)
+        y = np.zeros(len(X), np.int8) if y is None else known_outcomes(y)
+        patient = np.arange(len(X)) if groups is None else np.asarray(groups)
         for name, given in (("groups", patient), ("valid", valid)):
             if given is not None and (np.shape(given) != y.shape or pd.isna(given).any()):
                 raise InputError(f"{name} must have one value for each of X's {len(X):,} rows.")
@@ -165,8 +221,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             valid = draw_folds(y, cohort.patient, 8, self._settings()[0].training.seed) == 0
         study = Study(cohort, y, np.where(valid, "valid", "train"))
         train = y[study.rows("train")]
-        if len(train) < MIN_TRAINING or np.ptp(train) == 0 or not len(study.rows("valid")):
-            raise InputError(
+        if len(train) < MIN_TRAINING or np.ptp(train) < np.ptp(y) or not len(study.rows("valid")):
+            raise TooFew(
                 f"too few patients: {len(train)} would train the networks. It takes "
                 f"{MIN_TRAINING}, with and without the outcome, and one more to check them."
             )
@@ -198,7 +254,7 @@ def _assignments(ensemble: Ensemble, consensus: Consensus, X: np.ndarray) -> pd.
 def _membership(ensemble: Ensemble, consensus: Consensus, X: np.ndarray) -> np.ndarray:
     votes = consensus.votes(ensemble.transform(X))[consensus.k]
     return np.where(
-        has_values(X)[:, None], consensus.centres[consensus.k].membership(votes), np.nan
+        has_values(X)[:, None], consensus.partitions[consensus.k].membership(votes), np.nan
     )
 
 
@@ -211,7 +267,7 @@ def range_of_k(settings: ClusterSettings, study: Study, n_members: int) -> list[
         raise InputError(f"--k_min is {settings.k_min}, above --k_max, which is {settings.k_max}.")
     ends = [settings.k_min, settings.k_max, settings.k or settings.k_min]
     if len(study.development) < 2 * max(ends):
-        raise InputError(
+        raise TooFew(
             f"too few patients for k = {max(ends)}: {len(study.development)} development patients "
             f"allow --k_max {len(study.development) // 2} at most."
         )
@@ -221,68 +277,3 @@ def range_of_k(settings: ClusterSettings, study: Study, n_members: int) -> list[
             f"limit of {MAX_COLUMNS:,}. Lower --votes or --k_max."
         )
     return list(range(min(ends), max(ends) + 1))
-
-
-def _cluster(
-    study: Study,
-    ensemble: Ensemble | None,
-    representations: Mapping[int, np.ndarray],
-    settings: ClusterSettings,
-) -> tuple[Consensus, dict[int, np.ndarray], dict[int, Agreement], str]:
-    """The consensus, everyone's votes, how well they agree at each k, and why k was chosen."""
-    ks, voting = range_of_k(settings, study, len(representations)), settings.voting
-    workers, seed = within_memory(settings.workers, len(study.y), most=2), voting.seed
-    development = study.development
-    among = sample(np.arange(len(development)), MAX_FITTED)
-    rows = development[among]
-    sampled, is_train = (
-        {n: z[rows] for n, z in representations.items()},
-        study.split[rows] == "train",
-    )
-    with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
-        scales, space = {n: np.eye(z.shape[1]) for n, z in sampled.items()}, None
-        if ensemble and voting.scale == "common":
-            inputs = ensemble.scaler.transform(study.cohort.X[rows])
-            seen = {n: z[is_train] for n, z in sampled.items()}
-            scales |= common_scales(seen, ensemble.members, inputs[is_train], voting.risk_weight)
-            space = input_space(inputs, study.y[rows], is_train, voting.risk_weight)
-        shares = pooled([z @ scales[n] for n, z in sampled.items()])
-        space = shares.sum(axis=0) if space is None else space
-        starts = {k: labels for k, labels in divide(space, max(ks)).items() if k in ks}
-
-    def run(title: str, total: int, tasks: Iterator[Callable[[], Any]]) -> list[Any]:
-        return list(run_tasks(tasks, total, workers, title))
-
-    fits = (
-        partial(fit_voter, z, scales[n], starts, voting.votes, derive_seed(seed, n))
-        for n, z in sampled.items()
-    )
-    voters = dict(zip(sampled, run("Voting", len(sampled), fits), strict=True))
-    casts = (partial(voter.cast, representations[n]) for n, voter in voters.items())
-    votes = gather(run("Assigning", len(voters), casts))
-    draws = (partial(regroup, space, shares, ks, derive_seed(seed, i)) for i in range(REGROUPINGS))
-    again = run("Resampling", REGROUPINGS, draws)
-    y = study.y[development]
-    solves = (
-        partial(_solve, votes[k][development], y, among, starts[k], [a[k] for a in again], k, seed)
-        for k in ks
-    )
-    solved = zip(*run("Consensus", len(ks), solves), strict=True)
-    centres, agreement = (dict(zip(ks, part, strict=True)) for part in solved)
-    k, reason = (settings.k, "set with --k") if settings.k else choose_k(selection_table(agreement))
-    return Consensus(k, voters, centres), votes, agreement, reason
-
-
-def _solve(
-    votes: np.ndarray,
-    y: np.ndarray,
-    among: np.ndarray,
-    start: np.ndarray,
-    again: list[np.ndarray],
-    k: int,
-    seed: int,
-) -> tuple[Centres, Agreement]:
-    fitted = votes[among]
-    labels = final_kmeans(fitted, start, k, derive_seed(seed, k))
-    centres = Centres.of(fitted, labels, k).by_risk(votes, y)
-    return centres, Agreement.of(fitted, centres.assign(fitted)[0], k, again, seed)

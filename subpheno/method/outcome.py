@@ -28,6 +28,13 @@ def weighted_aurocs(y: np.ndarray, score: np.ndarray, weights: np.ndarray) -> np
     return results
 
 
+def risk_ranks(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
+    """[k] each group's place by rising rate of the outcome, and then by falling size."""
+    sizes = np.bincount(labels, minlength=k)
+    rate = np.where(sizes, np.bincount(labels, y, k) / sizes.clip(1), np.inf)
+    return np.lexsort((-sizes, rate)).argsort()
+
+
 def outcome_rates(labels: np.ndarray, y: np.ndarray, k: int) -> pd.DataFrame:
     """A row a group: `patients`, `events`, and their `rate` with Wilson's 95% interval."""
     rows = []

@@ -1,13 +1,17 @@
-"""Clinical values to network inputs. All that is learnt comes from training patients."""
+"""Clinical values to network inputs. Nothing is learnt from test patients."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from subpheno.data import BLOCK
 
+LEVEL, COURSE = VIEWS = "level", "course"  # labs as they are, or less the patient's own mean
 CLIP = 5.0  # standard deviations
+STILL = 1e-4  # standard deviations: a lab that moves less within patients has no course
+CELLS = 2_000_000  # summarised at a time
+STRAYS, FAR = 3, 3.0  # so many values, or 0.5%, may be errors if they lie so many ranges out
 SKEWED = 1.0  # sample skewness above which a lab is logged
 
 
@@ -19,11 +23,19 @@ class Scaler:
     shift: np.ndarray  # [F] added before the log of a lab that can be 0
     mean: np.ndarray  # [F]
     scale: np.ndarray  # [F] infinite for a constant or never-measured lab, which makes it 0
+    swing: np.ndarray  # [F] the standard deviation within patients; infinite where there is none
 
     @classmethod
     def fit(cls, X: np.ndarray) -> "Scaler":
         columns = [_fit_feature(X[:, :, f]) for f in range(X.shape[2])]
-        return cls(*(np.array(column) for column in zip(*columns, strict=True)))
+        logged, shift, mean, scale = (np.array(column) for column in zip(*columns, strict=True))
+        scaler, squares, counts = cls(logged, shift, mean, scale, scale), 0.0, 0
+        for first in range(0, len(X), BLOCK):
+            course = centred(scaler.standardise(X[first : first + BLOCK]))
+            squares += np.nansum(np.square(course), axis=(0, 1), dtype=float)
+            counts += (~np.isnan(course)).sum(axis=(0, 1))
+        swing = np.sqrt(squares / np.maximum(counts, 1))
+        return replace(scaler, swing=np.where(swing > STILL, swing, np.inf))
 
     @property
     def informative(self) -> np.ndarray:
@@ -36,11 +48,14 @@ class Scaler:
         values[..., self.logged] = np.log(np.maximum(shifted, 1e-300))
         return ((values - self.mean) / self.scale).clip(-CLIP, CLIP).astype(np.float32)
 
-    def transform(self, X: np.ndarray) -> np.ndarray:
+    def transform(self, X: np.ndarray, view: str = LEVEL) -> np.ndarray:
         """[N, T, F] with no gaps, and no trace of which cells were measured."""
         inputs = np.empty(X.shape, np.float32)
         for first in range(0, len(X), BLOCK):
-            inputs[first : first + BLOCK] = fill(self.standardise(X[first : first + BLOCK]))
+            values = self.standardise(X[first : first + BLOCK])
+            if view == COURSE:
+                values = (centred(values) / self.swing.astype(np.float32)).clip(-CLIP, CLIP)
+            inputs[first : first + BLOCK] = fill(values)
         return inputs
 
 
@@ -79,13 +94,73 @@ def lab_summaries(X: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
+def centred(X: np.ndarray) -> np.ndarray:
+    return X - patient_means(X)[:, None]
+
+
+def course_summaries(X: np.ndarray, shrink: float = 0.0) -> dict[str, np.ndarray]:
+    """[N, F] each, in X's units, from measured values alone. NaN where there are too few.
+
+    `change`, `bend` and `twist` are least-squares terms of degree 1, 2 and 3, each fitted to what
+    the lower ones leave. `change` is that of a straight line from the first step to the last.
+    `shrink` pulls them to 0 where few values stand behind them. `spread` is the standard deviation,
+    `peak` is how much further the highest value lies from the mean than the lowest, and `jitter` is
+    the typical move from one value to the next.
+
+    >>> summaries = course_summaries(np.array([[[1.0], [2], [np.nan], [4]]]))
+    >>> [round(summaries[name].item(), 6) + 0 for name in ("change", "bend", "twist")]
+    [3.0, 0.0, nan]
+    """
+    rows = max(1, CELLS // X[0].size)
+    blocks = [_summarise(X[i : i + rows].astype(float), shrink) for i in range(0, len(X), rows)]
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def _summarise(X: np.ndarray, shrink: float) -> dict[str, np.ndarray]:
+    seen, course = ~np.isnan(X), centred(X)
+    n, values = seen.sum(axis=1), np.nan_to_num(course)
+    time, terms, found = np.linspace(-0.5, 0.5, X.shape[1])[:, None], [seen * 1.0], {}
+
+    def along(series: np.ndarray, term: np.ndarray, prior: float = 0.0) -> np.ndarray:
+        return (series * term).sum(axis=1) / (np.square(term).sum(axis=1) + prior + 1e-30)
+
+    for degree, name in enumerate(("change", "bend", "twist"), start=1):
+        term = seen * time**degree
+        for lower in terms:
+            term = term - along(term, lower)[:, None] * lower
+        terms.append(term)
+        found[name] = np.where(n > degree, along(values, term, shrink / 16**degree), np.nan)
+    moves = np.where(n > 1, n - 1, np.nan)
+    ends = np.fmax.reduce(course, axis=1) + np.fmin.reduce(course, axis=1)
+    return found | {
+        "spread": np.sqrt(np.square(values).sum(axis=1) / moves),
+        "peak": np.where(n > 2, ends, np.nan),
+        "jitter": np.sqrt(np.square(np.diff(fill(X), axis=1)).sum(axis=1) / moves),
+    }
+
+
 def _fit_feature(cells: np.ndarray) -> tuple[bool, float, float, float]:
     values = cells[~np.isnan(cells)].astype(float)
     if not len(values) or values.min() == values.max():
         return False, 0.0, 0.0, np.inf
+    values = _without_strays(values)
     skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
     logged, shift = bool(values.min() >= 0 and skewness > SKEWED), 0.0
     if logged:
         shift = 0.0 if values.min() > 0 else float(np.quantile(values[values > 0], 0.1))
         values = np.log(values + shift)
     return logged, shift, float(values.mean()), float(values.std())
+
+
+def _without_strays(values: np.ndarray) -> np.ndarray:
+    """Less the few that lie far beyond all the rest, or below 0 where the rest never do.
+
+    >>> _without_strays(np.r_[-1, np.arange(1.0, 41), 999_999])[[0, -1]]
+    array([ 1., 40.])
+    """
+    few = max(STRAYS, len(values) // 200)
+    if len(values) < 10 * few:
+        return values
+    low, high = np.partition(values, [few, -1 - few])[[few, -1 - few]]
+    reach = FAR * (high - low) or np.inf
+    return values[((values >= 0) | (low <= 0)) & (abs(values - values.clip(low, high)) <= reach)]

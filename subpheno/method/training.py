@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from subpheno.errors import InputError
-from subpheno.method.ensemble import Examples, History, Member, Network
+from subpheno.method.ensemble import Examples, History, Lesson, Member, Network
 from subpheno.method.outcome import auroc
+from subpheno.method.preprocess import VIEWS
 from subpheno.method.stacked import Stacked
 from subpheno.networks import Autoencoder, build_model
 from subpheno.sampling import derive_seed
@@ -29,9 +30,8 @@ def n_gpus() -> int:
 
 
 def fit_members(
-    train: Examples,
-    valid: Examples,
-    team: Sequence[int],
+    examples: Examples,
+    team: dict[int, Lesson],
     wanted: Sequence[int],
     recipe: Training,
     network: Network | None = None,
@@ -42,7 +42,7 @@ def fit_members(
     They train as one computation only if that gives the very outputs and gradients of the networks
     as they were built, both before and after. Otherwise each trains alone.
     """
-    example, wanted = train.inputs[:BATCH], [n for n in team if n in wanted]
+    example, wanted = examples.inputs[0, :BATCH], [n for n in team if n in wanted]
 
     def build(n: int) -> Autoencoder:
         torch.manual_seed(derive_seed(recipe.seed, n))
@@ -50,20 +50,24 @@ def fit_members(
 
     def fit(module: nn.Module, dims: Sequence[int]) -> list[History]:
         streams = [torch.Generator().manual_seed(derive_seed(recipe.seed, n, 1)) for n in dims]
-        return _fit(module.to(device), streams, train, valid, recipe, device)
+        return _fit(module.to(device), streams, examples, [team[n] for n in dims], recipe, device)
+
+    def member(model: Autoencoder, n: int) -> Member:
+        view = team[n].view
+        return _member(model, n, recipe, examples.inputs[view, :1000], VIEWS[view])
 
     with _isolated():
         if len(team) > 1 and (stacked := Stacked.of(map(build, team), example)):
-            histories = fit(stacked, team)
+            histories = fit(stacked, list(team))
             models = stacked.cpu().unpacked()
             if stacked.reproduces(example):
                 done = zip(team, models, histories, strict=True)
-                return [(_member(m, n, recipe, train), h) for n, m, h in done if n in wanted]
+                return [(member(m, n), h) for n, m, h in done if n in wanted]
         fitted = []
         for n in wanted:
             _check_shapes(model := build(n), example[:2], n)
             [history] = fit(_Alone(model), [n])
-            fitted.append((_member(model, n, recipe, train), history))
+            fitted.append((member(model, n), history))
         return fitted
 
 
@@ -79,11 +83,11 @@ def _isolated() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _member(model: Autoencoder, n: int, recipe: Training, train: Examples) -> Member:
+def _member(model: Autoencoder, n: int, recipe: Training, inputs: np.ndarray, view: str) -> Member:
     weights = {name: w.numpy().copy() for name, w in model.cpu().eval().state_dict().items()}
-    shape, risk = train.inputs.shape[1:], _risk_direction(model, train.inputs[:1000])
+    shape, risk = inputs.shape[1:], _risk_direction(model, inputs)
     probe = run_encoder(model.encoder, probe_input(shape))
-    member = Member(n, recipe.n_layers, recipe.dropout, weights, risk, probe, built_in=True)
+    member = Member(n, recipe.n_layers, recipe.dropout, weights, risk, probe, True, view)
     return replace(member, built_in=matching_encoder(member, shape, None) is not None)
 
 
@@ -102,13 +106,13 @@ class _Alone(nn.Module):
 def _fit(
     team: nn.Module,
     streams: list[torch.Generator],
-    train: Examples,
-    valid: Examples,
+    examples: Examples,
+    lessons: list[Lesson],
     recipe: Training,
     device: str,
 ) -> list[History]:
     """Each member draws its own batches and hidden features, from its own random stream."""
-    per_epoch = min(len(train.y), recipe.epoch_patients)
+    per_epoch = min(lessons[0].epoch, recipe.epoch_patients)
     updates = math.ceil(per_epoch / recipe.batch_size)
     epochs = recipe.pre_epoch + (recipe.epoch or max(MIN_EPOCHS, round(MIN_UPDATES / updates)))
     optimiser = torch.optim.AdamW(
@@ -117,20 +121,26 @@ def _fit(
     schedule = None
     if recipe.schedule == "one_cycle":
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, recipe.lr, epochs * updates + 1)
-    prior = math.log(train.y.mean() / (1 - train.y.mean()))  # so the supervisor starts calibrated
+    views = np.array([lesson.view for lesson in lessons])[:, None]
+    valid = np.stack([lesson.valid for lesson in lessons])
+    rates = [(examples.y[lesson.train].sum() + 0.5) / (len(lesson.train) + 1) for lesson in lessons]
+    prior = torch.tensor(rates, dtype=torch.float32, device=device).logit()[:, None]
     histories: list[History] = [[] for _ in streams]
     best_loss, best_state = math.inf, None
 
     for epoch in range(epochs):
-        supervised = epoch >= recipe.pre_epoch
+        supervised = epoch >= recipe.pre_epoch and bool(examples.y.any())
         weights = recipe.lambda_AE, recipe.lambda_outcome * supervised
         learning, checking = Tally(weights), Tally(weights)
         team.train()
-        order = torch.stack(
-            [torch.randperm(len(train.y), generator=s)[:per_epoch] for s in streams]
-        )
-        for rows in order.tensor_split(updates, dim=1):
-            loss = learning.add(*losses(team, train, rows.numpy(), streams, prior, device))
+        order = [
+            np.resize(
+                lesson.train[torch.randperm(len(lesson.train), generator=s).numpy()], per_epoch
+            )
+            for lesson, s in zip(lessons, streams, strict=True)
+        ]
+        for rows in np.array_split(np.stack(order), updates, axis=1):
+            loss = learning.add(*losses(team, examples, views, rows, streams, prior, device))
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -139,8 +149,8 @@ def _fit(
         team.eval()
         fixed = [torch.Generator().manual_seed(0) for _ in streams]  # hides the same every epoch
         with torch.no_grad():
-            for rows in torch.arange(len(valid.y)).expand(len(streams), -1).split(256, dim=1):
-                checking.add(*losses(team, valid, rows.numpy(), fixed, prior, device))
+            for rows in np.array_split(valid, math.ceil(valid.shape[1] / 256), axis=1):
+                checking.add(*losses(team, examples, views, rows, fixed, prior, device))
         for i, history in enumerate(histories):
             history.append(learning.summary("train", i) | checking.summary("valid", i))
             if not math.isfinite(history[-1]["train/loss"]):
@@ -193,13 +203,17 @@ def _check_shapes(model: Autoencoder, inputs: np.ndarray, hidden_dim: int) -> No
 def losses(
     team: nn.Module,
     examples: Examples,
+    views: np.ndarray,
     rows: np.ndarray,
     streams: list[torch.Generator],
-    prior: float,
+    prior: Tensor,
     device: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each member's reconstruction loss, outcome loss, log-odds and outcomes, for [M, B] rows."""
-    x = torch.from_numpy(examples.inputs[rows]).to(device)  # [M, B, T, F]
+    """Each member's reconstruction loss, outcome loss, log-odds and outcomes, for [M, B] rows.
+
+    `prior` is the log-odds among its patients, so that its supervisor starts calibrated.
+    """
+    x = torch.from_numpy(examples.inputs[views, rows]).to(device)  # [M, B, T, F]
     y = torch.from_numpy(examples.y[rows]).to(device, torch.float32)  # [M, B]
     chance = torch.stack([torch.rand(x.shape[1], 1, x.shape[3], generator=s) for s in streams])
     hidden = (chance < HIDDEN_SHARE).numpy()  # [M, B, 1, F]

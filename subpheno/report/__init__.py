@@ -61,13 +61,15 @@ def render_page(sections: list[Section], **answer: Any) -> str:
     return environment.get_template("report.html").render(sections=sections, **answer)
 
 
-def groups_table(table: pd.DataFrame, heading: str, matched: bool) -> Table:
+def groups_table(table: pd.DataFrame, columns: dict[str, pd.DataFrame], matched: bool) -> Table:
+    """`columns` has the outcomes to show, by heading."""
     cells = {"Group": table["group"]}
     if "description" in table:
         cells["What sets it apart (group median)"] = table["description"]
     cells["Patients"] = [f"{row.size:,}\n{row.share:.0%}" for row in table.itertuples()]
-    if table["patients"].any():
-        cells[heading] = ["\n".join(outcomes(row, matched)) for row in table.itertuples()]
+    for heading, rates in columns.items():
+        if rates["patients"].any():
+            cells[heading] = ["\n".join(outcomes(row, matched)) for row in rates.itertuples()]
     return Table(pd.DataFrame(cells), text_columns=1 + ("description" in table))
 
 

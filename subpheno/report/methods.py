@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from subpheno.data import Study
-from subpheno.method.consensus import NEAR_TIE
+from subpheno.method.votes import COMMON, OWN, WHITENED, WHITENED_AXES
 
 
 def methods(
@@ -71,37 +71,47 @@ def _networks(members: dict[int, dict[str, Any] | None]) -> str:
         if t["keep_epoch"] == "last"
         else "epoch with the lowest validation outcome loss"
     )
+    shown = ("Half of them saw each feature less the patient's own mean of it. ") * (
+        t.get("views") == "both"
+    )
+    shown += "Each was trained on a random half of the development patients. " * t.get(
+        "out_of_bag", 0
+    )
     return (
-        "Skewed features were logged, all were standardised on training patients, and gaps were "
+        "Skewed features were logged, all were standardised without test patients, and gaps were "
         f"filled from the patient's nearest earlier, or else later, value. We trained {len(ours)} "
         f"supervised {network} (hidden dimensions {listed}) to rebuild hidden features (weight "
         f"{t['lambda_AE']:g}) and to predict the outcome (weight {t['lambda_outcome']:g}), for "
         f"{record['epochs']} epochs ({t['pre_epoch']} of them without the outcome) with AdamW: "
         f"batches of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay "
         f"{t['weight_decay']:g}, dropout {t['dropout']:g}, seed {t['seed']}. "
-        f"The {kept} was kept. {foreign}"
+        f"The {kept} was kept. {shown}{foreign}"
     ).strip()
 
 
 def _consensus(record: dict[str, Any]) -> str:
     voting, ks = record["voting"], record["ks"]
-    common = voting["scale"] == "common" and len(record["foreign"]) < len(record["members"])
-    scale = (
-        ", after mapping it to a common scale of predicted features and log-odds (weight "
-        f"{voting['risk_weight']:g})"
-        if common
-        else ""
+    opening = (
+        f"We tried k = {ks[0]} to {ks[-1]} on {record['fitted_patients']:,} development patients."
     )
-    space = "features and a logistic model's log-odds" if common else "pooled representations"
-    started = "One vote of each and this last K-means" if voting["votes"] > 1 else "This K-means"
+    if "votes_from" not in record:
+        return f"{opening} We used k = {record['k']}: {record['reason']}."
+    view, scale = record["votes_from"]
+    scales = {
+        COMMON: "a common scale of predicted features and log-odds (weight "
+        f"{voting['risk_weight']:g}; its first k axes)",
+        OWN: "its own scale",
+        WHITENED: f"its first {WHITENED_AXES} principal components, whitened",
+    }
+    honest = (
+        " A development patient was placed by the votes of the networks that had not seen them."
+    ) * record["out_of_bag"]
     return (
-        f"For k = {ks[0]} to {ks[-1]}, each representation of {record['fitted_patients']:,} "
-        f"development patients cast {voting['votes']} K-means "
-        f"vote{'s' * (voting['votes'] > 1)}{scale}. "
-        "K-means on the rows of the co-clustering similarity matrix gave the groups, and other "
-        f"patients were assigned to them. {started} began from a deterministic division of the "
-        f"{space}; a random start replaced it in the last K-means only if {NEAR_TIE:.0%} better. "
-        f"We used k = {record['k']}: {record['reason']}."
+        f"{opening} Natural clusters were sought first, by cross-fitted dip tests on summaries of "
+        f"each feature's level and course. K-means was run on each representation of the {view} "
+        f"of the features, on {scales[scale]}, from independent random starts. K-means on the rows "
+        "of the co-clustering similarity matrix gave the groups, and other patients were assigned "
+        f"to them.{honest} We used k = {record['k']}: {record['reason']}."
     )
 
 
@@ -110,8 +120,9 @@ def _validation(findings: dict[str, Any] | None) -> str:
         return ""
     reruns = len(findings["stability"].get("reruns", []))
     retrained = (
-        f" Stability was measured by {reruns} whole retrainings on 80% of development patients."
-        if reruns
+        " Stability was measured by fitting the whole method on two disjoint halves of the "
+        f"development patients (halvings: {reruns})."
+        if findings.get("refit_ari") is not None
         else ""
     )
     return (

@@ -123,14 +123,21 @@ def intervals(
 
 
 def heat_map(
-    axes: Axes, table: pd.DataFrame, colours: str, low: float, high: float, form: str
+    axes: Axes,
+    table: pd.DataFrame,
+    colours: str,
+    low: float,
+    high: float,
+    form: str,
+    across: int = 0,
 ) -> AxesImage:
     """Every cell shows its number too, for print and for colour-blind readers."""
     values, scale = table.to_numpy(float), colormaps[colours]
     image = axes.imshow(
         values, cmap=scale, vmin=low, vmax=high, aspect="auto", interpolation="none"
     )
-    size = 7.5 if table.shape[1] <= 12 else 5
+    across = across or table.shape[1]  # cells in the width of the figure
+    size = 7.5 if across <= 12 else 6.5 if across <= 16 else 5
     for (row, column), value in np.ndenumerate(values):
         known = np.isfinite(value)
         colour = label_colour(scale((value - low) / (high - low))) if known else GREY

@@ -3,6 +3,7 @@
 import logging
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -60,6 +61,14 @@ def outcomes(group: Any, matched: bool) -> tuple[str, str]:
 
 def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def listing(names: Sequence[str]) -> str:
+    """
+    >>> listing(["a"]), listing(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def lab_names(features: list[str]) -> list[str]:

@@ -1,14 +1,14 @@
 """Step 02: representations to subphenotypes, and the frozen model."""
 
 import logging
+import textwrap
 from dataclasses import asdict
 
 import numpy as np
 
-from subpheno.analysis.agreement import agreement_drawings
+from subpheno.analysis.agreement import agreement
 from subpheno.data import Study
 from subpheno.errors import InputError
-from subpheno.method.choice import selection_table
 from subpheno.method.consensus import labels_of, similarity
 from subpheno.method.estimator import Subphenotyper
 from subpheno.parallel import within_memory
@@ -41,6 +41,11 @@ from subpheno.store.results import (
 
 log = logging.getLogger(__name__)
 MAX_MATRIX = 16_000  # patients: 1 GB for each k
+IN_BAG = (
+    "Development patients' labels come from networks that may have seen their outcomes, so "
+    "outcomes are shown for test patients alone. To use every patient, train four or more members "
+    "with step 01's default recipe, and no others."
+)
 SELECTION_COLUMNS = ["k", "area", "delta_area", "pac", "mean_consensus", "chosen"]
 
 
@@ -56,14 +61,17 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     )
     model.fit_consensus(study, read_ensemble(found), representations)
 
-    k, ks, hashes = model.n_clusters_, list(model.agreement_), member_hashes(found)
+    k, ks, hashes = model.n_clusters_, list(model.votes_), member_hashes(found)
     foreign = [f.path.name for f in found if f.record is None]
     identity = digest(study.id, hashes, asdict(settings.voting), ks, k)
     with publishing(CLUSTERING, about.synthetic, outdates=(INTERPRETATION, VALIDATION)) as outputs:
         outputs.record |= {
             "id": identity,
             "k": k,
-            "reason": model.reason_,
+            "reason": model.choice_.reason,
+            "natural_clusters": model.choice_.natural,
+            "votes_from": model.choice_.sources[k],
+            "out_of_bag": model.out_of_bag_,
             "ks": ks,
             "voting": asdict(settings.voting),
             "fitted_patients": min(len(study.development), MAX_FITTED),
@@ -73,19 +81,25 @@ def consensus_clustering(settings: ClusterSettings) -> None:
             "foreign": foreign,
             "labels": digest(model.labels_),
         }
+        workers = within_memory(settings.workers, len(study.y), most=2)
+        selection, drawings = agreement(model, study, representations, workers)
+        write_csv(outputs.path("k_selection.csv"), selection[SELECTION_COLUMNS])
         _save(outputs, model, study, settings.save_matrix)
         if not foreign:
             FrozenModel.of(model, about, identity).save(outputs.path("model"))
-        workers = within_memory(settings.workers, len(study.y), most=2)
-        draw(outputs, agreement_drawings(model, study, representations), workers)
+        draw(outputs, drawings, workers)
 
-    log.info(f"Wrote results/assignments.csv and results/figures/.\n\nk = {k}: {model.reason_}.")
+    log.info(
+        f"Wrote results/assignments.csv and results/figures/.\n\nk = {k}: {model.choice_.reason}."
+    )
     if foreign:
         log.info(
             f"{', '.join(foreign)} came from other software. So there is no frozen model, and "
             "nothing shows that test patients were unseen in training."
         )
-    log_groups(model.groups_, about, "test patients")
+    if not model.out_of_bag_:
+        log.info(textwrap.fill(IN_BAG, 100))
+    log_groups(model.groups_, about, "all patients" if model.out_of_bag_ else "test patients")
 
 
 def _read(settings: ClusterSettings) -> tuple[list[MemberFiles], DataFiles, Study]:
@@ -116,7 +130,4 @@ def _save(outputs: Outputs, model: Subphenotyper, study: Study, with_matrix: boo
             write_pickle(outputs.path(f"m_{k}.pkl"), matrix)
     leading = study.cohort.table[["id"]].assign(split=study.split)
     write_csv(outputs.path("assignments.csv"), leading.join(model.assignments_))
-    selection = selection_table(model.agreement_)
-    selection["chosen"] = selection["k"] == model.n_clusters_
-    write_csv(outputs.path("k_selection.csv"), selection[SELECTION_COLUMNS])
     outputs.table("tables/groups.csv", model.groups_)

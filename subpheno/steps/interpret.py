@@ -22,10 +22,14 @@ def interpret(settings: InterpretSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
     findings = read_validation(clustering)
     with publishing(INTERPRETATION, clustering.study.cohort.description.synthetic) as outputs:
+        context = Context(clustering, findings, settings, outputs)
         outputs.record |= {
             "inputs": clustering.record["id"],
-            "settings": {"outcomes_from": settings.outcomes_from, "seed": settings.seed},
+            "settings": {
+                "outcomes_from": "all" if context.everyone else "test",
+                "seed": settings.seed,
+            },
         }
-        page = write_report(Context(clustering, findings, settings, outputs))
+        page = write_report(context)
         write_bytes(outputs.path("report.html"), page.encode())
     log.info(f"The report: {(RESULTS / 'report.html').resolve()}")

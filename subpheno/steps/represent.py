@@ -15,7 +15,14 @@ from subpheno.settings import RepresentSettings
 from subpheno.store.code import network_digest, read_loader, read_network
 from subpheno.store.datasets import read_study
 from subpheno.store.files import digest
-from subpheno.store.members import REPLACED, REPRESENTATIONS, make_room, write_member, write_run
+from subpheno.store.members import (
+    REPLACED,
+    REPRESENTATIONS,
+    make_room,
+    still_to_train,
+    write_member,
+    write_run,
+)
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +36,7 @@ def get_representations(settings: RepresentSettings) -> None:
             f"--input_dim is {settings.input_dim}, but {settings.files.filename_data} has "
             f"{X.shape[2]} features: X is {X.shape}. Leave the flag out, or check X's layout."
         )
-    ensemble = Ensemble.untrained(study, network)
+    ensemble = Ensemble.untrained(study, settings.training, network)
     _introduce(study, ensemble.scaler)
 
     made_by = {
@@ -46,22 +53,24 @@ def get_representations(settings: RepresentSettings) -> None:
         "synthetic": synthetic,
     }
     wanted = sorted(set(settings.hidden_dims))
-    kept, moved = make_room(recipe_id, wanted)
-    if moved:
+    if moved := make_room(recipe_id, wanted):
         log.info(f"Moved {len(moved)} members of other data, settings or code to {REPLACED}/.")
-    todo = [n for n in wanted if n not in kept]
-    aurocs, workers = [], within_memory(settings.workers, len(X))
-    trained = ensemble.train(study, todo, settings.training, workers, settings.cuda)
-    for member, representation, history in trained:
-        write_run(Path(settings.log_path), member.hidden_dim, history, synthetic)
-        write_member(member, ensemble.scaler, representation, record | {"epochs": len(history)})
-        aurocs.append(history[-1]["valid/auroc"])
-    log.info(
-        f"Trained {len(todo)} members and kept {len(kept)} finished ones, in {REPRESENTATIONS}/."
-    )
-    if aurocs and np.isfinite(aurocs).all():
+    aurocs, workers = {}, within_memory(settings.workers, len(X))
+    while todo := still_to_train(wanted, settings.training):  # again if another call added members
+        for member, z, history in ensemble.train(
+            study, todo, settings.training, workers, settings.cuda
+        ):
+            n = member.hidden_dim
+            write_run(Path(settings.log_path), n, history, synthetic)
+            write_member(
+                member, ensemble.scaler, z, record | {"epochs": len(history), "role": todo[n]}
+            )
+            aurocs[n] = history[-1]["valid/auroc"]
+    kept = len(set(wanted) - set(aurocs))
+    log.info(f"Trained {len(aurocs)} members and kept {kept} finished ones, in {REPRESENTATIONS}/.")
+    if aurocs and np.isfinite(scores := list(aurocs.values())).all():
         log.info(
-            f"Validation AUROC in the last epoch: {min(aurocs):.2f} to {max(aurocs):.2f}. "
+            f"Validation AUROC in the last epoch: {min(scores):.2f} to {max(scores):.2f}. "
             f"For the curves: tensorboard --logdir {settings.log_path}"
         )
 

@@ -14,12 +14,12 @@ from subpheno.analysis.validity import (
     plot_audit,
     plot_gaps,
     plot_stability,
-    refit,
+    refit_halves,
     sentences,
     stability,
 )
 from subpheno.data import SYNTHETIC
-from subpheno.method.preprocess import Scaler
+from subpheno.errors import TooFew
 from subpheno.parallel import within_memory
 from subpheno.report.style import Drawing, draw
 from subpheno.report.words import wrapped
@@ -47,12 +47,12 @@ def validate(settings: ValidateSettings) -> None:
 
     rows = np.r_[development, test]
     is_test, labels, X = study.split[rows] == "test", clustering.labels[rows], study.cohort.X[rows]
-    inputs = Scaler.fit(X[study.split[rows] == "train"]).transform(X).reshape(len(X), -1)
-    gaps = find_gaps(inputs[~is_test], labels[~is_test], inputs[is_test], labels[is_test], k)
-    baselines, added = compare_baselines(clustering, rows, inputs, seed)
+    gaps = find_gaps(X, labels, is_test, k)
+    baselines, added = compare_baselines(clustering, rows, seed)
     audited = audit(X, study.y[rows], study.cohort.table.iloc[rows], labels)
     findings = {
         "verdict": gaps.verdict,
+        "refit_ari": stable.get("ari"),
         "k": k,
         "islands": gaps.islands,
         "development_patients": len(development),
@@ -99,5 +99,8 @@ def _stability(
     model = read_model_settings(clustering, settings.edits)
     model.set_params(n_clusters=k, k_min=k, k_max=k, cuda=settings.cuda, **asdict(workers))
     seeds = [derive_seed(settings.seed, i, 1) for i in range(settings.resamples)]
-    reruns = [refit(model, clustering.study, test, seed) for seed in seeds]
-    return stability(clustering.labels[test], reruns, k)
+    try:
+        refits = [refit_halves(model, clustering.study, test, seed) for seed in seeds]
+    except TooFew:
+        return {"skipped": "half of the development patients are too few for a refit"}
+    return stability(clustering.labels[test], refits, k)

@@ -20,7 +20,7 @@ from scipy import sparse
 from subpheno import __version__
 from subpheno.errors import InputError
 
-FORMAT = 1  # of members and frozen models
+FORMAT = 2  # of members and frozen models
 LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "torch", "duckdb", "statsmodels", "shap")
 FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)[=+\-@]|[\t\r]")
 

@@ -19,8 +19,9 @@ import pandas as pd
 
 from subpheno.data import SYNTHETIC, Study
 from subpheno.errors import InputError
-from subpheno.method.ensemble import Ensemble, History, Member, Network
-from subpheno.method.preprocess import Scaler
+from subpheno.method.ensemble import Ensemble, History, Member, Network, Role, roles
+from subpheno.method.preprocess import LEVEL, Scaler
+from subpheno.settings import Training
 from subpheno.store.files import (
     FORMAT,
     check_format,
@@ -48,6 +49,10 @@ class MemberFiles:
     n: int
     path: Path
     record: dict[str, Any] | None
+
+    @property
+    def view(self) -> str:
+        return (self.record or {}).get("role", [LEVEL])[0]
 
     @cached_property
     def digest(self) -> str:
@@ -106,7 +111,7 @@ def read_ensemble(found: list[MemberFiles], network: Network | None = None) -> E
     saved = [read_npz(files.path.with_suffix(".npz")) for files in found if files.record]
     if not saved:
         return None
-    return Ensemble(Scaler(**section(saved[0], "scaler")), list(map(unpack_member, saved)), network)
+    return Ensemble(unpack_scaler(saved[0]), list(map(unpack_member, saved)), network)
 
 
 def shared_record(found: list[MemberFiles]) -> dict[str, Any]:
@@ -115,14 +120,25 @@ def shared_record(found: list[MemberFiles]) -> dict[str, Any]:
 
 
 def pack_member(member: Member) -> dict[str, Any]:
-    return {"stock" if key == "built_in" else key: value for key, value in asdict(member).items()}
+    named = {"stock" if key == "built_in" else key: part for key, part in asdict(member).items()}
+    return {key: part for key, part in named.items() if part is not None}
+
+
+def unpack_scaler(arrays: dict[str, np.ndarray]) -> Scaler:
+    """Format 1 has no course view, and so no `swing`."""
+    saved = section(arrays, "scaler")
+    return Scaler(**{"swing": np.full(len(saved["mean"]), np.inf)} | saved)
 
 
 def unpack_member(arrays: dict[str, np.ndarray]) -> Member:
     plain = {key: arrays[key].item() for key in ("hidden_dim", "n_layers", "dropout")}
-    plain["built_in"] = arrays["stock"].item()
+    plain |= {"built_in": arrays["stock"].item(), "view": str(arrays.get("view", LEVEL))}
     return Member(
-        **plain, weights=section(arrays, "weights"), risk=arrays["risk"], probe=arrays["probe"]
+        **plain,
+        weights=section(arrays, "weights"),
+        risk=arrays["risk"],
+        probe=arrays["probe"],
+        seen=arrays.get("seen"),
     )
 
 
@@ -162,8 +178,8 @@ def check_members(found: list[MemberFiles], study: Study) -> None:
         )
 
 
-def make_room(recipe_id: str, hidden_dims: list[int]) -> tuple[list[int], list[int]]:
-    """Move members of another dataset or recipe to `replaced/`. Returns those kept and moved."""
+def make_room(recipe_id: str, hidden_dims: list[int]) -> list[int]:
+    """Move members of another dataset or recipe to `replaced/`, and return which they were."""
     with lock(REPRESENTATIONS):
         found = find_members()
         for files in found:
@@ -172,20 +188,27 @@ def make_room(recipe_id: str, hidden_dims: list[int]) -> tuple[list[int], list[i
                     f"{files.path} came from other software and would be overwritten. Move it "
                     "away, or leave it out of --hidden_dims."
                 )
-        ours = [(files, files.record["recipe_id"]) for files in found if files.record]
-        stale = [
-            s for s, made in ours if made != recipe_id or (s.n in hidden_dims and not s.intact)
-        ]
-        if any(made != recipe_id for _, made in ours):
+        ours = [(files, files.record) for files in found if files.record]
+        if any(record["recipe_id"] != recipe_id for _, record in ours):
             shutil.rmtree(REPLACED, ignore_errors=True)
-        for files in stale:
-            REPLACED.mkdir(exist_ok=True)
-            for suffix in (".pkl", ".json", ".npz"):
-                if (path := files.path.with_suffix(suffix)).exists():
-                    path.replace(REPLACED / path.name)
-            if files.record:
-                _remove_run(Path(files.record["log_path"]), files.n)
-    return [s.n for s, _ in ours if s not in stale], [s.n for s in stale]
+        moved = []
+        for files, record in ours:
+            if record["recipe_id"] != recipe_id or (files.n in hidden_dims and not files.intact):
+                REPLACED.mkdir(exist_ok=True)
+                for suffix in (".pkl", ".json", ".npz"):
+                    if (path := files.path.with_suffix(suffix)).exists():
+                        path.replace(REPLACED / path.name)
+                _remove_run(Path(record["log_path"]), files.n)
+                moved.append(files.n)
+    return moved
+
+
+def still_to_train(hidden_dims: list[int], recipe: Training) -> dict[int, Role]:
+    """The members that are missing, or whose role the whole set now needs to be another."""
+    with lock(REPRESENTATIONS):
+        done = {files.n: files.record.get("role") for files in find_members() if files.record}
+    cast = roles([*done, *hidden_dims], recipe)
+    return {n: role for n, role in cast.items() if done.get(n) != list(role)}
 
 
 def write_member(

@@ -12,10 +12,9 @@ import pandas as pd
 from subpheno.arrays import as_series, unpadded
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, about
-from subpheno.method.consensus import Centres, Consensus
+from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.estimator import Subphenotyper
-from subpheno.method.preprocess import Scaler
 from subpheno.method.reference import Reference, align, check_units
 from subpheno.method.votes import Voter
 from subpheno.settings import Edits
@@ -31,7 +30,7 @@ from subpheno.store.files import (
     write_json,
     write_npz,
 )
-from subpheno.store.members import pack_member, unpack_member
+from subpheno.store.members import pack_member, unpack_member, unpack_scaler
 
 log = logging.getLogger(__name__)
 SAVED = ("n_clusters", "k_min", "k_max", "training", "voting", "zeros", "random_state")
@@ -58,7 +57,9 @@ class FrozenModel:
             if len(listed) not in (0, features):
                 raise InputError(f"{len(listed)} {name} were given, but the model has {features}.")
         shared = replace(described, settings={}, attrition=[], counts={}, provenance={})
-        id = id or digest(*(centres.pull for centres in estimator.consensus_.centres.values()))
+        id = id or digest(
+            *(partition.pull for partition in estimator.consensus_.partitions.values())
+        )
         return cls(estimator, replace(shared, zeros=estimator.zeros_), id)
 
     @classmethod
@@ -90,11 +91,12 @@ class FrozenModel:
             "needs": needs if self.needs_model_file else "subpheno alone",
             "id": self.id,
             "k": self.k,
-            "ks": list(model.consensus_.centres),
+            "ks": list(model.consensus_.partitions),
             "steps": model.steps_,
-            "hidden_dims": list(model.consensus_.voters),
+            "hidden_dims": [member.hidden_dim for member in model.ensemble_.members],
             "parameters": {name: getattr(model, name) for name in SAVED},
             "description": asdict(self.description),
+            "out_of_bag": model.out_of_bag_,
             "groups": model.groups_.to_dict("list"),
             "profile": model.profile_.assign(feature=names).to_dict("list"),
             "arrays": digest(folder / "arrays.npz"),
@@ -159,15 +161,18 @@ def _read(folder: Path) -> tuple[Path, dict[str, Any], dict[str, np.ndarray]]:
 
 def _pack(model: Subphenotyper) -> dict[str, Any]:
     encoders = [
-        replace(m, weights={key: w for key, w in m.weights.items() if key.startswith("encoder.")})
+        replace(
+            m,
+            weights={key: w for key, w in m.weights.items() if key.startswith("encoder.")},
+            seen=None,
+        )
         for m in model.ensemble_.members
     ]
     return {
         "scaler": asdict(model.ensemble_.scaler),
         "reference": asdict(model.reference_),
         "member": dict(enumerate(map(pack_member, encoders))),
-        "voter": dict(enumerate(map(asdict, model.consensus_.voters.values()))),
-        "consensus": {k: asdict(centres) for k, centres in model.consensus_.centres.items()},
+        "partition": {k: asdict(partition) for k, partition in model.consensus_.partitions.items()},
     }
 
 
@@ -176,19 +181,32 @@ def _unpack(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Subphenot
     given = {name: value for name, value in content.get("parameters", {}).items() if name in SAVED}
     model = Subphenotyper(hidden_dims=dims, n_jobs=1, **given)
     members = [unpack_member(section(arrays, f"member/{i}")) for i in range(len(dims))]
-    voters = {
-        member.hidden_dim: Voter(
-            arrays[f"voter/{i}/scale"], {k: arrays[f"voter/{i}/centres/{k}"] for k in ks}
-        )
-        for i, member in enumerate(members)
-    }
-    centres = {k: Centres(**section(arrays, f"consensus/{k}")) for k in ks}
+    read = _partition_of_format_1 if content["format"] == 1 else _partition
+    partitions = {k: read(arrays, k, dims) for k in ks}
     model.n_clusters_, model.steps_ = ks[ks.index(content["k"])], int(content["steps"])
-    model.ensemble_ = Ensemble(Scaler(**section(arrays, "scaler")), members)
-    model.consensus_ = Consensus(model.n_clusters_, voters, centres)
+    model.ensemble_ = Ensemble(unpack_scaler(arrays), members)
+    model.consensus_ = Consensus(model.n_clusters_, partitions)
+    model.out_of_bag_ = content.get("out_of_bag", False)
     model.reference_ = Reference(**section(arrays, "reference"))
     model.groups_, model.profile_ = _frame(content["groups"]), _frame(content["profile"])
     return model
+
+
+def _partition(arrays: dict[str, np.ndarray], k: int, dims: list[int]) -> Partition:
+    saved = section(arrays, f"partition/{k}")
+    order = dict.fromkeys(int(key.split("/")[0]) for key in section(saved, "voters"))
+    voters = {n: Voter(**section(saved, f"voters/{n}")) for n in order}
+    if not set(voters) <= set(dims):
+        raise KeyError("hidden_dims")
+    return Partition(voters, saved["share"], saved["pull"], saved["group"])
+
+
+def _partition_of_format_1(arrays: dict[str, np.ndarray], k: int, dims: list[int]) -> Partition:
+    voters = {
+        n: Voter.of(arrays[f"voter/{i}/scale"], arrays[f"voter/{i}/centres/{k}"])
+        for i, n in enumerate(dims)
+    }
+    return Partition(voters, **section(arrays, f"consensus/{k}"), group=np.arange(k))
 
 
 def _frame(columns: dict[str, list]) -> pd.DataFrame:

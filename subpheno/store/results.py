@@ -18,6 +18,7 @@ import pandas as pd
 from subpheno.data import Study
 from subpheno.errors import InputError
 from subpheno.method.estimator import Subphenotyper
+from subpheno.method.preprocess import LEVEL
 from subpheno.settings import DataFiles, Edits
 from subpheno.store.code import network_digest, read_network
 from subpheno.store.datasets import Loader, read_study
@@ -107,6 +108,17 @@ class Clustering:
         return self.record["k"]
 
     @property
+    def out_of_bag(self) -> bool:
+        """Whether every label comes from networks that never saw that patient's outcome."""
+        return self.record.get("out_of_bag", False)
+
+    @property
+    def voting_members(self) -> list[MemberFiles]:
+        """Those whose view of the labs gave the groups."""
+        views = self.record.get("votes_from", [LEVEL])[0]
+        return [files for files in self.members if files.view in views]
+
+    @property
     def validation_inputs(self) -> str:
         """A hash of all that step 03's findings rest on."""
         columns = self.study.cohort.table.filter(["kdigo_stage", "severity", "site"])
@@ -129,7 +141,8 @@ def read_model_settings(clustering: Clustering, edits: Edits) -> Subphenotyper:
 
 def estimator_for(members: list[MemberFiles], voting: dict[str, Any]) -> Subphenotyper:
     """With the settings that `members` were trained with."""
-    training = shared_record(members).get("training", {})
+    before_format_2 = {"views": "level", "out_of_bag": 0}
+    training = before_format_2 | shared_record(members).get("training", {})
     return Subphenotyper(
         hidden_dims=[files.n for files in members],
         training={name: value for name, value in training.items() if name != "seed"},

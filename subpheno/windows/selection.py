@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from subpheno.cohort.binning import bin_events
 from subpheno.data import COUNT_UNIT, Cohort, Events, Lab, Records
 from subpheno.errors import InputError
+from subpheno.method.preprocess import CLIP
 from subpheno.sampling import draw_split
 from subpheno.settings import CohortSettings
 from subpheno.windows.matching import Histories, Sample, histories, match
@@ -19,7 +20,7 @@ STATISTICS = ("count", "mean", "last", "lowest", "highest")
 FALSE_DISCOVERY = 0.05
 MIN_ROWS = 5  # that have a feature, for it to be tested
 MIN_CODES = 5  # kept even if none is significant, so that there is always a model to score
-CLIP = 4.0
+WINSORISED = 4.0
 MIN_CASES = 15
 
 
@@ -103,7 +104,7 @@ def select(
     present = total(None)
     centred = matrix.data - (total(matrix.data) / present.clip(1))[column]
     spread = np.sqrt(total(centred**2) / present.clip(1))
-    x = (centred / np.where(spread > 1e-9, spread, np.inf)[column]).clip(-CLIP, CLIP)
+    x = (centred / np.where(spread > 1e-9, spread, np.inf)[column]).clip(-WINSORISED, CLIP)
     x[counted] = np.log1p(matrix.data[counted])
     rate = y[train].mean()
     variance = rate * (1 - rate) * (total(x**2) - total(x) ** 2 / train.sum())

@@ -7,60 +7,39 @@ from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.data import CREATININE, URINE, WEIGHT, Description, Events, Lab, Records
 from subpheno.settings import Reading
 
-LABS = {  # typical value, spread between patients on the log scale, hours between tests
-    "creatinine": (1.1, 0.15, 7),
-    "bun": (22, 0.2, 9),
-    "sodium": (139, 0.02, 9),
-    "potassium": (4.1, 0.07, 8),
-    "bicarbonate": (24, 0.08, 9),
-    "glucose": (130, 0.2, 8),
-    "albumin": (3.3, 0.09, 30),
-    "bilirubin": (0.8, 0.3, 16),
-    "alt": (32, 0.35, 16),
-    "lactate": (1.5, 0.2, 9),
-    "ph": (7.39, 0.004, 9),
-    "hematocrit": (32, 0.1, 9),
-    "wbc": (10, 0.2, 12),
-    "platelets": (210, 0.2, 12),
+LABS = {  # typical value; on the log scale, spread between patients and noise; hours between tests
+    "creatinine": (1.7, 0.4, 0.04, 6),
+    "bun": (30, 0.45, 0.05, 7),
+    "sodium": (139, 0.03, 0.008, 9),
+    "potassium": (4.2, 0.11, 0.03, 7),
+    "bicarbonate": (23, 0.15, 0.03, 7),
+    "glucose": (130, 0.25, 0.1, 8),
+    "albumin": (3.2, 0.15, 0.04, 30),
+    "bilirubin": (0.9, 0.6, 0.08, 8),
+    "alt": (35, 0.7, 0.08, 5),
+    "lactate": (1.9, 0.45, 0.08, 6),
+    "ph": (7.37, 0.008, 0.002, 7),
+    "hematocrit": (32, 0.14, 0.03, 9),
+    "wbc": (11, 0.35, 0.08, 9),
+    "platelets": (200, 0.4, 0.06, 9),
 }
-GROUPS = {  # share, risk of death, and each lab's multiple of typical at 0 h and at 48 h
-    "transient": (0.34, 0.04, {"creatinine": (1.4, 0.9), "bun": (1.1, 0.7), "lactate": (1.2, 0.7)}),
-    "renal": (
-        0.26,
-        0.14,
-        {
-            "creatinine": (2, 3.6),
-            "bun": (2.2, 3.4),
-            "potassium": (1.15, 1.3),
-            "bicarbonate": (0.9, 0.8),
-            "hematocrit": (0.9, 0.85),
-        },
+# Share, risk of death, and the log of each lab's ratio of 48 h to 0 h. Patients differ more among
+# themselves than the groups do in level, so it is the course that tells the groups apart.
+GROUPS = {
+    "transient": (
+        0.34,
+        0.04,
+        {"creatinine": -0.5, "bun": -0.5, "lactate": -0.6, "potassium": -0.1},
     ),
-    "hepatic": (
-        0.22,
-        0.3,
-        {
-            "creatinine": (1, 1.7),
-            "bilirubin": (4, 7),
-            "alt": (4, 6),
-            "platelets": (0.5, 0.35),
-            "albumin": (0.8, 0.72),
-            "sodium": (0.96, 0.95),
-        },
-    ),
+    "renal": (0.26, 0.14, {"creatinine": 0.7, "bun": 0.7, "potassium": 0.2, "hematocrit": -0.12}),
+    "hepatic": (0.22, 0.3, {"creatinine": 0.15, "bilirubin": 0.9, "platelets": -0.55}),
     "shock": (
         0.18,
         0.55,
-        {
-            "creatinine": (1.1, 2.4),
-            "lactate": (2.4, 4.2),
-            "ph": (0.987, 0.978),
-            "bicarbonate": (0.75, 0.62),
-            "wbc": (1.7, 2.3),
-            "glucose": (1.3, 1.4),
-        },
+        {"creatinine": 0.3, "lactate": 1.0, "ph": -0.016, "bicarbonate": -0.35, "wbc": 0.55},
     ),
 }
+ALT_PEAK = 1.3  # in the hepatic group, for about half a day
 COMORBIDITIES = {  # prevalence in each group
     "heart_failure": (0.2, 0.45, 0.12, 0.3),
     "renal": (0.08, 0.55, 0.12, 0.15),
@@ -152,16 +131,22 @@ def _times(end: np.ndarray, gap: float, rng: np.random.Generator) -> tuple[np.nd
 def _lab(
     name: str, group: np.ndarray, end: np.ndarray, died: np.ndarray, rng: np.random.Generator
 ) -> pd.DataFrame:
-    typical, spread, gap = LABS[name]
+    typical, spread, noise, gap = LABS[name]
     stay, time = _times(np.where(rng.random(len(end)) < 0.02, -1, end), gap, rng)
-    first, last = np.log([labs.get(name, (1, 1)) for _, _, labs in GROUPS.values()])[group[stay]].T
-    level = first + (last - first) * np.minimum(time / 48, 1)
+    change = np.array([labs.get(name, 0) for _, _, labs in GROUPS.values()])[group[stay]]
+    level = change * (np.minimum(time / 48, 1) - 0.5)
     level *= 1 + np.where(died[stay], 0.1, -0.17) * np.maximum(time - 48, 0) / 24  # then recovery
-    if name == CREATININE:  # with a value from before admission, as a baseline
+    if name == "alt":
+        since = time - rng.uniform(10, 38, len(end))[stay]
+        level += (
+            ALT_PEAK * (group[stay] == list(GROUPS).index("hepatic")) * np.exp(-((since / 6) ** 2))
+        )
+    if name == CREATININE:  # a baseline from before admission, and recovery after the window
+        level -= np.where(died[stay], 0, 0.1) * np.maximum(time - 48, 0) / 24
         known = np.flatnonzero(rng.random(len(end)) < 0.85)
-        stay, level = np.r_[stay, known], np.r_[level, np.full(len(known), -0.15)]
+        stay, level = np.r_[stay, known], np.r_[level, np.full(len(known), -0.45)]
         time = np.r_[time, -rng.uniform(6, 72, len(known)).round(2)]
-    level += spread * (rng.normal(size=len(end))[stay] + 0.4 * rng.normal(size=len(stay)))
+    level += spread * rng.normal(size=len(end))[stay] + noise * rng.normal(size=len(stay))
     value = (typical * np.exp(level)).round(2)
     value[rng.random(len(value)) < 0.0005] = 99_999  # entry errors
     return pd.DataFrame({"stay": stay, "time": time, "code": name, "value": value})

@@ -1,0 +1,59 @@
+"""Groups that differ in course: ARI with the truth on test patients, beside K-means that is told
+k."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from sklearn.metrics import adjusted_rand_score
+
+from benchmarks import courses
+from benchmarks.measure import fit_and_judge, held_out, show
+from subpheno.analysis.baselines import plain_kmeans
+from subpheno.method.preprocess import COURSE, LEVEL, VIEWS, Scaler
+
+SEEDS = (0, 1, 2)
+DTW_PATIENTS = 600
+
+
+def run() -> None:
+    runs = [(kind, seed) for kind in courses.KINDS for seed in SEEDS]
+    runs += [(kind, SEEDS[0]) for kind in courses.FURTHER_KINDS]
+    table = pd.DataFrame(Parallel(-1)(delayed(_scores)(*one) for one in runs))
+    for kind, rows in table.groupby("kind", sort=False):
+        lowest = f"lowest {rows['ari'].min():.2f}; " * (len(rows) > 1)
+        counts = f"right k {rows['right'].sum()}, clusters {rows['clusters'].sum()} of {len(rows)}"
+        met = rows["ari"].min() >= 0.9 and rows["clusters"].all()
+        goal = ("0.90, clusters", met) if kind in courses.KINDS else ()
+        show(kind, f"{rows['ari'].mean():.2f} ({lowest}{counts})", _peers(rows), *goal)
+    six = table[table["kind"].isin(courses.KINDS)]
+    found = f"{six['ari'].mean():.2f}; right k {six['right'].sum()} of {len(six)}"
+    show("the first six kinds", found, _peers(six), "right k 15", six["right"].sum() >= 15)
+
+
+def _peers(rows: pd.DataFrame) -> str:
+    return "; ".join(
+        f"{name} {rows[name, LEVEL].mean():.2f}, {rows[name, COURSE].mean():.2f}"
+        for name in ("K-means", "DTW")
+    )
+
+
+def _scores(kind: str, seed: int) -> dict[Any, Any]:
+    with warnings.catch_warnings(action="ignore"):  # about optional packages
+        from tslearn.clustering import TimeSeriesKMeans
+
+    X, y, truth = courses.cohort(kind, seed=seed)
+    labels, k, verdict = fit_and_judge(X, y, random_state=seed)
+    test, true_k = held_out(y), truth.max() + 1
+    found: dict[Any, np.ndarray] = {"ari": labels[test]}
+    for view in VIEWS:
+        inputs = Scaler.fit(X[~test]).transform(X, view)
+        found["K-means", view] = plain_kmeans(inputs, test, true_k, seed)[test]
+        dtw = TimeSeriesKMeans(
+            true_k, max_iter=10, max_iter_barycenter=5, metric="dtw", random_state=seed
+        )
+        found["DTW", view] = dtw.fit(inputs[~test][:DTW_PATIENTS]).predict(inputs[test])
+    scores = {name: adjusted_rand_score(truth[test], groups) for name, groups in found.items()}
+    return scores | {"kind": kind, "right": k == true_k, "clusters": verdict == "clusters"}
