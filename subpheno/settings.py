@@ -194,7 +194,7 @@ class Voting(Settings):
         choices=("common", "raw"),
     )
     risk_weight: float = flag(
-        0.33, "of log-odds on the common scale: more trades labs for prognosis", low=0
+        0.375, "of log-odds on the common scale: more trades labs for prognosis", low=0
     )
     seed: int = flag(0, "of the K-means starts", low=0, high=MAX_SEED)
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -24,7 +24,8 @@ SEARCHED_K = 9  # the search tries up to this many groups, whatever is asked for
 PATIENTS_A_GROUP = 25  # but no more than leave this many in each
 TRIAL_VOTES = 12  # at least so many in each partition of the search and of the halves
 MOST_AXES = 24  # of a representation on its own scale
-SEARCH_LEVEL, SEARCH_FLOOR = 0.005, 0.5  # stricter than step 03, as many partitions are tried
+SEARCH_LEVEL = 0.005  # of the dip test: stricter than in step 03, as many partitions are tried
+FLOORS = (0.2, 0.5)  # shallower valleys count only where there is no deep one
 ALIKE = 0.9  # the ARI from which two partitions have the same islands
 FAITHFUL = 0.8  # of the most information on the natural clusters that a partition at that k has
 STARTS_A_VOTE = 3  # in the strata
@@ -120,8 +121,11 @@ class Candidate:
     ) -> "Candidate":
         labels, _ = partition.assign(votes)
         along = cross_fitted_positions(summaries, labels, partition.k)
-        islands = find_islands(along, labels, SEARCH_LEVEL, SEARCH_FLOOR)
+        islands = find_islands(along, labels, SEARCH_LEVEL)
         return cls(view, scale, partition, votes, labels, islands)
+
+    def down_to(self, floor: float) -> "Candidate":
+        return replace(self, islands=replace(self.islands, floor=floor))
 
     @property
     def island(self) -> np.ndarray:
@@ -195,13 +199,15 @@ def choose(
 
 def natural_clusters(candidates: list[Candidate], summaries: np.ndarray) -> Candidate | None:
     """The most islands that either view finds again and again, or that the two find together."""
-    by_view = (_recurring([c for c in candidates if c.view == view]) for view in VIEWS)
-    found = [candidate for candidate in by_view if candidate]
-    best = max(found, key=lambda c: (c.islands.count, -c.cost), default=None)
-    if best and len(found) == 2:
-        crossed = _crossed(found[0], found[1], summaries)
-        return crossed if crossed.islands.count > best.islands.count else best
-    return best
+    for floor in FLOORS:
+        by_view = ([c.down_to(floor) for c in candidates if c.view == view] for view in VIEWS)
+        found = [candidate for candidate in map(_recurring, by_view) if candidate]
+        if len(found) == 2:
+            crossed = _crossed(found[0], found[1], summaries).down_to(floor)
+            found += [crossed] * all(crossed.islands.count > c.islands.count for c in found)
+        if found:
+            return max(found, key=lambda c: (c.islands.count, -c.cost))
+    return None
 
 
 def choose_k(stability: pd.DataFrame, natural: int, view: str) -> tuple[int, str]:

@@ -7,6 +7,7 @@ its own.
 import itertools
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import diptest
 import numpy as np
@@ -33,9 +34,15 @@ MIN_GROUP, MIN_SHARE = 10, 0.015  # of patients: a smaller group goes with its n
 
 @dataclass(frozen=True)
 class Islands:
-    of_group: np.ndarray  # [k] each group's island, from 0
     dips: dict[tuple[int, int], tuple[float, float]]  # by pair of groups: Hartigan's dip and its p
     misplaced: np.ndarray  # [k, k] share of all patients who lie nearer the pair's other group
+    valleys: np.ndarray  # [k, k] as a share of the lower peak; infinite between joined groups
+    floor: float = 1.0  # a higher valley is no gap
+
+    @cached_property
+    def of_group(self) -> np.ndarray:
+        """[k] each group's island, from 0."""
+        return connected_components(self.valleys > self.floor, directed=False)[1]
 
     @property
     def count(self) -> int:
@@ -86,15 +93,12 @@ def cross_fitted_positions(summaries: np.ndarray, labels: np.ndarray, k: int) ->
     return along
 
 
-def find_islands(
-    along: np.ndarray, labels: np.ndarray, level: float, floor: float = 1.0
-) -> Islands:
-    """Join each pair of groups whose `positions` show no dip at this `level` of significance, or
-    a valley whose floor is above this share of the lower peak."""
+def find_islands(along: np.ndarray, labels: np.ndarray, level: float) -> Islands:
+    """Join each pair of groups whose `positions` show no dip at this `level` of significance."""
     k = along.shape[1]
     sizes = np.bincount(labels, minlength=k)
     large = sizes >= max(MIN_GROUP, MIN_SHARE * len(labels))
-    joined, misplaced, dips = np.zeros((k, k), bool), np.zeros((k, k)), {}
+    valleys, misplaced, dips = np.zeros((k, k)), np.zeros((k, k)), {}
     for a, b in itertools.combinations(range(k), 2):
         first, second = along[labels == a, a, b], along[labels == b, a, b]
         misplaced[a, b] = ((first > 0.5).sum() + (second < 0.5).sum()) / len(labels)
@@ -104,13 +108,13 @@ def find_islands(
         dips[a, b] = _dip(
             np.sort(np.r_[first, second])[max(0, sizes[a] - reach) : sizes[a] + reach]
         )
-        parted = dips[a, b][1] < level and _valley(np.r_[first, second]) <= floor
-        joined[a, b] = large[a] and large[b] and not parted
+        if large[a] and large[b]:
+            valleys[a, b] = _valley(np.r_[first, second]) if dips[a, b][1] < level else np.inf
     for small in np.flatnonzero(~large):
         # The neighbour is the group on whose discriminants its patients stray furthest.
         strays = along[labels == small, small].std(axis=0) if sizes[small] else sizes
-        joined[small, np.where(large, strays, -1).argmax()] = True
-    return Islands(connected_components(joined, directed=False)[1], dips, misplaced)
+        valleys[small, np.where(large, strays, -1).argmax()] = np.inf
+    return Islands(dips, misplaced, valleys)
 
 
 def _dip(values: np.ndarray) -> tuple[float, float]:
