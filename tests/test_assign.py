@@ -68,7 +68,8 @@ def test_no_measurement_gives_no_group(model, X):
     ],
 )
 def test_other_units_stop_it(model, X, lab, factor, patients):
-    X[:, :, model.description.features.index(lab)] *= factor
+    X[:, :, (f := model.description.features.index(lab))] *= factor
+    X = X[~np.isnan(X[:, :, f]).all(axis=1)]
     with pytest.raises(InputError, match=f"{lab} has a median of .* other units"):
         model.predict(X[:patients])
     assert len(model.predict(X[:patients], accept_shift=[lab])) == patients
