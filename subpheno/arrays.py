@@ -1,6 +1,7 @@
 """Whatever a user passes as a dataset, checked once and turned into X and y."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,10 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.data import Cohort, check_size
+from subpheno.data import BLOCK, Cohort, check_size
 from subpheno.errors import InputError
 
 log = logging.getLogger(__name__)
+NINES = (99, 999, 9999, 99_999, 999_999, 9_999_999, 99.9, 999.9, 999.99, 9999.9, 888, 8888)
+MISSING_CODES = np.array(
+    [-1, -9, *NINES, *(-code for code in NINES)]
+)  # for a value that is missing
 LAYOUT = "[patients, time steps, features]"
 
 
@@ -68,9 +73,78 @@ def as_series(X: Any) -> np.ndarray:
 
 
 def zeros_are_values(X: np.ndarray) -> bool:
-    """Whether time steps of all zeros occur inside records, as they do with counts."""
+    """Whether time steps of all zeros are to be expected: if they occur inside records, or if every
+    feature is a flag or a count that is often 0."""
     zero, inside = _zero_steps(X)
-    return X.shape[1] == 1 or bool((zero & inside).sum() > 0.01 * inside.sum())
+    if X.shape[1] == 1 or (zero & inside).sum() > 0.01 * inside.sum():
+        return True
+    live = X[:BLOCK][inside[:BLOCK]]
+    return bool(
+        zero.any()
+        and len(live)
+        and (live == 0).mean(axis=0).min() > 0.05
+        and not np.nan_to_num(live % 1).any()
+    )
+
+
+def missing_codes(values: np.ndarray) -> list[float]:
+    """The codes like -999 or 9999 among one lab's values. They lie far from all its other values.
+
+    >>> missing_codes(np.array([1.2, -999, 0.8, 9999])), missing_codes(np.array([420, 999, 1100]))
+    ([-999.0, 9999.0], [])
+    """
+    codes = MISSING_CODES.astype(values.dtype) if values.dtype.kind == "f" else MISSING_CODES
+    if (
+        not len(values)
+        or not np.isin([np.fmin.reduce(values), np.fmax.reduce(values)], codes).any()
+    ):
+        return []
+    is_code = np.isin(values, codes)
+    others = values[~is_code & ~np.isnan(values)]
+    found = []
+    for code, n in zip(*np.unique(values[is_code], return_counts=True), strict=True):
+        if not len(others):
+            far = abs(code) >= 999
+        elif code in (-1, -9):  # unless the lab is a score, in which these are grades
+            graded = len(np.unique(others)) <= 15 and not (others % 1).any()
+            far = others.min() > 9 if graded else others.min() >= 0
+        else:
+            edge = max(0, others.max() if code > 0 else -others.min())
+            far = abs(code) > (1.5 if n >= 3 or abs(code) > 1000 else 5) * edge
+        found += [float(code)] * bool(far)
+    return found
+
+
+def without_codes(
+    X: np.ndarray, limits: np.ndarray | None = None
+) -> tuple[np.ndarray, Counter[float]]:
+    """Codes for missing become NaN. Also: how many cells had each.
+
+    With a study's [2, F] `limits`, a code is one beyond them, so that the batch does not matter.
+    """
+    counts, cleaned = Counter[float](), X
+    for f in range(X.shape[2]):
+        series = X[:, :, f]
+        if limits is None:
+            codes = np.array(missing_codes(series.ravel()), X.dtype)
+        else:
+            codes = MISSING_CODES[
+                ((limits[0, f] > MISSING_CODES) & ((MISSING_CODES < -9) | (limits[0, f] >= 0)))
+                | (1.2 * limits[1, f] < MISSING_CODES)
+            ]
+            codes = codes[(codes < 0) | (codes > 100)].astype(X.dtype)  # a lone 99 may be true
+        if len(codes) and (hit := np.isin(series, codes)).any():
+            cleaned = X.copy() if cleaned is X else cleaned
+            cleaned[:, :, f][hit] = np.nan
+            counts.update(dict(zip(*np.unique(series[hit], return_counts=True), strict=True)))
+    return cleaned, counts
+
+
+def uncoded(cohort: Cohort, limits: np.ndarray | None = None) -> Cohort:
+    X, counts = without_codes(cohort.X, limits)
+    for code, n in counts.items():
+        log.info(f"{n:,} cells hold {code:g}, read as a code for unmeasured.")
+    return replace(cohort, X=X)
 
 
 def without_padding(X: np.ndarray) -> tuple[np.ndarray, int]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,8 @@ BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of
     "first_stay": "whether it is the patient's first",
     "esrd": "whether the patient has end-stage renal disease",
     "end_hours": "when the stay, and so its charting, ends",
-    "exit_hours": "when the patient dies or leaves, where `hospital_days` does not say",
+    "exit_hours": "when the patient dies or leaves, beside what `hospital_days` says",
+    "outcome_hours": "when the outcome happens",
     "start_hours": "when observation starts, if not at the first event",
     "born_hours": "the date of birth on the stay's clock",
 }
@@ -44,6 +45,12 @@ def group_name(label: int) -> str:
 
 def group_names(k: int) -> list[str]:
     return [group_name(label) for label in range(k)]
+
+
+def left_out(why: str, names: Sequence[str]) -> str:
+    """The label of a count of columns or codes that names them."""
+    more = f" and {len(names) - 40:,} more" * (len(names) > 40)
+    return f"left out of X {why}: {', '.join(names[:40])}{more}"
 
 
 def has_values(X: np.ndarray) -> np.ndarray:
@@ -162,6 +169,11 @@ class Lab:
     unit: str = ""
     low: float = -np.inf
     high: float = np.inf
+    molar_mass: float = np.nan  # g/mol and charge, to convert other units
+    charge: float = np.nan
+
+
+STAGING = {WEIGHT: Lab("kg", 20, 300), URINE: Lab("mL", -20_000, 20_000)}  # irrigant is negative
 
 
 @dataclass(frozen=True)
@@ -178,6 +190,9 @@ class Records:
     labs: dict[str, Lab] = field(default_factory=dict)  # by code: what X can hold, in order
     aki: bool = False  # whether the events can be staged by KDIGO, and AKI defines the cohort
     calendar: bool = False  # whether all stays share one true clock
+    uncut: bool = False  # whether each event is there once, however far from the window
+    unread: dict[str, str] = field(default_factory=dict)  # by code: why much of it was not read
+    no_clock: str = ""  # the stop, if results have only a date and time steps are under a day
 
 
 @dataclass(frozen=True)

@@ -171,6 +171,9 @@ class RepresentSettings(Settings):
     input_dim: int | None = flag(
         None, "only checked against the data (default: not checked)", low=1
     )
+    accept_feature: tuple[str, ...] = flag(
+        (), "features that truly all but give the outcome away", metavar="NAME"
+    )
     log_path: str = flag("runs", "for TensorBoard runs and text logs", metavar="FOLDER")
     cuda: int = flag(1, "1: the GPUs, if there are any; 0: the CPU", choices=(0, 1))
     files: DataFiles = DataFiles()
@@ -272,6 +275,8 @@ class RunSettings(Settings):
     interpret: InterpretSettings = InterpretSettings()
 
 
+HOURS = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0}
+HOURS |= {"weeks": 168.0, "months": 730.5, "years": 8766.0}
 SOURCES = ("demo", "physionet2012", "mimic-iv", "eicu", "table", "meds")
 EXCLUSIONS = ("children", "later_stays", "esrd", "no_aki", "short_stays", "no_outcome", "no_labs")
 
@@ -286,27 +291,37 @@ class Dialect(Settings):
     date_order: str | None = flag(
         None, "day or month first (default: the order the file shows)", choices=("dmy", "mdy")
     )
-    encoding: str = flag("utf-8", "the text encoding, such as cp1252 or utf-16")
+    encoding: str = flag("cp1252", "of any file that is neither UTF-8 nor UTF-16")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tables(Settings):
-    """Your own tables"""
+    """Your own tables. A date and a clock in two columns are named as DATE+CLOCK"""
 
     stays: str | None = flag(
-        None, "a row a stay: outcome, start and covariates (default: none)", metavar="FILE"
+        None, "a row a stay (default: the events' own columns say it all)", metavar="FILE"
     )
-    patient_column: str = flag("patient", "in both tables", metavar="NAME")
+    patient_column: str = flag("patient", "in both tables, or as NAME,NAME", metavar="NAME")
     stay_column: str | None = flag(
         None, "links the tables (default: the patient column does)", metavar="NAME"
     )
-    time_column: str = flag("time", "dates, or numbers of --time_unit", metavar="NAME")
+    time_column: str = flag("time", "dates, durations, or numbers of --time_unit", metavar="NAME")
     code_column: str = flag("code", "a table without it is wide: a column a lab", metavar="NAME")
     value_column: str = flag("value", "the result", metavar="NAME")
-    start_column: str = flag("start", "in --stays: when the window opens", metavar="NAME")
-    outcome_column: str = flag("outcome", "in --stays: 1 or 0, yes or no", metavar="NAME")
-    time_unit: str = flag(
-        "hours", "of times that are numbers", choices=("minutes", "hours", "days")
+    unit_column: str = flag("unit", "the result's unit, if there", metavar="NAME")
+    start_column: str = flag("start", "when the window opens", metavar="NAME")
+    end_column: str = flag("end", "when the stay ends, if there", metavar="NAME")
+    outcome_column: str = flag("outcome", "1 or 0, yes or no", metavar="NAME")
+    event_value: str | None = flag(
+        None, "the outcome column's word for the event (default: 1, yes, dead...)", metavar="TEXT"
+    )
+    outcome_time_column: str = flag(
+        "outcome_time", "its date, or --time_unit from the start, if there", metavar="NAME"
+    )
+    time_unit: str = flag("hours", "of times that are numbers", choices=tuple(HOURS))
+    fill_ids: bool = flag(False, "a blank id is that of the row above")
+    measurements: tuple[str, ...] = flag(
+        (), "columns of a wide table that only look like covariates or row numbers", metavar="NAME"
     )
     aki: bool = flag(False, "stage by KDIGO and keep adults with AKI, as for the ICU databases")
 
@@ -364,6 +379,7 @@ class CohortSettings(Settings):
     features: tuple[str, ...] | None = flag(
         None, "the labs in X (default: all, or the --max_features most measured)", metavar="NAME"
     )
+    leave_out: tuple[str, ...] = flag((), "labs to keep out of X", metavar="NAME")
     outcome_name: str | None = flag(
         None, "what reports call the outcome (default: the source's name for it)", metavar="TEXT"
     )

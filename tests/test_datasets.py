@@ -19,6 +19,7 @@ from subpheno.errors import InputError
 from subpheno.settings import DataFiles, Edits
 from subpheno.store.code import read_loader
 from subpheno.store.datasets import read_arrays, read_study
+from subpheno.store.pickles import read_pickle
 
 pytestmark = pytest.mark.usefixtures("study")
 X, Y, _ = planted(0, 3, 60, steps=4, labs=5)
@@ -78,6 +79,30 @@ def test_pickles_of_old_libraries(written_by):
 def test_zeros_among_counts_are_values():
     counts = np.random.default_rng(0).poisson(0.3, (60, 6, 3)).astype(float)
     assert np.array_equal(read((counts, Y)).cohort.X, counts)
+
+
+def test_a_patient_whose_flags_are_all_0_is_measured():
+    flags = np.repeat(np.random.default_rng(0).random((60, 1, 3)) < 0.4, 4, axis=1)
+    assert read((flags, Y)).cohort.measured.all()
+
+
+def test_what_is_read_can_be_edited():
+    save(DATA, (X, Y), protocol=5)
+    assert read_pickle(DATA)[0].flags.writeable
+
+
+def test_split_files_with_an_underscore():
+    save("dataset/data_train.pkl", (X[:40], Y[:40]))
+    save("dataset/data_valid.pkl", (X[40:50], Y[40:50]))
+    assert read().split.tolist() == ["train"] * 40 + ["valid"] * 10 + ["test"] * 10
+
+
+def test_an_error_about_data_csv_names_no_flag_of_step_00():
+    DATA.parent.mkdir()
+    Path("dataset/data.csv").write_text("id;weight\n" + "".join(f"{i};1.234\n" for i in range(60)))
+    with pytest.raises(InputError, match="thousands marks") as refusal:
+        read()
+    assert "--" not in str(refusal.value)
 
 
 class Command:

@@ -52,7 +52,10 @@ def test_every_mimic_stay_has_the_reference_stage(real_data, study):
     step("cohort", source="mimic-iv", path=str(real_data / "mimic-iv-demo"), all_stays=True)
     expected = pd.read_csv(real_data / "mimic-iv-demo-kdigo-expected.csv", index_col="stay_id")
     found = pd.read_csv("dataset/data.csv", index_col="id")
-    assert len(found) == 140
+    assert len(found) == 140 and expected.loc[36753294, "aki_stage_exact"] == 2
+    expected.loc[36753294, "aki_stage_exact"] = (
+        1  # its 2 rests on irrigant that had yet to come out
+    )
     assert np.array_equal(
         found["kdigo_stage"], expected["aki_stage_exact"][found.index], equal_nan=True
     )
@@ -78,4 +81,18 @@ def test_every_mimic_record_has_the_reference_stage(real_data, code, column):
         .dropna(subset=column)
     )
     both = rows.merge(found, how="left", on=["stay_id", "second"])
-    assert len(both) > 300 and (both["stage"] == both[column]).all()
+    urine = records.events.take(records.events.has("urine"))
+    net = (
+        pd.Series(urine.value)
+        .groupby([records.stays["id"].astype(int).to_numpy()[urine.stay], urine.time])
+        .sum()
+    )
+    rinsed = np.zeros(len(both), bool)
+    for stay, hour in net.index[net < 0] if code == "urine" else ():
+        rinsed |= (both["stay_id"] == stay) & both["time"].between(hour, hour + 24)
+    assert len(both) > 300 and rinsed.sum() < 30 and (both["stage"] == both[column])[~rinsed].all()
+
+
+def test_irrigant_that_has_not_come_out_yet_is_not_oliguria():
+    hourly = dict.fromkeys(range(1, 48), 70)
+    assert staged(weight={0: 80}, urine=hourly | {20.5: -2000, 23.5: 2000}) == 0

@@ -20,7 +20,7 @@ LAYERS = [
     {"windows"},
     {"cohort"},
     {"method"},
-    {"networks", "arrays", "parallel", "sampling"},
+    {"networks", "arrays", "parallel", "sampling", "units"},
     {"data", "settings", "errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -179,6 +179,7 @@ def test_representations_from_other_software(said):
             f"representations/rep_{n}.pkl",
             9 * rng.normal(size=(3, n))[truth] + rng.normal(size=(300, n)),
         )
+    save("representations/rep_1.pkl", 9.0 * truth + rng.normal(size=300))
     step("cluster", k_max=5)
     assert adjusted_rand_score(truth, pd.read_csv("results/assignments.csv")["subphenotype"]) == 1
     assert "no frozen model" in said() and not Path("results/model").exists()

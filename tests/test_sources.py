@@ -16,8 +16,10 @@ import pandas as pd
 import pytest
 from support import load, step
 
-from subpheno.cohort.sources import physionet2012
+from subpheno.cohort.sources import physionet2012, read_source
+from subpheno.cohort.sources.database import open_database
 from subpheno.errors import InputError
+from subpheno.settings import Reading
 
 pytestmark = pytest.mark.usefixtures("study")
 STAYS = {  # age, then rows
@@ -48,7 +50,7 @@ def challenge(folder):
                     f"00:00,Gender,0\n{rows}\n"
                 ).encode()
                 member = tarfile.TarInfo(f"set-{part}/{record + 100 * shift}.txt")
-                member.size = len(text)
+                member.size, member.mtime = len(text), 1e9
                 archive.addfile(member, io.BytesIO(text))
                 outcomes.append(f"{record + 100 * shift},12,-1,9,8,1")
         (folder / f"Outcomes-{part}.txt").write_text("\n".join(outcomes))
@@ -58,7 +60,10 @@ def challenge(folder):
 def test_physionet_packed_and_unpacked(study):
     folder = challenge(study / "raw")
     shutil.unpack_archive(folder / "set-b.tar.gz", folder, filter="data")
-    (folder / "set-b.tar.gz").unlink()
+    shutil.unpack_archive(folder / "set-c.tar.gz", "unpacked", filter="data")
+    shutil.make_archive(folder / "set-c", "zip", "unpacked")
+    for part in "bc":
+        (folder / f"set-{part}.tar.gz").unlink()
     step("cohort", source="physionet2012", path=str(folder))
     X, y, table, about = built()
     assert list(table.index) == [101, 201, 301] and list(y) == [1, 1, 1]
@@ -257,3 +262,72 @@ def test_meds_windows_end_at_the_prediction_time(real_data):
     assert np.allclose(
         X[:, -1, 0], expected.set_index("subject_id")["value"].reindex(table.index), equal_nan=True
     )
+
+
+def test_eicu_orders_admissions_and_follows_transfers(real_data):
+    folder = real_data / "eicu-demo"
+    records = read_source("eicu", str(folder), Reading(), 48)
+    stays, events = records.stays, records.events
+    raw = pd.read_csv(folder / "patient.csv.gz").sort_values("patientunitstayid", ignore_index=True)
+    raw = raw.assign(age=stays["age"], first=stays["first_stay"], died=stays["outcome"] == 1)
+    for _, own in raw.groupby("uniquepid"):
+        [first] = own[own["first"]].itertuples()
+        others = own[own["patienthealthsystemstayid"] != first.patienthealthsystemstayid]
+        same_year = others[others["hospitaldischargeyear"] == first.hospitaldischargeyear]
+        assert not (
+            same_year["age"]
+            < own["age"][own["patienthealthsystemstayid"] == first.patienthealthsystemstayid].min()
+        ).any()
+        assert not (first.died and (~same_year["died"] & (same_year["age"] == first.age)).any())
+
+    labs = pd.read_csv(folder / "lab.csv.gz", low_memory=False).query("labname == 'sodium'")
+    columns = ["patienthealthsystemstayid", "hospitaladmitoffset"]
+    labs = labs.merge(raw[["patientunitstayid", *columns]]).merge(
+        raw[columns].reset_index(), on=columns[0]
+    )
+    minutes = (
+        labs["labresultoffset"] - labs["hospitaladmitoffset_x"] + labs["hospitaladmitoffset_y"]
+    )
+    inside = minutes.between(0, 2880)
+    sodium = events.take(events.has("sodium"))
+    found = set(zip(sodium.stay, np.rint(sodium.time * 60), strict=True))
+    assert found == set(zip(labs["index"][inside], minutes[inside], strict=True))
+    assert not stays["esrd"].to_numpy()[events.stay[events.has("dialysis")]].any()
+
+
+def test_mimic_limits_in_comments_and_a_year_of_follow_up(real_data):
+    records = read_source("mimic-iv", str(real_data / "mimic-iv-demo"), Reading(), None)
+    assert records.description.counts["results such as <0.02, read as that limit"] == 23
+    stays = read_source("mimic-iv", str(real_data / "mimic-iv-demo"), Reading(), 48).stays
+    assert stays["followup_days"].max() == 365
+    assert (stays["followup_days"][stays["followup_death"] == 0] == 365).all()
+
+
+def test_meds_as_each_version_of_the_standard_writes_it():
+    for name in ("meds/data", "meds/metadata", "labels"):
+        Path(name).mkdir(parents=True)
+    day = pd.Timestamp("2020-01-01")
+    rows = [(i, day - pd.DateOffset(years=50), "MEDS_BIRTH//site", None) for i in (1, 2, 3)]
+    rows += [(i, day, "lactate", 1.5) for i in (1, 2, 3)] + [(3, day, "MEDS_DEATH//ward", None)]
+    pd.DataFrame(rows, columns=["patient_id", "time", "code", "numeric_value"]).to_parquet(
+        "meds/data/0.parquet"
+    )
+    splits = pd.DataFrame({"patient_id": [1, 2], "split": ["held_out", "tuning"]})
+    splits.to_parquet("meds/metadata/patient_splits.parquet")
+    labels = {
+        "patient_id": [1, 2, 3],
+        "prediction_time": day + pd.Timedelta(days=2),
+        "boolean_value": True,
+    }
+    pd.DataFrame(labels).to_parquet("labels/0.parquet")
+    pd.DataFrame(labels)[:0].to_parquet("labels/1.parquet")
+    step("cohort", source="meds", path="meds", labels="labels")
+    assert built()[2][["age", "split"]].to_numpy().tolist() == [[49, "test"], [49, "valid"]]
+
+
+def test_duckdb_has_memory_for_its_threads(study, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 64)
+    with open_database(study) as database:
+        query = "SELECT current_setting('threads'), current_setting('memory_limit')"
+        threads, memory = database.frame(query).iloc[0]
+    assert memory.endswith("GiB") and 1024 * float(memory[:-3]) / threads > 125

@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from support import load, step
 
@@ -62,6 +63,11 @@ SAME = {
     "month names": dated("%d-%b-%Y %H:%M"),
     "ISO with zone": dated("%Y-%m-%dT%H:%M:%SZ"),
     "mixed dates": CLEAN.replace("2024-03-15", "15 March 2024").replace("2024-04-02", "2024/04/02"),
+    "SAS dates": dated("%d%b%Y:%H:%M:%S").upper(),
+    "Oracle dates": dated("%d-%b-%y %I.%M.%S.000000 %p").upper(),
+    "dots in the clock": dated("%d.%m.%Y %H.%M"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows-1252": ("Résultats\n" + CLEAN).encode("cp1252"),
     "wide": EVENTS.pivot(index=["patient", "time"], columns="code", values="value").to_csv(),
 }
 
@@ -71,7 +77,7 @@ def test_every_spelling_gives_the_clean_cohort(form):
     X, y, about = build(SAME[form])
     assert np.array_equal(X, EXPECTED, equal_nan=True) and list(y) == [0, 1]
     assert [name.lower() for name in about["features"]] == ["ast", "lactate"]
-    assert about["counts"] == {"results outside the window, not in X": 1}
+    assert about["counts"] == {"results after the window, not in X": 1}
 
 
 @pytest.mark.parametrize(
@@ -82,6 +88,9 @@ def test_every_spelling_gives_the_clean_cohort(form):
         ("e.csv.xz", lambda path: EVENTS.to_csv(path, index=False)),
         ("e.xlsx", lambda path: EVENTS.to_excel(path, index=False, startrow=2)),
         ("e.parquet", lambda path: duckdb.from_df(EVENTS).write_parquet(path)),
+        ("e.dta", lambda path: EVENTS.to_stata(path, write_index=False, version=118)),
+        ("e.sav", lambda path: pyreadstat.write_sav(EVENTS, path)),
+        ("e.xpt", lambda path: pyreadstat.write_xport(EVENTS, path)),
     ],
 )
 def test_every_format_gives_the_clean_cohort(path, write):
@@ -124,7 +133,8 @@ def test_no_row_is_dropped_silently():
     )
     X, _, about = build(CLEAN + odd)
     assert X[1, 0, 0] == 5 and np.isfinite(X).sum() == 4
-    assert set(about["counts"].values()) == {1} and len(about["counts"]) == 8
+    assert about["counts"].pop("results after the window, not in X") == 2
+    assert set(about["counts"].values()) == {1} and len(about["counts"]) == 5
 
 
 @pytest.mark.parametrize(
@@ -135,15 +145,22 @@ def test_no_row_is_dropped_silently():
         (CLEAN.replace("value", "result"), "--value_column"),
         (
             "patient,time,code,value\n8,02/04/2024 13:30,AST,1\n",
-            "day or the month first. Pass --date_order",
+            "day or the month first.* --date_order",
         ),
         (dated("%d/%m/%Y") + "8,04/13/2024,AST,1\n", "does not fit the order"),
         ("patient;time;code;value\n8;2024-04-02;AST;1.234\n", "decimal mark or a thousands mark"),
         (CLEAN + "8,2024-04-02,AST,1,5\n", "row 7 has a cell under no heading, '5'"),
         (CLEAN + "8,yesterday,AST,1\n", "'yesterday' is not a date"),
         (CLEAN + "8,13:30,AST,1\n", "'13:30' is not a date"),
-        (CLEAN + "8,2024-04-02,AST,31 U/L\n", "has a unit"),
-        (CLEAN.replace("AST", "µ").encode("cp1252"), "--encoding"),
+        (CLEAN + "8,2024-04-02,Na,1 g/L\n8,2024-04-02,Na,2 mmol/L\n", "Na is in g/L and in mmol/L"),
+        (CLEAN.replace("1.5", '"1,5"').replace("2.5", "2.500").replace("1234.0", "1"), "thousands"),
+        (CLEAN + "8,2024-04-02 01:00,AST,12 to 15\n" * 3, "3 of 5 results of AST .* --leave_out"),
+        (CLEAN + "8,,AST,12\n" * 4, "4 of 9 rows have no time"),
+        (
+            CLEAN.replace("007", "").replace("\n,", "\n007,", 1),
+            "3 of 5 rows are blank.* --fill_ids",
+        ),
+        (dated("%Y-%m-%d"), "no time of day.* --bin_hours 24"),
         (CLEAN.replace("007", "x").replace("\n8,", "\ny,"), "no patient matches"),
         ("", "empty"),
         (CLEAN.replace("1.5", "(1.5)"), "could be negative"),
@@ -164,7 +181,7 @@ def test_ids_that_differ_only_in_case_are_not_merged():
 
 def test_flags_settle_what_a_file_cannot():
     content = "patient;time;code;value\n8;02/04/2024 13:30;µ;1.234\n".encode("cp1252")
-    assert build(content, decimal="comma", date_order="dmy", encoding="cp1252")[0][0, 2, 0] == 1234
+    assert build(content, decimal="comma", date_order="dmy")[0][0, 2, 0] == 1234
 
 
 def test_aki_needs_the_right_units_or_a_factor():

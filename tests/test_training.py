@@ -11,7 +11,7 @@ from benchmarks.cohorts import planted
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Examples, Lesson, roles
 from subpheno.method.preprocess import Scaler, course_summaries, fill
-from subpheno.method.training import encode, fit_members, losses
+from subpheno.method.training import encode, fit_members, losses, n_gpus
 from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor, build_model
 from subpheno.settings import ClusterSettings, RepresentSettings, Training
 
@@ -89,6 +89,12 @@ def test_a_gpu_learns_what_the_cpu_learns(team):
     arguments = examples(0), examples(1, 40), team, Training(epoch=2)
     cpu, gpu = (fit(*arguments, device=device)[0][0] for device in ("cpu", "cuda"))
     assert np.allclose(cpu.probe, gpu.probe, atol=1e-2)
+
+
+def test_a_gpu_that_cannot_be_used_is_not_counted(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert n_gpus() == 0
 
 
 def test_both_halves_of_the_representation_have_read_the_whole_series():

@@ -238,3 +238,16 @@ def test_real_sources(real_data, no_figures, said, source, path, target, conclus
     assert record["conclusive"] == conclusive and ("Too few cases" in said()) != conclusive
     if conclusive:
         assert curves["low"].min() > 0.6 and "urine" in set(features["code"][:3])
+
+
+def test_birth_dates_and_gender_are_matched_on(study, said):
+    pd.DataFrame({"patient": [1, 2], "time": "2015-03-20", "code": "HF"}).to_csv(
+        "e.csv", index=False
+    )
+    Path("p.csv").write_text("patient,Birth date,Gender\n1,20-MAR-55,F\n2,20-MAR-75,male\n")
+    h = histories(
+        read_source("table", "e.csv", Reading.from_flags({"stays": "p.csv"}), None),
+        Matching(target=("HF",)),
+    )
+    assert h.ages(np.arange(2), h.onset).round().tolist() == [60, 40]
+    assert list(match(h, Matching(), 1, np.zeros(2), 0).covariates) == ["age", "sex"]

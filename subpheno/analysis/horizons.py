@@ -224,6 +224,7 @@ def introduce(h: Histories, about: Description, sample: Sample) -> None:
     more = f" and {len(h.targets) - 10} more" if len(h.targets) > 10 else ""
     log.info(f"The target is {', '.join(h.targets[:10])}{more}.")
     log.info(f"Controls take their case's {'date' if h.calendar else 'time since first record'}.")
+    log.info(f"They are matched on {', '.join(sample.covariates) or 'no covariate'}.")
     log_attrition(sample.attrition, about.counts)
     if len(sample.rows):
         log.info("\nBalance: medians or shares, and standardised mean differences")

@@ -1,20 +1,32 @@
 """Every exclusion is counted."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from subpheno.arrays import MISSING_CODES, missing_codes
 from subpheno.cohort.binning import bin_events, in_windows, n_bins
 from subpheno.cohort.kdigo import stage_columns
-from subpheno.data import BOOKKEEPING, CREATININE, URINE, WEIGHT, Cohort, Lab, Records, check_size
+from subpheno.data import (
+    BOOKKEEPING,
+    CREATININE,
+    DIALYSIS,
+    STAGING,
+    URINE,
+    Cohort,
+    Lab,
+    Records,
+    check_size,
+    has_values,
+    left_out,
+)
 from subpheno.errors import InputError
 from subpheno.settings import EXCLUSIONS, CohortSettings
 
-STAGING = {WEIGHT: Lab("kg", 20, 300), URINE: Lab("mL", -20_000, 20_000)}  # irrigant is negative
 STAYS_AT_ONCE = 10_000  # stays staged and binned at a time, which bounds the working memory
 
 
@@ -33,8 +45,29 @@ class Attrition:
         )
 
 
+def drop_codes(records: Records) -> Records:
+    """Codes for missing, such as -999, are no results."""
+    events = records.events
+    suspect = np.unique(events.code[np.isin(events.value, MISSING_CODES)])
+    rows = np.flatnonzero(np.isin(events.code, suspect))
+    coded, counts = np.zeros(len(events), bool), dict(records.description.counts)
+    for i, own in pd.Series(rows).groupby(events.code[rows]):
+        values = events.value[own]
+        if events.codes[i] != DIALYSIS and (codes := missing_codes(values)):
+            coded[own] = hit = np.isin(values, codes)
+            listed = " or ".join(f"{code:g}" for code in codes)
+            counts[f"results of {events.codes[i]} that are {listed}, read as unmeasured"] = int(
+                hit.sum()
+            )
+    description = replace(records.description, counts=counts)
+    return replace(
+        records, events=events.take(~coded) if coded.any() else events, description=description
+    )
+
+
 def drop_implausible(records: Records) -> Records:
     """Most of a lab being out of range means other units, which is an error and not a count."""
+    records = drop_codes(records)
     events, labs = records.events, records.labs | (STAGING if records.aki else {})
     limits = [labs.get(code, Lab()) for code in events.codes]
     wrong = events.value < np.array([lab.low for lab in limits])[events.code]
@@ -60,6 +93,19 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
     hours, bin_hours = settings.window_hours, settings.bin_hours or min(6, settings.window_hours)
     counts = Counter(records.description.counts)
     features = _features(records, settings, counts)
+    if stop := next((records.unread[name] for name in features if name in records.unread), ""):
+        raise InputError(stop)
+    if records.no_clock and bin_hours < 24:
+        raise InputError(records.no_clock)
+    if (
+        records.stays["outcome"].isna().all()
+        and "no_outcome" not in settings.keep
+        and not settings.all_stays
+    ):
+        raise InputError(
+            f"{records.description.source}: no stay has an outcome. Name its column with "
+            "--outcome_column or, for new patients to assign, pass --keep no_outcome."
+        )
     if records.aki and not {CREATININE, URINE} & set(records.events.codes):
         raise InputError(
             f"{records.description.source}: no code is {CREATININE!r} or {URINE!r}, so AKI cannot "
@@ -76,12 +122,10 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
             windowed, len(block), features, hours, bin_hours
         )
         is_feature = windowed.has(*features)
-        counts["results outside the window, not in X"] += int(
-            events.has(*features).sum() - is_feature.sum()
-        )
-        counts["results with no number, not in X"] += int(
-            np.isnan(windowed.value[is_feature]).sum()
-        )
+        if records.uncut:
+            counts["results outside the window, not in X"] += int(
+                events.has(*features).sum() - is_feature.sum()
+            )
         if records.aki:
             staged.append(stage_columns(events, block, hours))
     stays = records.stays
@@ -89,7 +133,7 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
         stays = stays.drop(columns=staged[0].columns, errors="ignore").join(pd.concat(staged))
 
     attrition = Attrition(len(stays), "Stays in the source")
-    for name, (reason, excluded) in _exclusions(stays, X, hours, records.aki).items():
+    for name, reason, excluded in _exclusions(stays, X, hours, records.aki):
         if not settings.all_stays and name not in settings.keep:
             attrition.exclude(reason, excluded)
     if not attrition.kept.any():
@@ -110,38 +154,51 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
         attrition=attrition.steps,
         counts=dict(counts),
     )
+    unknown = np.isnan(y)
     table = table.dropna(axis=1, how="all").reset_index(drop=True)
-    return Cohort(X[attrition.kept], y if np.isnan(y).any() else y.astype(int), table, description)
+    return Cohort(
+        X[attrition.kept],
+        None if unknown.all() else y if unknown.any() else y.astype(int),
+        table,
+        description,
+    )
 
 
 def _exclusions(
     stays: pd.DataFrame, X: np.ndarray, hours: float, aki: bool
-) -> dict[str, tuple[str, np.ndarray | pd.Series]]:
-    """The rules that this source has the facts for, by their names in --keep."""
-    rules: dict[str, tuple[str, np.ndarray | pd.Series]] = {}
+) -> Iterator[tuple[str, str, np.ndarray | pd.Series]]:
+    """The rules that this source has the facts for: name in --keep, reason, and whom they leave
+    out."""
     if aki:
         if "age" in stays and stays["age"].notna().any():
-            rules["children"] = "Under 18, or age unknown", ~(stays["age"].astype(float) >= 18)
+            yield "children", "Under 18, or age unknown", ~(stays["age"].astype(float) >= 18)
         if "first_stay" in stays:
-            rules["later_stays"] = (
-                "Not the patient's first stay",
-                ~stays["first_stay"].fillna(True).astype(bool),
-            )
+            later = ~stays["first_stay"].fillna(True).astype(bool)
+            yield "later_stays", "Not the patient's first stay", later
         if "esrd" in stays:
-            rules["esrd"] = "End-stage renal disease", stays["esrd"] == 1
-        rules["no_aki"] = f"No AKI within {hours:g} h", ~(stays["kdigo_stage"] >= 1)
-    if "hospital_days" in stays or "exit_hours" in stays:
-        exit_hours = stays["exit_hours"] if "exit_hours" in stays else stays["hospital_days"] * 24
-        rules["short_stays"] = f"Died or left within {hours:g} h", exit_hours.astype(float) < hours
-    rules["no_outcome"] = "Outcome unknown", stays["outcome"].isna()
-    rules["no_labs"] = f"No lab within {hours:g} h", np.isnan(X).all(axis=(1, 2))
-    return rules
+            yield "esrd", "End-stage renal disease", stays["esrd"] == 1
+        yield "no_aki", f"No AKI within {hours:g} h", ~(stays["kdigo_stage"] >= 1)
+    days = stays.filter(["hospital_days", "followup_days"]).astype(float) * 24
+    exits = days.join(stays.filter(["exit_hours", "outcome_hours"]).astype(float))
+    if exits.shape[1]:
+        gone = exits.min(axis=1) < hours
+        if "outcome_hours" in stays:  # the window includes its last instant
+            gone |= (stays["outcome_hours"] <= hours) & (stays["outcome"] == 1)
+        what = "Had the outcome, died or left" if "outcome_hours" in stays else "Died or left"
+        yield "short_stays", f"{what} within {hours:g} h", gone
+    elif stays["outcome"].notna().any():
+        unchecked = "Outcome in the window: could not be checked, as nothing dates it"
+        yield "short_stays", unchecked, np.zeros(len(stays), bool)
+    yield "no_outcome", "Outcome unknown", stays["outcome"].isna()
+    yield "no_labs", f"No lab within {hours:g} h", ~has_values(X)
 
 
 def _features(records: Records, settings: CohortSettings, counts: Counter[str]) -> list[str]:
     labs, events = list(records.labs), records.events
+    unwanted = _named(settings.leave_out, labs, "--leave_out")
+    labs = [lab for lab in labs if lab not in unwanted]
     if settings.features:
-        return _named(settings.features, labs)
+        return _named(settings.features, labs, "--features")
     if not labs:
         raise InputError(
             f"{records.description.source}: no event near a stay has a number. Check the times, "
@@ -161,14 +218,15 @@ def _features(records: Records, settings: CohortSettings, counts: Counter[str]) 
         )
     )
     best = set(sorted(labs, key=lambda lab: -n_stays.get(lab, 0))[: settings.matching.max_features])
-    counts["codes beyond --max_features, not in X"] = len(labs) - len(best)
+    rest = [lab for lab in labs if lab not in best]
+    counts[left_out("as the least measured, beyond --max_features", rest)] = len(rest)
     return [lab for lab in labs if lab in best]
 
 
-def _named(wanted: Sequence[str], labs: list[str]) -> list[str]:
+def _named(wanted: Sequence[str], labs: list[str], flag: str) -> list[str]:
     known = {lab.casefold(): lab for lab in labs}
     if missing := [name for name in wanted if name.casefold() not in known]:
         raise InputError(
-            f"--features {missing[0]!r} is not in this source, which has {', '.join(labs[:40])}."
+            f"{flag} {missing[0]!r} is not in this source, which has {', '.join(labs[:40])}."
         )
     return list(dict.fromkeys(known[name.casefold()] for name in wanted))

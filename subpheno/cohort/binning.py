@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from subpheno.data import Events, check_size
 
@@ -69,10 +70,16 @@ def bin_events(
 def around(
     events: Events, owner: np.ndarray, start: np.ndarray, hours: float, counts: Counter[str]
 ) -> Events:
-    """Cut histories into stays, with time 0 at `start` and a week either side for KDIGO."""
+    """Cut histories into stays, with time 0 at `start` and a week either side for KDIGO.
+
+    Each event that is in no stay's window is counted once.
+    """
     numbered = replace(events, value=np.arange(len(events)))
     cut = in_windows(numbered, owner, start - WEEK, start + max(hours, WEEK))
-    reached = np.zeros(len(events), bool)
-    reached[cut.value] = True
-    counts["events over a week from any stay's start, not used"] += int((~reached).sum())
-    return replace(cut, time=cut.time - WEEK, value=events.value[cut.value])
+    time, outside = cut.time - WEEK, np.ones(len(events), bool)
+    outside[cut.value[(time >= -SLACK) & (time <= hours + SLACK)]] = False
+    first = pd.Series(start).groupby(owner).min().reindex(events.stay[outside]).to_numpy()
+    counts["results before the window, not in X"] += int((events.time[outside] < first).sum())
+    counts["results after the window, not in X"] += int((events.time[outside] >= first).sum())
+    counts["results of patients with no stay, not in X"] += int(np.isnan(first).sum())
+    return replace(cut, time=time, value=events.value[cut.value])

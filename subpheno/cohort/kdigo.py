@@ -7,7 +7,7 @@ from subpheno.data import CREATININE, DIALYSIS, URINE, WEIGHT, Events
 
 HOUR = 3600  # times are whole seconds here, so that window edges are exact
 SPAN = 2**36  # seconds kept apart for each stay: over 2,000 years
-TOLERANCE = 1e-9  # 0.6 is 1.5 times 0.4, though not in binary
+TOLERANCE = 1e-5  # 0.6 is 1.5 times 0.4, though not in binary, least of all in 32 bits
 
 
 def stages(events: Events) -> pd.DataFrame:
@@ -78,6 +78,7 @@ def _by_urine(key: np.ndarray, volume: np.ndarray, events: Events) -> tuple[np.n
     opens_stay = np.diff(key // SPAN, prepend=-1) != 0
     duration = np.where(opens_stay, HOUR, np.diff(key, prepend=0))
     volumes, durations = np.r_[0, volume.cumsum()], np.r_[0, duration.cumsum()]
+    irrigations = np.r_[0, (volume < 0).cumsum()]
     weight = _weight_at(key, *_per_time(events, WEIGHT, mean=True))
 
     def rate(window: int) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +86,10 @@ def _by_urine(key: np.ndarray, volume: np.ndarray, events: Events) -> tuple[np.n
         first = np.searchsorted(key, key - window * HOUR)
         hours = (durations[1:] - durations[first]) / HOUR
         exact = (volumes[1:] - volumes[first]).round(4) / weight / hours
-        return np.where(hours >= window, np.floor(exact * 1e4 + 0.5) / 1e4, np.nan), hours
+        rinsed = irrigations[1:] > irrigations[first]  # fluid went in, and may not be out yet
+        return np.where(
+            (hours >= window) & ~rinsed, np.floor(exact * 1e4 + 0.5) / 1e4, np.nan
+        ), hours
 
     (rate6, hours6), (rate12, _), (rate24, _) = rate(6), rate(12), rate(24)
     unjudged = np.isnan(rate6) | (hours6 >= 12) | (_seconds(key) <= 6 * HOUR)

@@ -18,7 +18,15 @@ from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from subpheno.arrays import as_dataset, as_series, known_outcomes, unpadded, without_padding
+from subpheno.arrays import (
+    as_dataset,
+    as_series,
+    known_outcomes,
+    uncoded,
+    unpadded,
+    without_codes,
+    without_padding,
+)
 from subpheno.data import (
     BLOCK,
     MIN_TRAINING,
@@ -216,7 +224,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         for name, given in (("groups", patient), ("valid", valid)):
             if given is not None and (np.shape(given) != y.shape or pd.isna(given).any()):
                 raise InputError(f"{name} must have one value for each of X's {len(X):,} rows.")
-        cohort = unpadded(Cohort(X, y, pd.DataFrame({"id": patient})), self.zeros)
+        cohort = uncoded(unpadded(Cohort(X, y, pd.DataFrame({"id": patient})), self.zeros))
         if valid is None:
             valid = draw_folds(y, cohort.patient, 8, self._settings()[0].training.seed) == 0
         study = Study(cohort, y, np.where(valid, "valid", "train"))
@@ -237,6 +245,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
                 f"{fitted[1]} features. Give the same steps and features, in the same order."
             )
         X = without_padding(X)[0] if self.zeros_ == "padding" else X
+        X = without_codes(X, self.reference_.limits)[0]
         return np.pad(X, [(0, 0), (0, fitted[0] - X.shape[1]), (0, 0)], constant_values=np.nan)
 
     def _in_blocks(self, work: Callable[..., Any], X: np.ndarray) -> list[Any]:

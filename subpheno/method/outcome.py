@@ -5,6 +5,9 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from subpheno.data import group_name
+from subpheno.method.preprocess import lab_summaries
+
+GIVEAWAY, MIN_EACH_SIDE = 0.975, 10  # an AUROC that no single lab has, and the patients it takes
 
 
 def auroc(y: np.ndarray, score: np.ndarray) -> float:
@@ -56,3 +59,18 @@ def group_table(
     groups.insert(1, "size", size)
     groups.insert(2, "share", size / max(size.sum(), 1))
     return groups
+
+
+def giveaways(X: np.ndarray, y: np.ndarray) -> dict[int, float]:
+    """The features that all but tell the outcome, by a value or by being measured, with the
+    AUROC."""
+    found: dict[int, float] = {}
+    summaries = lab_summaries(X)
+    for f in range(X.shape[2]):
+        scores = [summary[:, f] for summary in summaries.values()]
+        for score in (*scores, np.isnan(scores[0]) * 1.0):
+            known = ~np.isnan(score)
+            if known.mean() >= 0.5 and np.bincount(y[known], minlength=2).min() >= MIN_EACH_SIDE:
+                strength = 0.5 + abs(auroc(y[known], score[known]) - 0.5)
+                found |= {f: max(strength, found.get(f, 0))} if strength >= GIVEAWAY else {}
+    return found

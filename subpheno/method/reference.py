@@ -1,5 +1,6 @@
 """What a study's labs look like in aggregate, and whether new patients' labs fit them."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,24 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from subpheno.data import Cohort, Description, group_name
+from subpheno.data import Cohort, Description, Lab, group_name
 from subpheno.errors import InputError
 from subpheno.method.preprocess import Scaler, patient_means
 from subpheno.sampling import MAX_REFERENCE, sample
+from subpheno.units import conversion
 
 COHORT = 50  # patients from which a batch is expected to look like a cohort
 SMALL_CELL = 10  # fewer patients than this could be told apart, so a shared summary leaves them out
-SPELLINGS = {
-    "meq/l": "mmol/l",
-    "iu/l": "u/l",
-    "units/l": "u/l",
-    "k/ul": "10^9/l",
-    "k/mcl": "10^9/l",
-    "10^3/ul": "10^9/l",
-    "m/ul": "10^12/l",
-    "m/mcl": "10^12/l",
-    "sec": "s",
-}
 
 
 @dataclass(frozen=True)
@@ -97,7 +88,7 @@ def align(
     for f in np.flatnonzero(column >= 0):
         series = cohort.X[:, :steps, column[f]]
         X[:, : series.shape[1], f] = series
-        if model.units and not same_unit(unit := cohort.units[column[f]], model.units[f]):
+        if model.units and not same_unit(unit := cohort.units[column[f]], model.units[f], names[f]):
             raise InputError(
                 f"{names[f]} is in {unit}, but the model's is in {model.units[f]}. Convert it, or "
                 "correct the unit in the .json file."
@@ -174,17 +165,14 @@ def _check_steps(cohort: Cohort, model: Description, steps: int) -> list[str]:
     ]
 
 
-def same_unit(first: str, second: str) -> bool:
-    """A unit that is not stated fits any.
+def same_unit(first: str, second: str, name: str) -> bool:
+    """A unit that is not stated fits any. An equivalent is a mole only for singly charged ions.
 
-    >>> same_unit("mEq/L", "mmol/l"), same_unit("mg/dL", "µmol/L")
+    >>> same_unit("mEq/L", "mmol/l", "sodium"), same_unit("mEq/L", "mmol/L", "Calcium")
     (True, False)
     """
-    keys = [
-        re.sub(r"\s|^x", "", unit.lower()).replace("µ", "u").replace("μ", "u")
-        for unit in (first, second)
-    ]
-    return not all(keys) or len({SPELLINGS.get(key, key) for key in keys}) == 1
+    charge = 2 if re.search(r"(?i)calcium|magnesium|phosph|sul[fp]|\b(i?ca|mg)\b", name) else 1
+    return not (first and second) or math.isclose(conversion(first, Lab(second, charge=charge)), 1)
 
 
 def _key(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,7 +27,7 @@ BATCH = 128
 
 
 def n_gpus() -> int:
-    return torch.cuda.device_count()
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0  # as with an old driver
 
 
 def fit_members(
@@ -75,9 +76,12 @@ def fit_members(
 def _isolated() -> Iterator[None]:
     """One thread, whose sums round the same on any machine. The caller's state is put back."""
     threads = torch.get_num_threads()
+    if n_gpus():  # what cuDNN's LSTM needs to give the same result twice
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.set_num_threads(1)
     try:
-        with torch.random.fork_rng(range(n_gpus())):
+        repeatable = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
+        with torch.random.fork_rng(range(n_gpus())), repeatable:
             yield
     finally:
         torch.set_num_threads(threads)

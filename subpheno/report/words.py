@@ -94,9 +94,10 @@ def log_attrition(steps: list[dict[str, Any]], counts: dict[str, int]) -> None:
     for reason, n in counts.items():
         if n:
             log.info(f"{n:>12,}  {reason}")
-    log.info(f"\n{'':<56}{'excluded':>10}{'remaining':>11}")
+    width = max(56, *(len(step["step"]) for step in steps))
+    log.info(f"\n{'':<{width}}{'excluded':>10}{'remaining':>11}")
     for step in steps:
-        log.info(f"{step['step']:<56}{step['excluded']:>10,}{step['remaining']:>11,}")
+        log.info(f"{step['step']:<{width}}{step['excluded']:>10,}{step['remaining']:>11,}")
 
 
 def log_groups(groups: pd.DataFrame, about: Description, whose: str) -> None:

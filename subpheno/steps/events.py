@@ -9,9 +9,9 @@ import numpy as np
 
 from subpheno.cohort.admission import admission_cohort, drop_implausible
 from subpheno.cohort.sources import read_source
-from subpheno.data import SYNTHETIC, Cohort, Description
+from subpheno.data import SYNTHETIC, UNNAMED, Cohort, Description
 from subpheno.errors import InputError
-from subpheno.report.words import log_attrition
+from subpheno.report.words import log_attrition, number
 from subpheno.sampling import draw_folds
 from subpheno.settings import SOURCES, CohortSettings, WindowSettings
 from subpheno.store.datasets import DATASET, check_free, write_cohort
@@ -68,10 +68,24 @@ def _summarise(cohort: Cohort, path: Path) -> None:
     log.info(f"Read {about.source}." + (f" {SYNTHETIC}." if about.synthetic else ""))
     log_attrition(about.attrition, about.counts)
     patients, steps, features = cohort.X.shape
+    width = max(len(name) for name in ("feature", *cohort.features))
+    log.info(f"\n{'feature':<{width}}  {'unit':<10}{'measured':>9}  range")
+    for name, unit, series in zip(
+        cohort.features, cohort.units, cohort.X.transpose(2, 0, 1), strict=True
+    ):
+        share, low, high = (
+            (~np.isnan(series)).any(axis=1).mean(),
+            np.fmin.reduce(series, None),
+            np.fmax.reduce(series, None),
+        )
+        span = f"{number(low)} to {number(high)}" if share else ""
+        log.info(f"{name:<{width}}  {unit:<10}{share:>9.0%}  {span}")
+    named = f" ({about.outcome})" * (about.outcome != UNNAMED)
+    cases = f"{np.count_nonzero(cohort.y == 1):,} patients have the outcome{named}."
     log.info(
         f"\nWrote {path}: {patients:,} patients, {steps} steps of {about.bin_hours:g} h and "
         f"{features} features, with {np.isnan(cohort.X).mean():.0%} of cells unmeasured. "
-        f"{np.count_nonzero(cohort.y == 1):,} patients have the outcome ({about.outcome})."
+        + ("There is no outcome: this is for 05_assign.py." if cohort.y is None else cases)
     )
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from subpheno.data import SYNTHETIC, Study
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Ensemble
+from subpheno.method.outcome import giveaways
 from subpheno.method.preprocess import Scaler
 from subpheno.parallel import within_memory
+from subpheno.sampling import MAX_JUDGED, sample
 from subpheno.settings import RepresentSettings
 from subpheno.store.code import network_digest, read_loader, read_network
 from subpheno.store.datasets import read_study
@@ -36,6 +38,7 @@ def get_representations(settings: RepresentSettings) -> None:
             f"--input_dim is {settings.input_dim}, but {settings.files.filename_data} has "
             f"{X.shape[2]} features: X is {X.shape}. Leave the flag out, or check X's layout."
         )
+    _refuse_giveaways(study, settings)
     ensemble = Ensemble.untrained(study, settings.training, network)
     _introduce(study, ensemble.scaler)
 
@@ -72,6 +75,24 @@ def get_representations(settings: RepresentSettings) -> None:
         log.info(
             f"Validation AUROC in the last epoch: {min(scores):.2f} to {max(scores):.2f}. "
             f"For the curves: tensorboard --logdir {settings.log_path}"
+        )
+
+
+def _refuse_giveaways(study: Study, settings: RepresentSettings) -> None:
+    rows, accepted = (
+        sample(study.development, MAX_JUDGED),
+        {name.casefold() for name in settings.accept_feature},
+    )
+    found = {
+        study.cohort.features[f]: a
+        for f, a in giveaways(study.cohort.X[rows], study.y[rows]).items()
+    }
+    if names := [name for name in found if name.casefold() not in accepted]:
+        raise InputError(
+            f"{Path(settings.files.input_path, settings.files.filename_data)}: {names[0]} alone "
+            f"all but gives the outcome away (AUROC {found[names[0]]:.2f}), so it may record it or "
+            "follow from it. Leave it out of X or, if it was truly known in the window, pass "
+            f"--accept_feature {' '.join(map(repr, names))}."
         )
 
 

@@ -1,6 +1,7 @@
 """A dataset, `<name>.pkl`, `<name>.csv` and `<name>.json`, and its split."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import LAYOUT, as_dataset, known_outcomes, unpadded
+from subpheno.arrays import LAYOUT, as_dataset, known_outcomes, uncoded, unpadded
 from subpheno.cohort.sources.sheets import covariates, read_sheet
 from subpheno.data import MIN_TRAINING, SPLITS, Cohort, Description, Study
 from subpheno.errors import InputError, about
@@ -77,7 +78,10 @@ def read_cohort(path: Path, loader: Loader | None) -> Cohort:
 def _read_table(path: Path, n: int, description: Description) -> pd.DataFrame:
     if not path.exists():
         return pd.DataFrame({"id": np.arange(n)})
-    table = covariates(read_sheet(path, ["id"], Dialect()))
+    try:
+        table = covariates(read_sheet(path, ["id"], Dialect()))
+    except InputError as error:  # the flags of step 00 are of no use here
+        raise InputError(re.sub(r", or pass .*", ".", str(error))) from None
     if len(table) != n:
         raise InputError(
             f"{path}: {len(table):,} rows, but X has {n:,} patients. It needs a row a patient, in "
@@ -135,7 +139,7 @@ def read_study(files: DataFiles, loader: Loader | None) -> Study:
         drawn = draw_split(y[train], cohort.patient[train], files.split_seed)
         split[train[drawn == "valid"]] = "valid"
     cohort = unpadded(cohort)
-    study = Study(cohort, y, split, digest(cohort.X, y, split))
+    study = Study(uncoded(cohort), y, split, digest(cohort.X, y, split))
     _check_split(study, path)
     return study
 
@@ -161,8 +165,12 @@ def _split_files(
     paths = {}
     for name in SPLITS:
         given, default = (getattr(f, f"filename_{name}") for f in (files, DataFiles()))
-        if Path(files.input_path, given).exists() or given != default:
-            paths[name] = Path(files.input_path, given)
+        spellings = [given, f"data_{name}.pkl"] if given == default else [given]
+        found = [path for one in spellings if (path := Path(files.input_path, one)).exists()]
+        if len(found) > 1:
+            raise InputError(f"{found[0]} and {found[1]} are both there. Keep one of the two.")
+        if found or given != default:
+            paths[name] = found[0] if found else Path(files.input_path, given)
     if not paths:
         return None
     free = defaultdict(list)

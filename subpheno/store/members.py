@@ -78,6 +78,7 @@ class MemberFiles:
         except (ValueError, TypeError):
             rows = np.empty(0)
         rows = rows.squeeze(axis=1) if rows.ndim == 3 and rows.shape[1] == 1 else rows
+        rows = rows[:, None] if rows.ndim == 1 else rows
         if rows.ndim != 2 or len(rows) != n_patients or not rows.size:
             raise InputError(
                 f"{self.path}: its shape is {rows.shape}, but it must be an array with a row for "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import as_series, unpadded
+from subpheno.arrays import as_series, uncoded, unpadded
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, about
 from subpheno.method.consensus import Consensus, Partition
@@ -141,6 +141,7 @@ class FrozenModel:
         scaler, reference = self.estimator.ensemble_.scaler, self.estimator.reference_
         cohort = unpadded(cohort, "values" if self.description.zeros == "values" else None)
         cohort, notes = align(cohort, self.description, self.estimator.steps_, scaler.informative)
+        cohort = uncoded(cohort, reference.limits)
         check_units(cohort, reference, scaler, accept_shift)
         return cohort, notes
 

@@ -172,4 +172,4 @@ def _array(content: Any, described: _StandIn, shape: tuple[int, ...], fortran: b
         return np.fromiter(content, object).reshape(shape)
     raw = content.encode("latin1") if isinstance(content, str) else content  # from Python 2
     array = np.frombuffer(raw, dtype).reshape(shape, order="F" if fortran else "C")
-    return array.astype(dtype.newbyteorder("="), copy=False)
+    return array.astype(dtype.newbyteorder("="))  # a copy, which can be written to

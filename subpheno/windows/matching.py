@@ -132,6 +132,12 @@ def match(
     )
     if not eligible.all():
         attrition.exclude("Not the patient's first stay", ~eligible)
+    if "esrd" in h.stays and any(code.startswith("kdigo") for code in h.targets):
+        chronic = (
+            h.stays["esrd"] == 1
+        ).to_numpy()  # chronic dialysis is not AKI, nor at risk of it
+        attrition.exclude("End-stage renal disease", chronic)
+        eligible = eligible & ~chronic
     attrition.exclude("Never have the target (these can be controls)", ~(h.onset <= h.last))
     attrition.exclude(f"Under {days:g} days of record before it", ~(h.onset - h.first >= span))
     complete = covariates.notna().all(axis=1).to_numpy()
@@ -220,13 +226,14 @@ def _draw(
 
 
 def _covariates(h: Histories, matching: Matching) -> pd.DataFrame:
-    known = h.stays.drop(columns=["id", "patient", *BOOKKEEPING], errors="ignore")
+    known = h.stays.drop(columns=["id", "patient", "split", *BOOKKEEPING], errors="ignore")
     if (age := h.ages(np.arange(len(known)), h.zero)) is not None:
         known["age"] = age  # patients who are equally old at zero are so on any shared date
     known = known.dropna(axis=1, how="all")
     if matching.match_on is None:
         return known.filter(["age", "sex"])
     names = {str(name).casefold(): name for name in known}
+    names = ({"gender": "sex"} if "sex" in known else {}) | names
     wanted = [name.casefold() for name in matching.match_on if name.casefold() != "none"]
     if missing := [name for name in wanted if name not in names]:
         raise InputError(

@@ -9,7 +9,7 @@ from scipy.stats import false_discovery_control, norm, rankdata
 from sklearn.linear_model import LogisticRegression
 
 from subpheno.cohort.binning import bin_events
-from subpheno.data import COUNT_UNIT, Cohort, Events, Lab, Records
+from subpheno.data import COUNT_UNIT, SPLITS, Cohort, Events, Lab, Records
 from subpheno.errors import InputError
 from subpheno.method.preprocess import CLIP
 from subpheno.sampling import draw_split
@@ -156,6 +156,8 @@ def target_cohort(records: Records, settings: CohortSettings) -> Cohort:
     observation, prediction = settings.observation_days or 0, settings.prediction_days or 0
     h = histories(records, settings.matching)
     split = draw_split(np.isfinite(h.onset), h.stays["patient"].to_numpy(), settings.split_seed)
+    if "split" in h.stays and set(h.stays["split"]) <= set(SPLITS):  # the source's own
+        split = h.stays["split"].to_numpy("U5")
     sample = match(h, settings.matching, observation + prediction, split, settings.reading.seed)
     y, n = sample.rows["case"].to_numpy(), len(sample.rows)
     if y.sum() < MIN_CASES:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
+import joblib
 import numpy as np
 import pandas as pd
 
@@ -15,7 +16,7 @@ from subpheno.cohort.sources.definitions import diagnosis_definitions
 from subpheno.data import MAX_EVENTS, Events
 from subpheno.errors import InputError
 
-MEMORY = "1GB"  # beyond it DuckDB spills to a temporary folder
+MOST_THREADS, MEGABYTES_A_THREAD = 8, 250  # and 1 GB at least: beyond that DuckDB spills to disk
 SETUP = r"""
 SET preserve_insertion_order = false;
 -- DuckDB cannot tell a gzipped file's size. Joins run as written: the large table comes first.
@@ -23,7 +24,7 @@ SET disabled_optimizers = 'join_order,build_side_probe_side';
 CREATE TABLE events (stay INTEGER, time DOUBLE, code VARCHAR, value DOUBLE, bound BOOLEAN);
 CREATE MACRO hours(since, moment) AS date_diff('second', since, moment) / 3600;
 CREATE MACRO bound(text) AS
-    TRY_CAST(regexp_extract(text, '^\s*[<>]=?\s*(\d*\.?\d+)\s*$', 1) AS DOUBLE);
+    TRY_CAST(regexp_extract(text, '^\s*[<>]=?\s*(\d*\.?\d+)[\s.*]*$', 1) AS DOUBLE);
 """
 
 
@@ -117,9 +118,11 @@ class Database:
 def open_database(folder: Path) -> Iterator[Database]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give the folder that holds the tables.")
+    threads = min(joblib.cpu_count(), MOST_THREADS)
+    limits = {"threads": threads, "memory_limit": f"{max(1000, threads * MEGABYTES_A_THREAD)}MB"}
     with (
         TemporaryDirectory(prefix="subpheno-") as spill,
-        duckdb.connect(config={"memory_limit": MEMORY, "temp_directory": spill}) as connection,
+        duckdb.connect(config=limits | {"temp_directory": spill}) as connection,
     ):
         connection.execute(SETUP)
         try:

@@ -11,6 +11,7 @@ from subpheno.data import Lab
 from subpheno.errors import InputError
 from subpheno.settings import Dialect, Reading
 
+NUMBERS = ("low", "high", "molar_mass", "charge")
 HERE = Path(__file__).parent
 
 
@@ -38,7 +39,7 @@ def lab_definitions(
             scaled = re.fullmatch(r"(.+)\*\s*(-?\d*\.?\d+(?:[eE]-?\d+)?)\s*", entry)
             item, factor = scaled.groups() if scaled else (entry, 1)
             items.append((item.strip(), row["name"], float(factor)))
-            labs[row["name"]] = Lab(**{k: row[k] for k in ("unit", "low", "high") if k in row})
+            labs[row["name"]] = Lab(**{k: row[k] for k in ("unit", *NUMBERS) if k in row})
     table = pd.DataFrame(items, columns=["item", "lab", "factor"]).astype({"item": "str"})
     if len(twice := table["item"][table["item"].str.casefold().duplicated()]):
         raise InputError(f"{reading.labs}: item {twice.iloc[0]!r} is in two labs. Keep it in one.")
@@ -48,7 +49,7 @@ def lab_definitions(
 def _definitions(sheet: Sheet, source: str) -> pd.DataFrame:
     texts = {"name": "name", "unit": "unit", "items": source}
     table = pd.DataFrame({key: sheet.text(name) for key, name in texts.items() if name in sheet})
-    for key in ("low", "high"):
+    for key in NUMBERS:
         table[key] = sheet.numbers(key) if key in sheet else np.nan
     if len(wrong := table[(table["low"] > table["high"]) | (table["name"] == "")]):
         raise InputError(

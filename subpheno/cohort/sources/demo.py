@@ -92,7 +92,9 @@ def read(reading: Reading) -> Records:
     description = Description(
         source="the synthetic demo", outcome="hospital death", severity="severity", synthetic=True
     )
-    return Records(stays, events, description, {name: labs[name] for name in LABS}, aki=True)
+    return Records(
+        stays, events, description, {name: labs[name] for name in LABS}, aki=True, uncut=True
+    )
 
 
 def _stays(group: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:

@@ -33,6 +33,7 @@ HOSPITAL = {
         "charttime": TIME,
         "value": TEXT,
         "valuenum": NUMBER,
+        "comments": TEXT,
     },
 }
 ICU = {
@@ -63,26 +64,28 @@ STAYS = """
 CREATE TABLE stays AS
 SELECT (row_number() OVER (ORDER BY stay_id) - 1)::INT AS stay, *,
     intime = min(intime) OVER (PARTITION BY subject_id) AS first_stay,
-    hours(intime, coalesce(deathtime, dischtime)) / 24 AS hospital_days
+    hours(intime, coalesce(deathtime, dischtime)) / 24 AS hospital_days,
+    -- dod is a date: take its noon.
+    CASE WHEN hospital_expire_flag = 1 THEN hospital_days
+        WHEN dod IS NOT NULL THEN greatest(hospital_days, hours(intime, dod::TIMESTAMP) / 24 + 0.5)
+        END AS death_days
 FROM icustays LEFT JOIN patients USING (subject_id) LEFT JOIN admissions USING (subject_id, hadm_id)
-LEFT JOIN (SELECT subject_id, max(dischtime) AS last_seen FROM admissions GROUP BY 1)
-    USING (subject_id)
 """
 COVARIATES = """
 SELECT stay_id::VARCHAR AS id, subject_id::VARCHAR AS patient, first_careunit AS site,
     anchor_age + year(admittime) - anchor_year AS age, gender AS sex, hospital_days,
-    -- dod is a date: take its noon. Deaths are withheld from a year after the last discharge.
-    CASE WHEN hospital_expire_flag = 1 THEN hospital_days
-        WHEN dod IS NOT NULL THEN greatest(hospital_days, hours(intime, dod::TIMESTAMP) / 24 + 0.5)
-        ELSE hours(intime, last_seen) / 24 + 365 END AS followup_days,
-    (dod IS NOT NULL OR hospital_expire_flag = 1)::INT AS followup_death,
+    -- Deaths are known for a year after a discharge. A readmission would extend that, but only for
+    -- those who lived to have one, so everyone is censored at a year.
+    least(coalesce(death_days, 365), 365) AS followup_days,
+    coalesce(death_days <= 365, false)::INT AS followup_death,
     hospital_expire_flag AS outcome, first_stay, hours(intime, outtime) AS end_hours
 FROM stays ORDER BY stay
 """
 LABS = """
 INSERT INTO events
-SELECT stay, hours(intime, charttime) AS time, lab, factor * coalesce(valuenum, bound(value)),
-    CASE WHEN valuenum IS NULL THEN bound(value) IS NOT NULL END
+SELECT stay, hours(intime, charttime) AS time, lab,
+    factor * coalesce(valuenum, bound(value), bound(comments)),
+    CASE WHEN valuenum IS NULL THEN coalesce(bound(value), bound(comments)) IS NOT NULL END
 FROM labevents JOIN items ON itemid = item JOIN stays USING (subject_id)
 """
 IN_STAY = """

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from subpheno.settings import Reading
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
 FILES = [name for part in "abc" for name in (f"Outcomes-{part}.txt", f"set-{part}.tar.gz")]
-SET = re.compile(r"set-([abc])(\.tar\.gz|\.tgz|\.tar)?", re.IGNORECASE)
+SET = re.compile(r"set-([abc])(\.tar\.gz|\.tgz|\.tar|\.zip)?", re.IGNORECASE)
 DESCRIPTORS = ["RecordID", "Age", "Gender", "Height", "ICUType"]
 UNITS = {1: "coronary care", 2: "cardiac surgery", 3: "medical", 4: "surgical"}
 
@@ -78,7 +79,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         severity="SAPS-I",
         counts={"rows marked as missing, dropped": missing},
     )
-    return Records(stays, events, description, labs, aki=True)
+    return Records(stays, events, description, labs, aki=True, uncut=True)
 
 
 def _stays(facts: pd.DataFrame, outcomes: pd.DataFrame) -> pd.DataFrame:
@@ -140,7 +141,7 @@ def _rows(place: Path) -> pd.DataFrame:
             time: pd.Timedelta(f"{time}:00").total_seconds() / 3600
             for time in rows["Time"].cat.categories
         }
-    except (ValueError, EOFError, tarfile.TarError, zlib.error, OSError) as error:
+    except (ValueError, EOFError, tarfile.TarError, zlib.error, BadZipFile, OSError) as error:
         raise InputError(f"{place}: damaged ({str(error).strip()}). Download it again.") from None
     if rows.empty:
         raise InputError(f"{place}: holds no <RecordID>.txt files. Download it again.")
@@ -151,6 +152,11 @@ def _files(place: Path) -> Iterator[tuple[bytes, bytes]]:
     """Each stay's RecordID and the contents of its file."""
     if place.is_dir():
         yield from ((file.stem.encode(), file.read_bytes()) for file in place.rglob("[0-9]*.txt"))
+        return
+    if place.suffix.lower() == ".zip":
+        with ZipFile(place) as zipped:
+            names = (name for name in zipped.namelist() if Path(name).match("[0-9]*.txt"))
+            yield from ((Path(name).stem.encode(), zipped.read(name)) for name in names)
         return
     with tarfile.open(place) as archive:  # read in memory: nothing is unpacked to disk
         for member in archive:

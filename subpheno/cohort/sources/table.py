@@ -1,230 +1,345 @@
-"""A user's own event table, long or wide, and their table of stays."""
+"""A user's own event table, long or wide, with or without a table of stays."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from subpheno.cohort.binning import around
 from subpheno.cohort.sources import cells
-from subpheno.cohort.sources.definitions import lab_definitions
-from subpheno.cohort.sources.sheets import Sheet, column_key, covariates, identifiers, read_sheet
-from subpheno.data import DIALYSIS, UNNAMED, URINE, WEIGHT, Description, Events, Lab, Records
+from subpheno.cohort.sources.formats import column_key
+from subpheno.cohort.sources.measurements import (
+    FEW,
+    Ledger,
+    check_one_scale,
+    define_labs,
+    read_results,
+)
+from subpheno.cohort.sources.sheets import Sheet, identifiers, read_sheet
+from subpheno.cohort.sources.stays import (
+    BIRTHS,
+    check_zones,
+    first_cells,
+    id_keys,
+    is_constant,
+    is_dated,
+    link_ids,
+    parts,
+    read_hours,
+    read_stays,
+    stay_of_rows,
+)
+from subpheno.data import UNNAMED, Description, Events, Lab, Records, left_out
 from subpheno.errors import InputError
 from subpheno.settings import Reading, Tables
 
 OUTCOME_NAMES = {"outcome": UNNAMED} | dict.fromkeys(("died", "dead", "mortality"), "death")
-HOURS = {"minutes": 1 / 60, "hours": 1.0, "days": 24.0}
-SERIAL_DATES = (25_000, 60_000)  # 1968 to 2064, as a spreadsheet counts days
+COVARIATES = (
+    rf"age|sex|gender|site|split|severity|hospital_days|followup_.+|comorbidity_.+|esrd|{BIRTHS}"
+)
+ID_LIKE = r"(?:.*_)?(?:mrn|no|nr|num|number)|.*(?:patient|subject).*|.*id"
+NUMBERING = r"(?:.+_)(?:id|no|nr|seq)|id|mrn|row|line|index|seq|visit.*|unnamed.*|accession.*"
+UNITS = ("unit", "units", "valueuom", "uom")
+MOST_BLANK_IDS, MOST_DROPPED = 0.05, 0.25  # shares of the rows
 
 
 def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     """Stays with their first `window_hours`, or without it each patient's whole history."""
-    names, counts = reading.tables, Counter[str]()
-    if names.stays is None and window_hours is not None:
-        raise InputError(
-            f"{path}: events alone have no outcomes. Pass --stays FILE, a table with the columns "
-            f"{names.patient_column!r} and {names.outcome_column!r}, or pass --target."
-        )
-    link = names.stay_column or names.patient_column
-    sheet = read_sheet(path, [link, names.time_column], reading.dialect)
-    dated = cells.looks_like_dates(sheet[names.time_column])
-    time = read_hours(sheet, names.time_column, dated, names)
-    owners, owner = cells.spellings(sheet[link])
-    if names.stays is None:
-        ids = owners[owners != ""]
-        ids = ids[~id_keys(ids).duplicated()].sort_values()
-        stays, keys = pd.DataFrame({"id": ids, "patient": ids}).reset_index(drop=True), ids
-    else:
-        listed = read_sheet(Path(names.stays), [link], reading.dialect)
-        stays = read_stays(listed, names, dated, window_hours is not None)
-        if dated and window_hours is not None:
-            check_zones((sheet, names.time_column), (listed, names.start_column))
-        keys = identifiers(listed, link)[stays.index]
-        stays = stays.reset_index(drop=True)
+    ledger, windowed = Ledger.of(reading), window_hours is not None
+    sheet, listed, names = _open(path, reading, ledger.counts)
+    link, dated = names.stay_column or names.patient_column, is_dated(sheet, names.time_column)
+    time = read_hours(sheet, names.time_column, dated, names.time_unit)
+    owners, spelling = cells.spellings(sheet[link])
+    owner = np.where(owners == "", -1, pd.factorize(id_keys(owners))[0])[spelling]
+    own_start = windowed and listed is None and names.start_column != names.time_column
+    stay = stay_of_rows(sheet, owner, names.start_column) if own_start else owner
+    labs, constant = _sort_columns(sheet, listed, names, stay, time, windowed, ledger)
+    stays, keys = _stays(sheet, listed, names, constant, stay, time, dated, windowed)
+
     owner_of_stay, owner_of_text = link_ids(keys, owners)
-    owner = owner_of_text[owner]
-    if (owner < 0).all():
-        raise InputError(
-            f"{path}: no {link} matches {names.stays}: {owners[0]!r} against {keys.iloc[0]!r}. "
-            "Use the same identifiers in both."
-        )
-    row, code, value = _long(sheet, names, counts)
-    reasons = {
-        f"rows whose {link} is blank or not among the stays, dropped": owner[row] < 0,
-        "rows with no time, dropped": np.isnan(time[row]),
-        "rows with no code, dropped": code.isna(),
-    }
-    kept = np.ones(len(code), bool)
-    for reason, unusable in reasons.items():
-        counts[reason] += int((kept & unusable).sum())
-        kept &= ~unusable
-    events = Events.build(owner[row][kept], time[row][kept], code[kept], value[kept])
+    owner = owner_of_text[spelling]
+    if (owner < 0).any() and np.isin(owner_of_stay, owner).mean() < 0.5 - 1e-9:
+        stray = owners[(owner_of_text < 0) & (owners != "")]
+        if len(stray):
+            raise InputError(
+                f"{path}: no {link} matches most stays of {names.stays}: {stray.iloc[0]!r} against "
+                f"{keys[~np.isin(owner_of_stay, owner)].iloc[0]!r}. Use the same identifiers in "
+                "both."
+            )
+    row, code, value = _results(sheet, names, labs, owner, time, ledger)
+    events = Events.build(owner[row], time[row], code, value)
+    check_one_scale(path, events, ledger)
+    no_clock = ""
     if window_hours is not None:
-        events = around(events, owner_of_stay, stays.pop("start").to_numpy(), window_hours, counts)
-    events, labs = define_labs(events, "table", reading)
+        start = stays.pop("start").to_numpy()
+        if dated:
+            check_zones((sheet, names.time_column), (listed or sheet, names.start_column))
+            start, no_clock = _by_the_day(sheet, listed or sheet, names, time, start)
+        events = around(events, owner_of_stay, start, window_hours, ledger.counts)
+    events, found = define_labs(events, "table", reading, ledger.units)
+    found = {code: Lab() for code in ledger.unread} | found
+    _leave_out(ledger, "as their results are words", ledger.wordy)
+    not_labs = [code for code in found if windowed and _is_covariate(code, names)]
+    _leave_out(ledger, "as they are no measurements", not_labs)
+    found = {
+        code: found[code]
+        for code in sorted(found, key=str.casefold)
+        if code not in {*ledger.wordy, *not_labs}
+    }
     outcome = OUTCOME_NAMES.get(column_key(names.outcome_column), names.outcome_column)
-    description = Description(source=path.name, outcome=outcome, counts=dict(counts))
-    return Records(stays, events, description, labs, aki=names.aki, calendar=dated)
+    outcome = (
+        OUTCOME_NAMES.get(names.event_value.lower(), names.event_value)
+        if names.event_value and names.event_value.isalpha()
+        else outcome
+    )
+    description = Description(source=path.name, outcome=outcome, counts=dict(ledger.counts))
+    return Records(
+        stays, events, description, found, names.aki, dated, unread=ledger.unread, no_clock=no_clock
+    )
 
 
-def define_labs(events: Events, source: str, reading: Reading) -> tuple[Events, dict[str, Lab]]:
-    """Every code with a number is a lab. Its unit is known only from --labs or with --aki."""
-    aki = reading.tables.aki
-    defined, items = lab_definitions(source, reading, built_in=aki)
-    meaning = {name: (name, 1.0) for name in (URINE, WEIGHT, DIALYSIS) if aki}
-    meaning |= {item.casefold(): (lab, factor) for item, lab, factor in items.to_numpy()}
-    if meaning and events.codes:
-        names, factors = zip(
-            *(meaning.get(c.casefold(), (c, 1.0)) for c in events.codes), strict=True
-        )
-        code, codes = pd.factorize(np.array(names, object))
-        value = events.value * np.array(factors)[events.code]
-        events = replace(
-            events, code=code.astype(np.int32)[events.code], value=value, codes=tuple(codes)
-        )
-    valued = np.bincount(events.code[~np.isnan(events.value)], minlength=len(events.codes))
-    found = {code for code, n in zip(events.codes, valued, strict=True) if n}
-    found -= {URINE, WEIGHT, DIALYSIS} if aki else set()
-    return events, {code: defined.get(code, Lab()) for code in sorted(found, key=str.casefold)}
+def _open(path: Path, reading: Reading, counts: Counter[str]) -> tuple[Sheet, Sheet | None, Tables]:
+    """Both tables, with the column that links them under one name and filled in."""
+    names = reading.tables
+    flag = "stay_column" if names.stay_column else "patient_column"
+    given = getattr(names, flag)
+    spellings = [given, *given.split(",")]
+    sheet = read_sheet(
+        path, (), reading.dialect, [*spellings, *parts(None, names.time_column), names.code_column]
+    )
+    listed = None
+    if names.stays:
+        expected = [*spellings, names.outcome_column, *parts(None, names.start_column)]
+        listed = read_sheet(Path(names.stays), (), reading.dialect, expected)
+    sheets = [sheet] if listed is None else [sheet, listed]
+    found = [next((name for name in spellings if name in one), None) for one in sheets]
+    if listed is not None and found.count(None) == 1:
+        lacking = found.index(None)
+        found[lacking] = _twin(sheets[lacking], sheets[1 - lacking][str(found[1 - lacking])])
+        counts[f"patients linked by the columns {found[0]} and {found[1]}"] = len(listed)
+    link = found[0] or given
+    ids = [one[name or given] for one, name in zip(sheets, found, strict=True)]
+    sheet = replace(
+        sheet, columns=sheet.columns | {column_key(link): _filled(sheet, ids[0], names)}
+    )
+    if listed is not None:
+        others = {key: c for key, c in listed.columns.items() if key != column_key(found[1])}
+        listed = replace(listed, columns=others | {column_key(link): ids[1]})
+    return sheet, listed, replace(names, **{flag: link})
 
 
-def _long(
-    sheet: Sheet, names: Tables, counts: Counter[str]
-) -> tuple[np.ndarray | slice, pd.Categorical, np.ndarray]:
-    """Each event's row of the sheet, code and value."""
-    if names.code_column in sheet or names.code_column != "code" or names.value_column in sheet:
-        code = cells.labels(sheet[names.code_column])
-        if names.value_column in sheet or names.value_column != "value":
-            return slice(None), code, _values(sheet, names.value_column, counts)
-        counts[f"rows read as codes alone, as there is no column {names.value_column!r}"] = len(
-            code
-        )
-        return slice(None), code, np.full(len(code), np.nan)
-    keys = {column_key(n) for n in (names.patient_column, names.stay_column, names.time_column)}
-    labs = [key for key in sheet.columns if key not in keys]
-    if not labs:
-        sheet[names.code_column]
-    rows, values = [], []
-    for lab in labs:
-        value = _values(sheet, lab, counts)
-        rows.append(np.flatnonzero(~np.isnan(value)))
-        values.append(value[rows[-1]])
-        if len(labs) == 2 and not len(rows[-1]) and len(cells.labels(sheet[lab]).categories) > 1:
-            sheet[names.code_column]  # a column of names and one of numbers: a long table
-    which = np.repeat(np.arange(len(labs)), [len(r) for r in rows])
-    code = pd.Categorical.from_codes(which, [str(sheet[lab].name) for lab in labs])
-    return np.concatenate(rows), code, np.concatenate(values)
+def _twin(sheet: Sheet, ids: pd.Series) -> str | None:
+    """The one column that is named like an identifier and holds the other table's."""
+    known = set(id_keys(cells.spellings(ids)[0]).str.lstrip("0"))
+    twins = []
+    for key, column in sheet.columns.items():
+        own = set(id_keys(cells.spellings(column)[0]).str.lstrip("0")) - {""}
+        named = re.fullmatch(ID_LIKE, key)
+        twins += [key] * bool(named and len(own & known) > min(len(own), len(known) - 1) / 2)
+    return twins[0] if len(twins) == 1 else None
 
 
-def _values(sheet: Sheet, name: str, counts: Counter[str]) -> np.ndarray:
-    parsed = sheet.results(name)
-    counts["results such as <0.02, read as that limit"] += int(parsed.bounds.sum())
-    if parsed.text.any():
-        texts, _ = cells.spellings(sheet[name][parsed.text].astype(str))
-        with_unit = texts[texts.str.fullmatch(r"[-+<>]?[\d.,]+\s*[^\W\d]+(?:/[^\W\d]+)+")]
-        if len(with_unit):
-            with sheet.about(name):
-                raise InputError(f"{with_unit.iloc[0]!r} has a unit. Keep only the number there.")
-        counts["results that are text, read as having no number"] += int(parsed.text.sum())
-    return parsed.values
+def _filled(sheet: Sheet, ids: pd.Series, names: Tables) -> pd.Series:
+    texts, rows = cells.spellings(ids)
+    blank = (texts == "").to_numpy()[rows]
+    if names.fill_ids:
+        return ids.mask(blank).ffill()
+    once_each = blank.any() and len(set(rows[~blank])) == (~blank).sum()
+    if once_each or blank.sum() > max(MOST_BLANK_IDS * len(blank), FEW):
+        with sheet.about(str(ids.name)):
+            raise InputError(
+                f"{blank.sum():,} of {len(blank):,} rows are blank there. If each belongs to the "
+                "row above, pass --fill_ids. Otherwise fill them in or delete them."
+            )
+    return ids
 
 
-def read_stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.DataFrame:
+def _is_covariate(name: str, names: Tables) -> bool:
+    key = column_key(name)
+    return key == column_key(names.outcome_column) or bool(re.fullmatch(COVARIATES, key))
+
+
+def _sort_columns(
+    sheet: Sheet,
+    listed: Sheet | None,
+    names: Tables,
+    stay: np.ndarray,
+    time: np.ndarray,
+    windowed: bool,
+    ledger: Ledger,
+) -> tuple[list[str] | None, list[str]]:
+    """The columns that hold labs (None in a long table), and those that describe the stay."""
+    long = names.code_column in sheet or names.code_column != "code" or names.value_column in sheet
+    taken = [names.patient_column, names.stay_column, *parts(sheet, names.time_column)]
+    taken += [names.code_column, names.value_column, names.unit_column, *UNITS] if long else []
+    roles = (names.start_column, names.end_column, names.outcome_column, names.outcome_time_column)
+    of_stay = {column_key(part) for name in roles if windowed for part in parts(sheet, name)}
+    forced = {column_key(sheet[name].name) for name in names.measurements}
+    labs, constant, numbering, unused = (list[str]() for _ in range(4))
+    for key, column in sheet.columns.items():
+        if key in map(column_key, taken) or re.sub("_?units?$", "", key) in sheet.columns.keys() - {
+            key
+        }:
+            continue
+        if key in forced or (not long and ledger.knows(str(column.name))):
+            labs.append(key)
+        elif key in of_stay or re.fullmatch(COVARIATES, key):
+            constant.append(key)
+        elif long and listed is not None:
+            unused.append(key)
+        elif is_constant(column, stay, repeated=not long and not cells.looks_like_dates(column)):
+            constant.append(key)
+        elif long or cells.looks_like_dates(column) or cells.looks_like_clock(column):
+            unused.append(key)
+        else:
+            (numbering if _is_numbering(sheet, key, stay, time) else labs).append(key)
+    spelled = {key: str(column.name) for key, column in sheet.columns.items()}
+    hint = " (see --measurements)" * (not long)
+    _leave_out(
+        ledger,
+        f"as they describe the stay{hint}",
+        [spelled[k] for k in constant if k not in of_stay or listed],
+    )
+    _leave_out(ledger, f"as they only number the rows{hint}", [spelled[key] for key in numbering])
+    _leave_out(ledger, "as other columns", [spelled[key] for key in unused])
+    return None if long else labs, constant
+
+
+def _is_numbering(sheet: Sheet, key: str, stay: np.ndarray, time: np.ndarray) -> bool:
+    """Whether a column counts rows, visits or time. A lab does not rise at every single step."""
+    texts, rows = cells.spellings(sheet[key])
+    values = pd.to_numeric(texts, errors="coerce").to_numpy(float)[rows]
+    order = np.lexsort((time, stay))
+    order = order[~np.isnan(values[order])]
+    known, same = values[order], np.diff(stay[order]) == 0
+    whole = len(known) > 0 and (known % 1 == 0).all()
+    steps, in_file = np.diff(known)[same], np.diff(values[~np.isnan(values)])
+    counts_up = len(steps) >= 20 and (steps > 0).all()
+    counts_up |= whole and len(steps) >= FEW and (steps == 1).all()
+    serial = whole and len(known) >= 10 and len(set(known)) == len(known)
+    serial = serial and (
+        (in_file > 0).all() or (known.min() >= 1e5 and known.max() < 1.5 * known.min())
+    )
+    return bool(counts_up or serial or (whole and re.fullmatch(NUMBERING, key)))
+
+
+def _stays(
+    sheet: Sheet,
+    listed: Sheet | None,
+    names: Tables,
+    constant: list[str],
+    stay: np.ndarray,
+    time: np.ndarray,
+    dated: bool,
+    windowed: bool,
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The stays, with what the events' own columns say of them, and the id that links each."""
     link = names.stay_column or names.patient_column
-    roles = (link, names.patient_column, names.start_column, names.outcome_column)
-    stays = covariates(sheet, skip={column_key(name) for name in roles})
-    patient = identifiers(sheet, names.patient_column if names.patient_column in sheet else link)
-    key = identifiers(sheet, link)
-    if len(alike := key.drop_duplicates()[id_keys(key.drop_duplicates()).duplicated()]):
-        raise InputError(
-            f"{sheet.path}: {link} {alike.iloc[0]!r} differs from another only in letter case or "
-            "spelling. Write one patient one way, and different patients differently."
-        )
-    own = key if names.stay_column or "id" not in stays else stays["id"]
-    stays = pd.DataFrame({"id": own, "patient": patient}).join(
-        stays.drop(columns=["id", "patient"], errors="ignore")
+    keys = [name for name in (link, names.patient_column) if name in sheet]
+    if names.start_column == names.time_column:  # each stay starts at its first row
+        keys += parts(sheet, names.time_column)
+    order = np.argsort(time, kind="stable") if constant or windowed else np.arange(len(time))
+    if listed is None:
+        own = first_cells(sheet, [*map(column_key, keys), *constant], stay, order)
+        stays = read_stays(own, names, dated, windowed)
+        if windowed and names.outcome_column in sheet:
+            _date_the_outcome(
+                stays, sheet.answers(names.outcome_column, names.event_value), stay, time
+            )
+        stays = stays if windowed else stays.sort_values("id")
+        return stays.reset_index(drop=True), identifiers(own, link)[stays.index]
+    if extra := [
+        key for key in constant if key not in listed and not (key == "gender" and "sex" in listed)
+    ]:
+        own = first_cells(sheet, [column_key(link), *extra], stay, order)
+        of_stay, of_row = link_ids(identifiers(own, link), identifiers(listed, link))
+        at = pd.Series(np.arange(len(own)), of_stay).groupby(level=0).first().reindex(of_row)
+        added = {key: own[key].reindex(at).reset_index(drop=True) for key in extra}
+        listed = replace(listed, columns=listed.columns | added)
+    stays = read_stays(listed, names, dated, windowed)
+    return stays.reset_index(drop=True), identifiers(listed, link)[stays.index]
+
+
+def _date_the_outcome(
+    stays: pd.DataFrame, outcome: np.ndarray, stay: np.ndarray, time: np.ndarray
+) -> None:
+    """An outcome that turns from 0 to 1 down a stay's rows happens at its first 1."""
+    rows = pd.DataFrame({"outcome": outcome, "at": np.where(outcome == 1, time, np.nan)})
+    found = rows[stay >= 0].groupby(stay[stay >= 0], sort=False)
+    if (found["outcome"].min() < found["outcome"].max()).any():
+        stays["outcome"] = found["outcome"].max().to_numpy()
+        hours = found["at"].min().to_numpy() - stays["start"]
+        stays["outcome_hours"] = np.fmin(stays.get("outcome_hours", np.nan), hours)
+
+
+def _results(
+    sheet: Sheet,
+    names: Tables,
+    labs: list[str] | None,
+    owner: np.ndarray,
+    time: np.ndarray,
+    ledger: Ledger,
+) -> tuple[np.ndarray, pd.Categorical, np.ndarray]:
+    """Each event's row of the sheet, code and value. Rows that cannot be used are counted."""
+    code = cells.labels(sheet[names.code_column]) if labs is None else None
+    link, kept = names.stay_column or names.patient_column, owner >= 0
+    ledger.counts[f"rows whose {link} is blank or not among the stays, dropped"] += int(
+        (~kept).sum()
     )
-    if not windowed:
-        return stays[~id_keys(key).duplicated()]
-    stays["outcome"] = sheet.answers(names.outcome_column)
-    started = dated or names.start_column in sheet or names.start_column != "start"
-    if not dated and started and cells.looks_like_dates(sheet[names.start_column]):
-        stays["start"], order = 0.0, sheet.dates(names.start_column)  # times count from the start
-    else:
-        order = (
-            read_hours(sheet, names.start_column, dated, names) if started else np.zeros(len(key))
+    for part, absent in {"time": np.isnan(time), "code": code is not None and code.isna()}.items():
+        ledger.counts[f"rows with no {part}, dropped"] += (lost := int((kept & absent).sum()))
+        if lost > max(MOST_DROPPED * kept.sum(), FEW):
+            raise InputError(
+                f"{sheet.path}: {lost:,} of {kept.sum():,} rows have no {part}. Fill them in or "
+                f"delete them, or name another column with --{part}_column."
+            )
+        kept &= np.logical_not(absent)
+    if code is not None:
+        code[~kept] = np.nan
+        if names.value_column in sheet or names.value_column != "value":
+            named = names.unit_column != Tables.unit_column
+            unit = names.unit_column if named else next((u for u in UNITS if u in sheet), None)
+            return read_results(sheet, names.value_column, code, unit, ledger)
+        ledger.counts[f"rows read as codes alone, as there is no column {names.value_column!r}"] = (
+            int(kept.sum())
         )
-        stays["start"] = order
-    if (blank := stays["start"].isna()).any():
-        with sheet.about(names.start_column):
-            raise InputError(f"blank for {key[blank].iloc[0]!r}. Fill it in or delete the row.")
-    if (twice := pd.DataFrame({"key": id_keys(key), "start": stays["start"]}).duplicated()).any():
-        raise InputError(
-            f"{sheet.path}: {link} {key[twice].iloc[0]!r} has two rows, and their events cannot be "
-            "told apart. Delete one, give each its start, or pass --stay_column."
-        )
-    return number_stays(stays, id_keys(patient), order)
+        return np.flatnonzero(kept), code[kept], np.full(kept.sum(), np.nan)
+
+    found = []
+    for key in labs or ():
+        filled = np.where(kept & cells.is_filled(sheet[key]), 0, -1).astype(np.int8)
+        unit = next((f"{key}{end}" for end in ("_unit", "_units") if f"{key}{end}" in sheet), None)
+        own = pd.Categorical.from_codes(filled, pd.Index([str(sheet[key].name)], dtype="str"))
+        row, code, value = read_results(sheet, key, own, unit, ledger)
+        found.append((row[read := ~np.isnan(value)], code[read], value[read]))
+    if len(found) <= 2 and (not found or ledger.wordy):
+        sheet[names.code_column]  # a column of names and one of numbers: a long table
+    rows, codes, values = zip(*found, strict=True)
+    return np.concatenate(rows), pd.api.types.union_categoricals(codes), np.concatenate(values)
 
 
-def number_stays(stays: pd.DataFrame, patient: pd.Series, time: ArrayLike) -> pd.DataFrame:
-    """Mark each patient's `first_stay`, and add the stay's number to an `id` that repeats."""
-    visit = pd.Series(time, stays.index).groupby(patient).rank(method="first").astype(int)
-    repeated = stays["id"].duplicated(keep=False)
-    ids = stays["id"].mask(repeated, stays["id"] + "-" + visit.astype(str))
-    return stays.assign(id=ids, first_stay=visit == 1)
+def _by_the_day(
+    sheet: Sheet, listed: Sheet, names: Tables, time: np.ndarray, start: np.ndarray
+) -> tuple[np.ndarray, str]:
+    """Where results have only a date, stays start at midnight. Also returns the stop for bins
+    under a day, if a time of day was lost."""
+    for one, flag, hours in ((sheet, "time_column", time), (listed, "start_column", start)):
+        if np.nan_to_num(hours % 24).any():
+            continue
+        name = getattr(names, flag)
+        clock = next((c.name for c in one.columns.values() if cells.looks_like_clock(c)), None)
+        if clock or (flag == "time_column" and (start % 24).any()):
+            return start // 24 * 24, (
+                f"{one.path}, column {name!r}: it has dates with no time of day, so all would "
+                f"count from midnight. Name the clock too, as --{flag} "
+                f"'{name}+{clock or 'CLOCK'}', or pass --bin_hours 24."
+            )
+    return start, ""
 
 
-def read_hours(sheet: Sheet, name: str, dated: bool, names: Tables) -> np.ndarray:
-    if dated:
-        return sheet.dates(name)
-    texts, rows = cells.spellings(sheet[name].head(1000))
-    if not texts.str.contains(":").any():
-        values = pd.Series(sheet.numbers(name))
-        serial = values.dropna().between(*SERIAL_DATES).all() and names.time_unit == "hours"
-        if values.notna().any() and (serial or values.abs().max() > 1e8):
-            with sheet.about(name):
-                raise InputError(
-                    f"{values.max():.10g} looks like a date stored as a number. Save it as a date, "
-                    "or pass --time_unit days for a spreadsheet's day numbers."
-                )
-        return values.to_numpy() * HOURS[names.time_unit]
-    texts, rows = cells.spellings(sheet[name])
-    clock = texts.str.extract(r"^(\d+):([0-5]\d)(?::([0-5]\d))?$").astype(float).fillna({2: 0})
-    if (odd := clock[0].isna() & ~cells.is_blank(texts)).any():
-        with sheet.about(name):
-            raise InputError(f"{texts[odd].iloc[0]!r} is not hours:minutes like the other times.")
-    return (clock.to_numpy() @ [1, 1 / 60, 1 / 3600])[rows]
-
-
-def id_keys(ids: pd.Series) -> pd.Series:
-    """Identifiers as they compare: a spreadsheet may have changed their case or added ".0"."""
-    return ids.str.casefold().str.replace(r"^'|(?<=\d)\.0$", "", regex=True)
-
-
-def link_ids(stays: pd.Series, owners: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct identifiers, for the stays and for the events' spellings (-1: none)."""
-    stays, owners = id_keys(stays), id_keys(owners)
-    bare = [ids.str.replace(r"^0+(?=\d+$)", "", regex=True) for ids in (stays, owners)]
-    if bare[0].nunique() == stays.nunique() and bare[1].nunique() == owners.nunique():
-        stays, owners = bare  # 007 and 7 are one patient, unless a table has both
-    of_stay, known = pd.factorize(stays)
-    return of_stay, known.get_indexer(owners).astype(np.int32)
-
-
-def check_zones(*columns: tuple[Sheet, str]) -> None:
-    """Times with an offset from UTC cannot be set against local times that have none."""
-    texts = pd.concat(
-        cells.spellings(sheet[name].head(1000).astype(str))[0] for sheet, name in columns
-    )
-    zone = texts[~cells.is_blank(texts)].str.extract(
-        r":\d\d(?:\.\d+)? ?(Z|UTC|[-+]\d\d:?(?:\d\d)?)$"
-    )[0]
-    if zone.isna().any() and zone.str.contains("[1-9]").any():
-        raise InputError(
-            f"{' and '.join(str(sheet.path) for sheet, _ in columns)}: some times have an offset, "
-            f"such as {zone.dropna().max()}, and others have none. Give it to all or to none."
-        )
+def _leave_out(ledger: Ledger, why: str, names: Sequence[str]) -> None:
+    ledger.counts[left_out(why, names)] = len(names)
