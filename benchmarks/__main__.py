@@ -13,6 +13,7 @@ PARTS = (
     "archive",
     "verdicts",
     "chance",
+    "repeats",
     "external",
     "scale",
     "sources",

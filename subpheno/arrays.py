@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.data import BLOCK, Cohort, check_size
+from subpheno.data import Cohort, check_size
 from subpheno.errors import InputError
+from subpheno.patients import BLOCK
 
 log = logging.getLogger(__name__)
 NINES = (99, 999, 9999, 99_999, 999_999, 9_999_999, 99.9, 999.9, 999.99, 9999.9, 888, 8888)

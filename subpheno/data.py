@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from subpheno.errors import InputError
+from subpheno.patients import copies, joined
 
 SPLITS = ("train", "valid", "test")
 SYNTHETIC = "Synthetic data: no real patients"
 MIN_TRAINING = 20  # patients
-BLOCK = 20_000  # patients worked on at a time, which bounds the memory
 NO_GROUP = -1  # the label of a patient with no measurement
 MAX_CELLS = 500_000_000  # patients x time steps x features: 2 GB as 32-bit floats
 MAX_EVENTS = 150_000_000  # held in memory at once: 3.6 GB
@@ -110,7 +110,7 @@ class Description:
 
     features: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
-    outcome: str = "death"  # a noun, as in "relative risk of death"
+    outcome: str = UNNAMED  # a noun, as in "relative risk of death"
     bin_hours: float | None = None
     window_hours: float | None = None
     source: str = ""
@@ -124,11 +124,10 @@ class Description:
     provenance: dict[str, Any] = field(default_factory=dict)  # input hash and library versions
 
     @property
-    def about_death(self) -> bool:
-        """Unless the outcome has another name, `hospital_days` dates it."""
-        return self.outcome == UNNAMED or bool(
-            re.search("(?i)death|died|dead|mortality|expire", self.outcome)
-        )
+    def ends_the_stay(self) -> bool:
+        """Whether the outcome is said to be death in hospital, which `hospital_days` then dates."""
+        death = "(?:death|mortality|died|expire)"
+        return bool(re.search(rf"(?i)hospital\W?_?{death}|{death}.in.hospital", self.outcome))
 
     def __post_init__(self) -> None:
         def texts(items: Any) -> bool:
@@ -190,6 +189,8 @@ class Records:
     labs: dict[str, Lab] = field(default_factory=dict)  # by code: what X can hold, in order
     aki: bool = False  # whether the events can be staged by KDIGO, and AKI defines the cohort
     calendar: bool = False  # whether all stays share one true clock
+    billed: bool = False  # whether diagnoses are dated at the end of the `admission` that made them
+    unasked: tuple[str, ...] = ()  # labs that reach X only if --features names them
     uncut: bool = False  # whether each event is there once, however far from the window
     unread: dict[str, str] = field(default_factory=dict)  # by code: why much of it was not read
     no_clock: str = ""  # the stop, if results have only a date and time steps are under a day
@@ -214,8 +215,15 @@ class Cohort:
 
     @cached_property
     def patient(self) -> np.ndarray:
-        """[N] a number that one patient's rows share."""
-        return pd.factorize(self.table["patient" if "patient" in self.table else "id"])[0]
+        """[N] a number that one patient's rows share. Identical rows are one patient's."""
+        named = self.table["patient" if "patient" in self.table else "id"].to_numpy()
+        return joined(named, copies(self.X))
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """[N] what a bootstrap draws: a patient, or a matched set."""
+        sets = self.description.matched and "set_id" in self.table
+        return joined(self.patient, self.table["set_id"].to_numpy()) if sets else self.patient
 
     @property
     def window_hours(self) -> float | None:

@@ -131,6 +131,7 @@ def test_a_newer_or_damaged_model_is_refused(home, study):
         ({"format": 3}, "Upgrade"),
         ({"arrays": "0"}, "damaged"),
         ({"k": 17}, "incomplete"),
+        ({"description": content["description"] | {"features": ["a"]}}, "incomplete or edited"),
     ):
         Path("m/model.json").write_text(json.dumps(content | change))
         with pytest.raises(InputError, match=cause):
@@ -149,3 +150,16 @@ def test_a_physionet_model_assigns_the_eicu_demo(real_data, study):
     for name, rows in model.predict(X).groupby("k9").indices.items():
         # Even the sickest group is not taken for other units.
         assert (model.predict(X[rows])["k9"] == name).all()
+
+
+def test_step_05_says_what_differs(home, study, X, said):
+    names = FrozenModel.load(home / "results/model").description.features
+    X[20:, :, names.index("sodium")] = np.nan
+    X[:, :, names.index("glucose")] /= 18
+    save("new.pkl", (X, np.arange(len(X)) % 2))
+    Path("new.json").write_text(json.dumps({"features": names, "outcome": "sepsis"}))
+    step("assign", file="new.pkl", model_path=str(home / "results/model"), accept_shift=["glucose"])
+    record = json.loads(Path("results/external/new/comparison.json").read_text())
+    notes = " ".join(record["notes"])
+    assert "far less often than in the study: sodium (" in notes and "--accept_shift" in notes
+    assert "sepsis" in record["heading"]

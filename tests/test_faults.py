@@ -13,6 +13,8 @@ import pytest
 from support import ROOT, save, script, start, step, wait_until
 
 from benchmarks.cohorts import cluster_free
+from subpheno.errors import InputError
+from subpheno.store.results import running
 
 DATASET = cluster_free(0, "gaussian", 200)
 DIMS = [4, 8, 12, 16, 20]
@@ -70,6 +72,8 @@ def test_a_rerun_keeps_finished_members_and_gives_the_same_labels(fault, unbroke
     _, errors = run.communicate(timeout=60)
     assert run.returncode != 0 and "Traceback" not in errors, errors
     wait_until(lambda: not alive(family), 30)
+    with pytest.raises(InputError, match="step 01 did not finish"):
+        labels()
     step("represent", epoch=25, hidden_dims=DIMS)
     assert finished.stat().st_mtime_ns == written
     assert labels() == unbroken
@@ -151,3 +155,13 @@ def test_dask_workers_that_share_no_folder_give_the_same_labels(unbroken, tmp_pa
             process.wait()
     assert Path("results/assignments.csv").read_text() == unbroken
     assert not list(folders[1].rglob("*.pkl"))
+
+
+def test_a_step_refuses_to_overlap_another():
+    with running("02"), pytest.raises(InputError, match="step 02 is still running"):
+        step("interpret")
+    with running("01"):
+        step("represent", epoch=1, hidden_dims=[4])
+        with pytest.raises(InputError, match="step 01 is still running"):
+            labels()
+    assert labels()

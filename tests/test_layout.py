@@ -21,7 +21,7 @@ LAYERS = [
     {"cohort"},
     {"method"},
     {"networks", "arrays", "parallel", "sampling", "units"},
-    {"data", "settings", "errors"},
+    {"data", "patients", "settings", "errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 OWNERS = {

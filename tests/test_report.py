@@ -33,7 +33,7 @@ FRAME = """<iframe src="report.html" width="1100" onload="
 def results(tmp_path_factory):
     """The demo through every step, with text that must stay text."""
     with chdir(tmp_path_factory.mktemp("report")):
-        step("cohort", source="demo", patients=500, outcome_name=f"{HOSTILE} death")
+        step("cohort", source="demo", patients=500, outcome_name=f"{HOSTILE} hospital death")
         about, table = (
             json.loads(Path("dataset/data.json").read_text()),
             pd.read_csv("dataset/data.csv"),
@@ -129,7 +129,7 @@ def test_a_bare_tiny_dataset_gets_an_honest_report(study):
     fit((X, y), hidden_dims=[5, 6, 7], k=7, k_min=7, k_max=7)
     step("interpret")
     page = text_of(Path("results/report.html"))
-    assert "Not validated" in page and "not estimable" in page
+    assert "Not validated" in page and "withheld" in page
     assert all(
         column in page
         for column in ("kdigo_stage", "hospital_days", "comorbidity_*", "followup_days")

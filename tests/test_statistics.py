@@ -15,7 +15,7 @@ from subpheno.analysis.course import curves, daily_moves, kaplan_meier
 from subpheno.analysis.labs import contrasts, describe, trajectories
 from subpheno.analysis.profile import profile
 from subpheno.analysis.recognition import bedside_rule, forest
-from subpheno.analysis.risk import relative_risk, risk_ratios
+from subpheno.analysis.risk import regression_ratio, risk_ratios
 from subpheno.analysis.validity import audit, find_gaps, group_stability
 from subpheno.method.outcome import outcome_rates, weighted_aurocs
 from subpheno.method.preprocess import Scaler, course_summaries, patient_means
@@ -32,6 +32,11 @@ from subpheno.method.votes import kmeans
     ],
 )
 def test_the_papers_relative_risks(deaths, patients, published):
+    def relative_risk(deaths, patients, other_deaths, others):
+        inside = np.arange(patients + others) < patients
+        y = np.r_[np.arange(patients) < deaths, np.arange(others) < other_deaths] * 1
+        return regression_ratio(inside, y, np.empty((len(y), 0)), np.arange(len(y)), None)
+
     found = relative_risk(deaths, patients, 3016, 14189)
     assert found[0] == pytest.approx(published[0], abs=1e-4)
     reference = Table2x2([[deaths, patients - deaths], [3016, 14189 - 3016]])
@@ -44,7 +49,9 @@ def test_the_papers_relative_risks(deaths, patients, published):
 def test_a_report_compares_a_group_with_all_other_patients():
     group = np.repeat(["S7", "S7", "rest", "rest"], [872, 59, 2144, 11114])
     y = np.repeat([1, 0, 1, 0], [872, 59, 2144, 11114])
-    table = risk_ratios(pd.Categorical(group), y, pd.DataFrame({"age": np.arange(len(y)) % 2}))
+    table = risk_ratios(
+        pd.Categorical(group), y, pd.DataFrame({"age": np.arange(len(y)) % 2}), np.arange(len(y))
+    )
     assert table.loc[0, "crude"] == pytest.approx(5.79, abs=0.005)
     # With an irrelevant covariate, robust Poisson errors give Katz's interval.
     assert table.filter(regex="^adjusted(_low|_high)?$").to_numpy() == pytest.approx(
@@ -57,7 +64,9 @@ def test_adjusting_removes_planted_confounding():
     old = rng.random(20_000) < 0.5
     inside = rng.random(20_000) < np.where(old, 0.8, 0.2)
     y = (rng.random(20_000) < 0.05 * np.where(old, 4, 1) * np.where(inside, 2, 1)).astype(int)
-    row = risk_ratios(pd.Categorical(inside), y, pd.DataFrame({"age": old * 1.0})).iloc[1]
+    row = risk_ratios(
+        pd.Categorical(inside), y, pd.DataFrame({"age": old * 1.0}), np.arange(len(y))
+    ).iloc[1]
     assert row["adjusted_low"] < 2 < row["adjusted_high"] < row["crude_low"]
 
 
@@ -65,14 +74,17 @@ def test_empty_tiny_deathless_and_all_dead_groups_are_not_estimable():
     labels = np.repeat([0, 1, 2, 3], [30, 30, 2, 40])
     y = np.r_[np.zeros(30), np.ones(30), 0, 1, np.arange(40) % 2].astype(int)
     table = risk_ratios(
-        pd.Categorical(labels, range(5)), y, pd.DataFrame({"age": np.arange(102) % 7})
+        pd.Categorical(labels, range(5)),
+        y,
+        pd.DataFrame({"age": np.arange(102) % 7}),
+        np.arange(102),
     )
     ratios = table.filter(regex="crude|adjusted(_low|_high)?$").to_numpy()
     assert np.isnan(ratios[[0, 1, 2, 4]]).all() and np.isfinite(ratios[3]).all()
 
 
 def test_wilson_interval_of_newcombe_1998():
-    row = outcome_rates(np.zeros(263, int), np.arange(263) < 81, 2)
+    row = outcome_rates(np.zeros(263, int), np.arange(263) < 81, 2, np.arange(263))
     assert row.loc[0, ["low", "high"]].tolist() == pytest.approx([0.2553, 0.3662], abs=1e-4)
     assert np.isnan(row.loc[1, "rate"])
 
@@ -92,7 +104,7 @@ def test_kaplan_meier_of_the_6mp_leukaemia_trial():
 def test_discharge_competes_with_death(seed, risk):
     rng = np.random.default_rng(seed)
     days, died = rng.integers(-2, 20, 80).astype(float), (rng.random(80) < risk).astype(float)
-    table = curves(days, died, np.zeros(80, int), 1, competing=True)
+    table = curves(days, died, np.zeros(80, int), 1, True, np.arange(80))
     days, died = days[days >= 0], died[days >= 0]
     assert np.allclose(table["estimate"], [(died * (days <= day)).mean() for day in table["day"]])
     assert list(table["at_risk"]) == [(days >= day).sum() for day in table["day"]]
@@ -105,7 +117,7 @@ def test_the_profile_table_matches_pandas():
         {"age": rng.normal(60 + 5 * labels, 10), "sex": rng.choice(["F", "M"], 200)}
     )
     data.loc[:9, "age"] = np.nan
-    table = profile(data, labels, 2).set_index(["variable", "level", "group"])
+    table = profile(data, labels, 2, np.arange(200)).set_index(["variable", "level", "group"])
     one, two = (data[labels == g]["age"].describe() for g in (0, 1))
     age = table.loc["age", "", "S1"]
     assert age[["q1", "median", "q3", "known"]].tolist() == pytest.approx(
@@ -123,7 +135,7 @@ def test_the_profile_table_matches_pandas():
 
 def test_trajectories_use_measured_values_and_the_tabled_ranks():
     X = np.r_[np.arange(1.0, 101), [np.nan] * 50].reshape(-1, 1, 1)
-    row = trajectories(X, np.zeros(150, int), 1, ["lab"], [False]).iloc[0]
+    row = trajectories(X, np.zeros(150, int), 1, ["lab"], [False], np.arange(150)).iloc[0]
     assert row[["measured", "value", "low", "high"]].tolist() == [100, 50.5, 40, 61]
 
 
@@ -204,7 +216,9 @@ def test_the_gap_test_sees_course(kind):
 def test_a_group_is_described_by_its_course(kind, group, words):
     X, _, truth = courses.cohort(kind, 600)
     names = [f"lab {f}" for f in range(X.shape[2])]
-    table = contrasts(patient_means(X), course_summaries(X), truth, truth.max() + 1, names)
+    table = contrasts(
+        patient_means(X), course_summaries(X), truth, truth.max() + 1, names, np.arange(600)
+    )
     line = describe(table[table["group"] == f"S{group + 1}"], dict.fromkeys(names, ""))
     assert words.lower() in line.lower(), line
 

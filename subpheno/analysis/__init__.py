@@ -59,6 +59,10 @@ class Context:
         return self.clustering.labels[self.rows]
 
     @cached_property
+    def patient(self) -> np.ndarray:
+        return self.cohort.patient[self.rows]
+
+    @cached_property
     def means(self) -> np.ndarray:
         return patient_means(self.cohort.X[self.rows])
 

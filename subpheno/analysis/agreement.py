@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from sklearn.utils.extmath import randomized_svd
 
 from subpheno.analysis import Captioned, Context, Part, saved_pictures
-from subpheno.data import BLOCK, Study, group_name, group_names
+from subpheno.data import Study, group_name, group_names
 from subpheno.method.choice import STABLE
 from subpheno.method.consensus import Partition, labels_of, one_hot, similarity
 from subpheno.method.estimator import Subphenotyper
 from subpheno.parallel import run_tasks
+from subpheno.patients import BLOCK, SMALL_CELL
 from subpheno.report.style import (
     BLUE,
     GREY,
@@ -118,8 +119,9 @@ def agreement(
     selection["chosen"] = selection["k"] == k
     shown = sample(rows, MAX_PANEL)
     panels = planes({n: z[shown] for n, z in representations.items()}, labels[k][shown])
+    centres = by_group(panels, ["hidden_dim", "group"], study.cohort.patient[shown])
     drawings = [
-        Drawing("representations", plot_representations, panels, {"k": k}),
+        Drawing("representations", plot_representations, panels, {"k": k}, centres),
         Drawing("consensus_cdf", plot_cdf, cdf_table(pairs), {"chosen": k}),
         Drawing("delta_area", plot_delta_area, selection[["k", "area", "delta_area"]]),
         Drawing("k_stability", plot_k_stability, selection),
@@ -130,7 +132,9 @@ def agreement(
     for size, partition in partitions.items():
         picture = matrix_table(model.votes_[size][sample(rows, MAX_PICTURED)], partition)
         options = {"k": size, "patients": len(rows)}
-        drawings.append(Drawing(f"consensus_matrix_{size}", plot_matrix, picture, options))
+        drawings.append(
+            Drawing(f"consensus_matrix_{size}", plot_matrix, picture, options, _blocks(picture))
+        )
     return selection, drawings
 
 
@@ -182,7 +186,32 @@ def embedding_part(context: Context) -> Part:
         "The representations that voted, in two dimensions. Groups that overlap here can differ in "
         "other directions."
     )
-    return [Captioned(Drawing("embedding", plot_embedding, table, {"k": context.k}), caption)]
+    centres = by_group(table, ["group"], context.cohort.patient[rows])
+    return [
+        Captioned(Drawing("embedding", plot_embedding, table, {"k": context.k}, centres), caption)
+    ]
+
+
+def by_group(points: pd.DataFrame, keys: list[str], patient: np.ndarray) -> pd.DataFrame:
+    """The mean and spread of each large group's points. `patient` recurs down the panels."""
+    groups = points.assign(patient=np.resize(patient, len(points))).groupby(keys, sort=False)
+    table = groups.agg(
+        patients=("patient", "nunique"),
+        x=("x", "mean"),
+        y=("y", "mean"),
+        x_sd=("x", "std"),
+        y_sd=("y", "std"),
+    )
+    return table[table["patients"] >= SMALL_CELL].round(4).reset_index()
+
+
+def _blocks(picture: pd.DataFrame) -> pd.DataFrame:
+    """The mean similarity between each pair of groups."""
+    names = picture["group"].to_numpy()
+    means = (
+        picture.iloc[:, 1:].groupby(names, sort=False).mean().T.groupby(names, sort=False).mean()
+    )
+    return means.round(3).reset_index(names="group")
 
 
 def matrix_table(votes: np.ndarray, partition: Partition) -> pd.DataFrame:

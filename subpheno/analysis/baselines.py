@@ -143,7 +143,7 @@ def compare_baselines(
 ) -> tuple[pd.DataFrame, list[dict[str, object]]]:
     study, k, labels = clustering.study, clustering.k, clustering.labels[rows]
     cohort, y, is_test = study.cohort, study.y[rows], study.split[rows] == "test"
-    weights = resampling_weights(cohort.patient[rows[is_test]], seed)
+    weights = resampling_weights(cohort.unit[rows[is_test]], seed)
     scorer = Scorer(y, is_test, patient_means(cohort.X[rows]), weights)
     risk = quantile_groups(boosted_risk(cohort.X[rows], y, is_test, seed), is_test, k)
     inputs = Scaler.fit(cohort.X[rows[~is_test]]).transform(cohort.X[rows])

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 
 from subpheno.analysis import Captioned, Context, Part
 from subpheno.data import group_name
+from subpheno.method.outcome import Z
+from subpheno.patients import SMALL_CELL, design_effect, enough
 from subpheno.report import Note
 from subpheno.report.style import (
     Drawing,
@@ -25,7 +28,6 @@ from subpheno.report.style import (
     wrap,
 )
 
-Z = 1.959964
 TICKS = (0.5, 1, 2, 3, 5, 7, 14, 30, 60, 90, 180, 365, 730, 1825, 3650)
 STATES = ("Discharged", "No AKI", "Stage 1", "Stage 2", "Stage 3", "Not staged", "Died")
 STATE_COLOURS = {
@@ -64,7 +66,12 @@ def kaplan_meier(
 
 
 def curves(
-    days: np.ndarray, died: np.ndarray, labels: np.ndarray, k: int, competing: bool
+    days: np.ndarray,
+    died: np.ndarray,
+    labels: np.ndarray,
+    k: int,
+    competing: bool,
+    patient: np.ndarray,
 ) -> pd.DataFrame:
     """A row a group and day: `estimate`, a 95% interval on the logit scale, and who is `at_risk`.
 
@@ -81,10 +88,13 @@ def curves(
     for label in range(k):
         rows = usable & (labels == label)
         estimate = error = np.full(len(grid), np.nan)
-        if rows.any():
+        if enough(patient[rows]):
             estimate, error = (incidence if competing else kaplan_meier)(
                 days[rows], died[rows], grid
             )
+            if len(pd.unique(patient[rows])) < rows.sum():
+                influences = _influences(days[rows], died[rows], grid, competing)
+                error = error * np.sqrt([design_effect(i, patient[rows]) for i in influences])
         inner = np.where((estimate > 1e-9) & (estimate < 1 - 1e-9), estimate, np.nan)
         margin = Z * error / (inner * (1 - inner))
         part = {
@@ -98,6 +108,22 @@ def curves(
         }
         parts.append(pd.DataFrame(part))
     return pd.concat(parts, ignore_index=True)
+
+
+def _influences(
+    days: np.ndarray, died: np.ndarray, grid: np.ndarray, competing: bool
+) -> Iterator[np.ndarray]:
+    """For each day of the grid: each row's influence on the curve, up to a factor."""
+    times, at = np.unique(days, return_inverse=True)
+    at_risk = np.bincount(at)[::-1].cumsum()[::-1]
+    expected = (np.bincount(at, died) / at_risk**2).cumsum()
+    for day, last in zip(grid, np.searchsorted(times, grid + 1e-9) - 1, strict=True):
+        seen = died * (days <= day + 1e-9)
+        yield (
+            seen - seen.mean()
+            if competing
+            else seen / at_risk[at] - expected[at.clip(max=last)] * (last >= 0)
+        )
 
 
 def _step(times: np.ndarray, values: np.ndarray, grid: np.ndarray, start: float) -> np.ndarray:
@@ -139,8 +165,13 @@ def course_part(context: Context) -> Part:
 
 
 def _hospital(context: Context) -> Part:
-    if not context.cohort.description.about_death:
-        return [Note("The outcome over time: not shown, because only a death has a known date.")]
+    if not context.cohort.description.ends_the_stay:
+        return [
+            Note(
+                "The outcome over time: not shown, because nothing dates it. If it is death in "
+                'hospital, call it "hospital death" in data.json, and hospital_days will.'
+            )
+        ]
     if "hospital_days" not in context.cohort.table:
         return [context.needs("The outcome over time in hospital", "hospital_days")]
     title = f"Cumulative incidence of {context.cohort.description.outcome[:80]}"
@@ -162,11 +193,17 @@ def _survival(context: Context, column: str, died: np.ndarray, title: str, capti
     rows, window, competing = context.judged, context.cohort.window_hours, column == "hospital_days"
     days = context.cohort.table[column].to_numpy(float)[rows] - (window or 0) / 24
     table = curves(
-        days, died[rows].astype(float), context.clustering.labels[rows], context.k, competing
+        days,
+        died[rows].astype(float),
+        context.clustering.labels[rows],
+        context.k,
+        competing,
+        context.cohort.patient[rows],
     )
     if table.empty:
         return [Note(f"{title}: not estimable, because no one has {column} beyond the window.")]
-    caption += " Bands are 95% intervals."
+    table.loc[table["at_risk"] < SMALL_CELL, ["estimate", "low", "high"]] = np.nan
+    caption += f" Bands are 95% intervals. A curve ends where under {SMALL_CELL} are at risk."
     if left_out := len(rows) - table.loc[table["day"] == 0, "at_risk"].sum():
         caption += f" Left out: {left_out:,} patients whose time is unknown or inside the window."
     if not window:
@@ -186,7 +223,7 @@ def _survival(context: Context, column: str, died: np.ndarray, title: str, capti
 def _course(context: Context) -> Part:
     rows = context.judged
     table = context.cohort.table.iloc[rows]
-    if not context.cohort.description.about_death:  # then nothing tells death from discharge
+    if not context.cohort.description.ends_the_stay:  # then nothing tells death from discharge
         table = table.drop(columns="hospital_days", errors="ignore")
     moves = daily_moves(table, context.clustering.study.y[rows], context.clustering.labels[rows])
     if moves.empty:

@@ -46,13 +46,15 @@ def compare(
     k, labels, original = model.k, labels_of(assigned["subphenotype"]), model.estimator
     y = np.full(len(labels), np.nan) if cohort.y is None else cohort.y
     judged = np.flatnonzero(cohort.measured & ~np.isnan(y))
-    named = cohort.description if cohort.description.matched else model.description
-    groups, heading = group_table(labels, y, judged, k, named.matched), outcome_heading(named)
+    named = cohort.description
+    groups, heading = group_table(labels, y, judged, k, cohort), outcome_heading(named)
     rows = sample(np.arange(len(labels)), MAX_DESCRIBED)
-    labs = lab_medians(patient_means(cohort.X[rows]), labels[rows], k, cohort.features)
+    labs = lab_medians(
+        patient_means(cohort.X[rows]), labels[rows], k, cohort.features, cohort.patient[rows]
+    )
     labs, compared = side_by_side(original.profile_, labs), side_by_side(original.groups_, groups)
     rows = sample(judged, MAX_DESCRIBED)
-    aurocs = group_aurocs(assigned.iloc[rows], y[rows], cohort.patient[rows]) if len(rows) else []
+    aurocs = group_aurocs(assigned.iloc[rows], y[rows], cohort.unit[rows]) if len(rows) else []
     outputs.record |= {
         "inputs": digest(cohort.X, y),
         "heading": heading,
@@ -64,9 +66,10 @@ def compare(
     outputs.table("lab_profile.csv", labs)
     shown = labs[labs["feature"].isin(cohort.features[:MAX_LABS])]
     whose = "all its patients" if original.out_of_bag_ else "its test patients"
+    shown_for = f"{shorten(model.description.outcome)}, {whose}"
     drawings = [
         Drawing(
-            "groups", plot_groups, compared, {"name": name, "heading": heading, "whose": whose}
+            "groups", plot_groups, compared, {"name": name, "heading": heading, "whose": shown_for}
         ),
         Drawing("labs", plot_labs, shown, {"name": name}),
     ]
@@ -111,7 +114,9 @@ def external_part(context: Context) -> Part:
                 )
             )
             continue
-        groups = pd.DataFrame(record["groups"]).astype({"rate": float, "low": float, "high": float})
+        groups = pd.DataFrame(record["groups"]).astype(
+            {"events": float, "rate": float, "low": float, "high": float}
+        )
         source = f", from {record['source']}" if record["source"] else ""
         lines = [
             f"{name}: {groups['size'].sum():,} patients{source}, assigned by the frozen model."
@@ -144,7 +149,7 @@ def plot_groups(table: pd.DataFrame, name: str, heading: str, whose: str) -> Fig
     grid[0].set_title("Share of all patients")
     if with_outcomes:
         grid[1].set_title(wrap(shorten(heading, 80), 44))
-    _legend(figure, name, f" (outcomes: {whose})" if with_outcomes else "")
+    _legend(figure, name, f" ({whose})" if with_outcomes else "")
     return figure
 
 

@@ -77,11 +77,11 @@ def balance(h: Histories, sample: Sample) -> pd.DataFrame:
     after = covariates.iloc[stay].assign(**{"days of record": (date - h.first[stay]) / 24})
     if "age" in after:
         after["age"] = h.ages(stay, date)
-    sides = profile(after, 1 - rows["case"].to_numpy(), 2).set_index(["variable", "level"])
+    sides = profile(after, 1 - rows["case"].to_numpy(), 2, stay).set_index(["variable", "level"])
     sides["value"] = sides["median"].fillna(sides["share"])
     cases, controls = (sides[sides["group"] == group] for group in ("S1", "S2"))
     before = (
-        profile(covariates, np.isinf(h.onset).astype(int), 1)
+        profile(covariates, np.isinf(h.onset).astype(int), 1, np.arange(len(covariates)))
         .query("group == 'S1'")
         .set_index(["variable", "level"])
     )

@@ -12,7 +12,9 @@ from scipy.stats import binom, norm
 
 from subpheno.analysis import Captioned, Context, Part
 from subpheno.data import COUNT_UNIT, group_name
-from subpheno.method.reference import lab_medians
+from subpheno.method.outcome import Z
+from subpheno.method.reference import lab_medians, large_cells
+from subpheno.patients import SMALL_CELL, design_effect, enough
 from subpheno.report.style import (
     MAX_LABS,
     Drawing,
@@ -26,7 +28,6 @@ from subpheno.report.style import (
 )
 from subpheno.report.words import amount, known, listing, sentence_case
 
-MIN_MEASURED = 6  # the fewest values whose median has a 95% interval
 NOTABLE = 0.4  # standard deviations from the cohort, for a lab to enter a group's description
 CLEAR = 0.45  # share of a patient's spread that a line or a parabola must make, to name the course
 LOPSIDED = 0.7  # spreads by which the highest value lies further out than the lowest, in a peak
@@ -41,6 +42,7 @@ def contrasts(
     labels: np.ndarray,
     k: int,
     features: Sequence[str],
+    patient: np.ndarray,
 ) -> pd.DataFrame:
     """`lab_medians`, with a group's mean normal score, where the cohort's is 0: in the level
     (`contrast`), and in the `slope`, `bend` and `spread`. `shape` is its typical course in a
@@ -49,8 +51,8 @@ def contrasts(
     def scored(values: np.ndarray) -> np.ndarray:
         ranks = pd.DataFrame(values).rank()
         scores = pd.DataFrame(norm.ppf(ranks / (ranks.count() + 1))).groupby(labels)
-        means = scores.mean().where(scores.count() >= MIN_MEASURED)
-        return means.reindex(range(k)).to_numpy(float).ravel()
+        shown = large_cells(values, labels, k, patient)
+        return np.where(shown, scores.mean().reindex(range(k)), np.nan).ravel()
 
     def typical(name: str) -> np.ndarray:
         """The group's median, as a multiple of each patient's own spread."""
@@ -70,7 +72,7 @@ def contrasts(
         "swinging": spread >= NOTABLE,
         "steady": spread < 0,
     }
-    return lab_medians(means, labels, k, features).assign(
+    return lab_medians(means, labels, k, features, patient).assign(
         contrast=scored(means),
         slope=slope,
         bend=scored(summaries["bend"]),
@@ -86,7 +88,12 @@ def most_telling(table: pd.DataFrame, n: int) -> list[str]:
 
 
 def trajectories(
-    X: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str], counted: Sequence[bool]
+    X: np.ndarray,
+    labels: np.ndarray,
+    k: int,
+    features: Sequence[str],
+    counted: Sequence[bool],
+    patient: np.ndarray,
 ) -> pd.DataFrame:
     """A row a lab, group and step: the median of measured values with its 95% interval.
 
@@ -94,26 +101,37 @@ def trajectories(
     """
     rows = []
     for label in range(k):
-        own = X[labels == label]
+        own, who = X[labels == label], patient[labels == label]
         for f, step in itertools.product(range(X.shape[2]), range(X.shape[1])):
-            values = own[:, step, f][~np.isnan(own[:, step, f])].astype(float)
+            seen = ~np.isnan(own[:, step, f])
+            values = own[seen, step, f].astype(float)
             rows.append(
-                (features[f], group_name(label), step, len(values), *_centre(values, counted[f]))
+                (
+                    features[f],
+                    group_name(label),
+                    step,
+                    len(values),
+                    *_centre(values, counted[f], who[seen]),
+                )
             )
     return pd.DataFrame(
         rows, columns=["feature", "group", "step", "measured", "value", "low", "high"]
     )
 
 
-def _centre(values: np.ndarray, mean: bool) -> tuple[float, float, float]:
-    n = len(values)
-    if n < MIN_MEASURED:
+def _centre(values: np.ndarray, mean: bool, patient: np.ndarray) -> tuple[float, float, float]:
+    if not enough(patient) or (mean and values.any() and not enough(patient[values != 0])):
         return np.nan, np.nan, np.nan
+    n, centre = len(values), float(values.mean() if mean else np.median(values))
+    effect = design_effect(values - centre if mean else np.sign(values - centre), patient)
     if mean:
-        margin = 1.96 * values.std(ddof=1) / np.sqrt(n)
-        return values.mean(), max(values.mean() - margin, 0), values.mean() + margin
-    ordered, rank = np.sort(values), int(binom.ppf(0.025, n, 0.5))  # exact, from order statistics
-    return float(np.median(ordered)), ordered[rank - 1], ordered[n - rank]
+        margin = Z * values.std(ddof=1) * np.sqrt(effect / n)
+        return centre, max(centre - margin, 0), centre + margin
+    ordered = np.sort(values)
+    rank = round(binom.ppf(0.025, round(n / effect), 0.5) * effect)  # exact, from order statistics
+    if rank <= np.bincount(pd.factorize(patient)[0]).max():  # the end could be one outlier's value
+        return centre, np.nan, np.nan
+    return centre, ordered[rank - 1], ordered[n - rank]
 
 
 def describe(contrasts: pd.DataFrame, units: dict[str, str]) -> str:
@@ -167,7 +185,12 @@ def trajectories_part(context: Context, contrasted: pd.DataFrame) -> Part:
     names = [context.with_units[cohort.features[f]] for f in shown]
     counted = [cohort.units[f] == COUNT_UNIT for f in shown]
     table = trajectories(
-        cohort.X[context.rows][:, :, shown], context.labels, context.k, names, counted
+        cohort.X[context.rows][:, :, shown],
+        context.labels,
+        context.k,
+        names,
+        counted,
+        context.patient,
     )
     clock, table["time"] = "the time step", table["step"] + 1
     if width:
@@ -177,8 +200,8 @@ def trajectories_part(context: Context, contrasted: pd.DataFrame) -> Part:
             (table["step"] + 0.5) * width / hours,
         )
     caption = (
-        "Each group's median, with its 95% interval, where 6 or more patients were measured. "
-        "Nothing is imputed."
+        f"Each group's median, with its 95% interval, where {SMALL_CELL} or more patients were "
+        "measured. Nothing is imputed."
     )
     caption += " Counts of events are shown as means." * any(counted)
     caption += f" These are the {LABS} labs in which groups differ most." * (

@@ -14,19 +14,25 @@ from subpheno.analysis.recognition import recognition_part
 from subpheno.analysis.risk import ratios_part
 from subpheno.analysis.validity import validation_part, verdict
 from subpheno.data import SYNTHETIC
-from subpheno.method.outcome import group_table
+from subpheno.method.outcome import giveaways, group_table
 from subpheno.parallel import within_memory
 from subpheno.report import Block, Note, Picture, Section, Table, groups_table, render_page
 from subpheno.report.methods import methods
 from subpheno.report.style import draw, group_palette
-from subpheno.report.words import outcome_heading, sentence_case
+from subpheno.report.words import listing, outcome_heading, sentence_case
+from subpheno.sampling import MAX_JUDGED, sample
 
 
 def write_report(context: Context) -> str:
     """Run every analysis, save its tables and figures, and return the page."""
     clustering, cohort = context.clustering, context.cohort
     contrasted = contrasts(
-        context.means, context.summaries, context.labels, context.k, cohort.features
+        context.means,
+        context.summaries,
+        context.labels,
+        context.k,
+        cohort.features,
+        context.patient,
     )
     members = {files.n: files.record for files in clustering.members}
     parts: dict[str, Part] = {
@@ -59,13 +65,11 @@ def write_report(context: Context) -> str:
 def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
     clustering, cohort, findings = context.clustering, context.cohort, context.findings
     about, units = cohort.description, dict(zip(cohort.features, cohort.units, strict=True))
-    groups = group_table(
-        clustering.labels, clustering.study.y, context.judged, context.k, about.matched
-    )
+    groups = group_table(clustering.labels, clustering.study.y, context.judged, context.k, cohort)
     columns = {f"{outcome_heading(about)}\n{context.whose}": groups}
     if context.everyone:
         tested = group_table(
-            clustering.labels, clustering.study.y, clustering.study.test, context.k, about.matched
+            clustering.labels, clustering.study.y, clustering.study.test, context.k, cohort
         )
         columns["As a check\ntest patients alone"] = tested
         groups = groups.join(tested.loc[:, "patients":].add_prefix("test_"))
@@ -86,6 +90,12 @@ def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
         warnings.append(
             "Other software made representations, and nothing shows that it did not see the test "
             "patients."
+        )
+    rows = sample(clustering.study.development, MAX_JUDGED)
+    if found := giveaways(cohort.X[rows], clustering.study.y[rows]):
+        names = listing([cohort.features[f] for f in found])
+        warnings.append(
+            f"Accepted with --accept_feature, though it all but gives the outcome away: {names}."
         )
     subtitle = (
         "Groups are numbered by the outcome's rate in development patients. Test patients took "
@@ -120,7 +130,9 @@ def _patients(context: Context) -> Part:
         Table(pd.DataFrame(steps, columns=["", "Excluded", "Remaining"])),
         Table(pd.DataFrame(counts, columns=["While reading the source", "Number"])),
     ]
-    return tables[: 1 + bool(counts)]
+    kept = ["all"] if about.settings.get("all_stays") else about.settings.get("keep")
+    notes: Part = [f"Exclusions that were turned off: {', '.join(kept)}."] if kept else []
+    return tables[: 1 + bool(counts)] + notes
 
 
 def _count(value: Any) -> str:

@@ -1,6 +1,5 @@
 """Who is in each group? The clinical profile, comorbidities and KDIGO stage."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -11,28 +10,32 @@ from matplotlib.patches import PathPatch, Wedge
 from matplotlib.path import Path as Outline
 
 from subpheno.analysis import Captioned, Context, Part
+from subpheno.cohort.sources.sheets import NUMERIC
 from subpheno.data import group_name
+from subpheno.patients import SMALL_CELL, enough
 from subpheno.report import Note, Table
 from subpheno.report.style import MAX_LABS, Drawing, group_palette, new_figure, shorten
 from subpheno.report.words import known, number
 
 MAX_LEVELS = 12  # the commonest are listed and the rest are pooled
-MIN_LEVEL = 3  # patients: a rarer text could name a person
 OUTCOMES = ("hospital_days", "followup_days", "followup_death")
 
 
-def profile(variables: pd.DataFrame, labels: np.ndarray, k: int) -> pd.DataFrame:
+def profile(
+    variables: pd.DataFrame, labels: np.ndarray, k: int, patient: np.ndarray
+) -> pd.DataFrame:
     """A row a variable (or a level of one) and group, with "All" as the first group.
 
     Numbers get `median`, `q1` and `q3`, and categories `count` and `share` of those known. `smd` is
-    the standardised mean difference between the group and all other patients.
+    the standardised mean difference between the group and all other patients. What fewer than
+    `SMALL_CELL` different patients stand behind is left blank.
     """
     members = {"All": np.ones(len(labels), bool)} | {group_name(g): labels == g for g in range(k)}
     rows = []
     for name, column in variables.items():
-        for level, values in _levels(column).items():
+        for level, values in _levels(column, patient).items():
             for group, inside in members.items():
-                own = values[inside & ~np.isnan(values)]
+                own = values[used := inside & ~np.isnan(values)]
                 row = {
                     "variable": name,
                     "level": level,
@@ -40,9 +43,12 @@ def profile(variables: pd.DataFrame, labels: np.ndarray, k: int) -> pd.DataFrame
                     "known": len(own),
                     "missing": inside.sum() - len(own),
                 }
-                if len(own) and level:
+                if not enough(patient[used]):
+                    rows.append(row)
+                    continue
+                if level:
                     row |= {"count": own.sum(), "share": own.mean()}
-                elif len(own):
+                else:
                     row |= dict(
                         zip(
                             ("q1", "median", "q3"), np.quantile(own, [0.25, 0.5, 0.75]), strict=True
@@ -70,30 +76,39 @@ def profile(variables: pd.DataFrame, labels: np.ndarray, k: int) -> pd.DataFrame
 def smd(first: np.ndarray, second: np.ndarray, binary: bool = False) -> float:
     """The difference in means over the root of the mean variance (Austin 2009).
 
+    Values beyond both sides' quartiles by over three times their range are drawn in to there. It is
+    infinite where each side is constant and they differ.
+
     >>> smd(np.array([1.0, 2, 3]), np.array([0.0, 1, 2]))
     1.0
     """
     if min(len(first), len(second)) < 2:
         return np.nan
+    quartiles = np.array([np.quantile(side, [0.25, 0.75]) for side in (first, second)])
+    if not binary and (reach := 3 * np.ptp(quartiles)):
+        first, second = (
+            side.clip(quartiles.min() - reach, quartiles.max() + reach) for side in (first, second)
+        )
     spread = np.sqrt((first.var(ddof=1 - binary) + second.var(ddof=1 - binary)) / 2)
-    return float((first.mean() - second.mean()) / spread) if spread > 0 else np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float((first.mean() - second.mean()) / spread)
 
 
-def is_identifier(column: pd.Series) -> bool:
+def is_identifier(column: pd.Series, patient: np.ndarray) -> bool:
     """Whether a covariate singles patients out, as a name or a record number does."""
-    known = column.dropna()
-    named = re.search(
-        r"(?i)(^|[\W_])(id|mrn|ssn|name|patient|subject)$|(stay|record|patient|subject)id$",
-        str(column.name),
+    known = (
+        pd.DataFrame({"value": column.to_numpy(), "patient": patient}).dropna().drop_duplicates()
     )
+    values = known["value"]
+    distinct = values.nunique() / max(len(known), 1)
     if not pd.api.types.is_numeric_dtype(column):
-        return bool(named) or known.nunique() > max(len(known) / 2, 2)
-    return bool(named) or (
-        known.is_unique and len(known) > 20 and (known % 1 == 0).all() and known.min() >= 10_000
-    )
+        return distinct > 0.5 and values.nunique() > 2
+    if NUMERIC.fullmatch(str(column.name)) or len(known) < SMALL_CELL or (values % 1).any():
+        return False
+    return distinct > 0.9 or (distinct > 0.3 and values.abs().min() >= 10_000)
 
 
-def _levels(column: pd.Series) -> dict[str, np.ndarray]:
+def _levels(column: pd.Series, patient: np.ndarray) -> dict[str, np.ndarray]:
     """A number as it is, under "", or an indicator for each level of a category."""
     known = column.notna().to_numpy()
     if pd.api.types.is_numeric_dtype(column):
@@ -105,8 +120,8 @@ def _levels(column: pd.Series) -> dict[str, np.ndarray]:
             }
         yes_or_no = known.any() and column[known].isin((0, 1)).all()
         return {"yes" if yes_or_no else "": column.to_numpy(float)}
-    counts = column.value_counts()
-    listed = sorted(counts[counts >= MIN_LEVEL].index[:MAX_LEVELS])
+    counts = pd.Series(patient).groupby(column.to_numpy()).nunique().sort_values(ascending=False)
+    listed = sorted(counts[counts >= SMALL_CELL].index[:MAX_LEVELS])
     levels = {str(level): column == level for level in listed}
     if len(listed) < len(counts):
         levels["(others)"] = ~column.isin(listed)
@@ -126,8 +141,16 @@ def profile_part(context: Context) -> Part:
 
 
 def _covariates(context: Context) -> pd.DataFrame:
-    table = context.cohort.table.iloc[context.rows].drop(columns="split", errors="ignore")
-    return table[[name for name in table if not is_identifier(table[name])]]
+    table = context.cohort.table.iloc[context.rows].drop(
+        columns=["id", "patient", "split"], errors="ignore"
+    )
+    return table[
+        [
+            name
+            for name in table
+            if name != "set_id" and not is_identifier(table[name], context.patient)
+        ]
+    ]
 
 
 def _profile(context: Context, covariates: pd.DataFrame) -> Part:
@@ -135,10 +158,15 @@ def _profile(context: Context, covariates: pd.DataFrame) -> Part:
     later = [name for name in covariates if name in OUTCOMES or name.startswith("kdigo_day")]
     judged = context.judged
     parts = {
-        "labs": profile(labs, context.labels, context.k),
-        "covariates": profile(covariates.drop(columns=later), context.labels, context.k),
+        "labs": profile(labs, context.labels, context.k, context.patient),
+        "covariates": profile(
+            covariates.drop(columns=later), context.labels, context.k, context.patient
+        ),
         "course": profile(
-            context.cohort.table.iloc[judged][later], context.clustering.labels[judged], context.k
+            context.cohort.table.iloc[judged][later],
+            context.clustering.labels[judged],
+            context.k,
+            context.cohort.patient[judged],
         ),
     }
     who = {"labs": "all patients", "covariates": "all patients", "course": context.whose}
@@ -149,8 +177,9 @@ def _profile(context: Context, covariates: pd.DataFrame) -> Part:
     captions = {
         "labs": (
             "Each patient's mean labs, all patients: median and interquartile range. SMD is the "
-            "largest standardised mean difference between a group and the rest; n/e is not "
-            "estimable. There are no p-values, because these labs made the groups."
+            "largest standardised mean difference between a group and the rest, with far outliers "
+            "drawn in; complete is no overlap at all, and n/e is not estimable. There are no "
+            "p-values, because these labs made the groups."
         ),
         "covariates": (
             "Covariates, all patients: median and interquartile range, or number and share of "
@@ -160,9 +189,18 @@ def _profile(context: Context, covariates: pd.DataFrame) -> Part:
     }
     blocks: Part = [_in_words(table, captions[name]) for name, table in parts.items() if len(table)]
     if hidden := [
-        c for c in context.cohort.table if c not in (*covariates, "id", "patient", "split")
+        c
+        for c in context.cohort.table
+        if c not in (*covariates, "id", "patient", "split", "set_id")
     ]:
         blocks.append(Note(f"Not shown, as they could identify patients: {', '.join(hidden)}."))
+    blocks.append(
+        Note(
+            f"What fewer than {SMALL_CELL} different patients stand behind is withheld, here and "
+            "in "
+            'every figure and table. Rarer categories are pooled as "(others)".'
+        )
+    )
     if covariates.shape[1] == 0:
         blocks.append(context.needs("The profile of covariates", "age, sex or any other column"))
     return blocks
@@ -173,7 +211,7 @@ def _comorbidities(context: Context, covariates: pd.DataFrame) -> Part:
     if columns.shape[1] == 0:
         return [context.needs("Comorbidities", "0-or-1 columns named comorbidity_*")]
     columns = columns[columns.mean().sort_values(ascending=False, kind="stable").index[:MAX_LABS]]
-    table = profile(columns, context.labels, context.k).query("group != 'All'")
+    table = profile(columns, context.labels, context.k, context.patient).query("group != 'All'")
     table = table.assign(
         comorbidity=table["variable"].str.removeprefix("comorbidity_").str.replace("_", " ")
     )
@@ -209,13 +247,22 @@ def _in_words(table: pd.DataFrame, caption: str) -> Table:
         row = {"": name + (f"\n{missing:,} missing" if missing else "")}
         row |= {cell.group: _summary(cell) for cell in cells.itertuples()}
         largest = cells["smd"].abs().max()
-        rows.append(row | {"SMD": f"{largest:.2f}" if known(largest) else "n/e"})
+        rows.append(
+            row
+            | {
+                "SMD": "complete"
+                if np.isinf(largest)
+                else f"{largest:.2f}"
+                if known(largest)
+                else "n/e"
+            }
+        )
     return Table(pd.DataFrame(rows), caption)
 
 
 def _summary(cell: Any) -> str:
-    if not cell.known:
-        return "n/e"
+    if not known(cell.share if cell.level else cell.median):
+        return "withheld" if cell.known else "n/e"
     if cell.level:
         return f"{cell.count:,.0f} ({cell.share:.0%})"
     return f"{number(cell.median)}\n{number(cell.q1)} to {number(cell.q3)}"

@@ -16,7 +16,8 @@ from sklearn.tree import DecisionTreeClassifier
 from subpheno.analysis import Captioned, Context, Part
 from subpheno.data import group_name
 from subpheno.method.outcome import auroc
-from subpheno.method.preprocess import course_summaries, lab_summaries, patient_means
+from subpheno.method.preprocess import course_summaries, lab_summaries, patient_means, varied
+from subpheno.patients import SMALL_CELL, enough_by_column
 from subpheno.report import numbers_table
 from subpheno.report.style import GREY, Drawing, panels, shorten
 from subpheno.report.words import number
@@ -92,14 +93,21 @@ def forest(
 
 
 def bedside_rule(
-    means: pd.DataFrame, labels: np.ndarray, is_test: np.ndarray, k: int, seed: int
+    means: pd.DataFrame,
+    labels: np.ndarray,
+    is_test: np.ndarray,
+    k: int,
+    seed: int,
+    leaf: int = SMALL_CELL,
 ) -> Rule:
     """A small tree on the few labs that a larger tree relies on, scored as it is printed."""
     filled = _filled(means, is_test)
     values, groups = filled[~is_test].to_numpy(), labels[~is_test]
     larger = DecisionTreeClassifier(max_leaf_nodes=4 * k, random_state=seed).fit(values, groups)
     chosen = np.argsort(-larger.feature_importances_, kind="stable")[:RULE_LABS]
-    model = DecisionTreeClassifier(max_leaf_nodes=k + 3, max_depth=RULE_DEPTH, random_state=seed)
+    model = DecisionTreeClassifier(
+        max_leaf_nodes=k + 3, max_depth=RULE_DEPTH, min_samples_leaf=leaf, random_state=seed
+    )
     model.fit(values[:, chosen], groups)
     tested, truth = filled[is_test], labels[is_test]
     called, leaves, used = np.full(len(truth), -1), [], set()
@@ -171,17 +179,34 @@ def recognition_part(context: Context) -> Part:
         context.clustering.labels[rows],
         study.split[rows] == "test",
     )
+    patient = context.cohort.patient[rows]
+    X = np.where(varied(X[~is_test], patient[~is_test]), X, np.nan)
     found = forest(X, labels, is_test, context.cohort.features, k, seed)
     names = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
     summaries, columns, with_units = {"mean": patient_means(X)} | _course(X), {}, {}
     for kind, (f, lab) in itertools.product(summaries, enumerate(context.cohort.features)):
         columns[names[kind].format(lab)] = summaries[kind][:, f]
         with_units[names[kind].format(lab)] = names[kind].format(context.with_units[lab])
-    rule = bedside_rule(pd.DataFrame(columns), labels, is_test, k, seed)
+    table, stays = pd.DataFrame(columns), np.sort(np.bincount(pd.factorize(patient[~is_test])[0]))
+    leaf = int(stays[1 - SMALL_CELL :].sum()) + 1  # rows that fewer patients cannot fill
+    rule = bedside_rule(
+        table.loc[:, enough_by_column(table[~is_test].notna().to_numpy(), patient[~is_test])],
+        labels,
+        is_test,
+        k,
+        seed,
+        leaf,
+    )
     context.outputs.table("tables/forest_scores.csv", found.scores)
     context.outputs.table("tables/bedside_rule.csv", rule.leaves)
     context.outputs.record["agreement"] = {"forest": found.accuracy, "rule": rule.accuracy}
 
+    strength = found.shap.assign(mean_absolute_shap=found.shap["shap"].abs())
+    strength = (
+        strength.groupby(["group", "summary"], sort=False)["mean_absolute_shap"]
+        .mean()
+        .reset_index()
+    )
     patients = {"patients": ("Test patients", ",")}
     scores = (
         {"group": ("Group", "")}
@@ -207,7 +232,7 @@ def recognition_part(context: Context) -> Part:
             found.scores, scores, "The forest on test patients: each group against the rest."
         ),
         Captioned(
-            Drawing("shap", plot_shap, found.shap),
+            Drawing("shap", plot_shap, found.shap, summary=strength),
             "A dot is a patient. Dots right of the line pushed the forest towards that group. "
             "This explains the grouping, not the causes of the outcome.",
         ),

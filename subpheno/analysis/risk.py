@@ -7,32 +7,18 @@ import pandas as pd
 import statsmodels.api as sm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
-from scipy.stats import contingency
+from statsmodels.discrete.conditional_models import ConditionalLogit
 
 from subpheno.analysis import Captioned, Context, Part
 from subpheno.data import group_name
+from subpheno.method.outcome import Z
+from subpheno.patients import SMALL_CELL, enough
 from subpheno.report.style import GREY, INK, Drawing, group_palette, intervals, new_figure, wrap
-from subpheno.report.words import with_interval
+from subpheno.report.words import known, with_interval
 
 ADJUSTED_FOR = ("age", "sex", "severity")
-MIN_PATIENTS = 5  # in a group, and outside it
 MAX_ERROR = 5.0  # of a log ratio: beyond it the fit has separated and the interval means nothing
 UNKNOWN = (np.nan, np.nan, np.nan)
-
-
-def relative_risk(
-    events: int, n: int, other_events: int, other_n: int
-) -> tuple[float, float, float]:
-    """With its 95% interval (Katz). It needs events on both sides, and patients without on both.
-
-    >>> [round(value, 4) for value in relative_risk(20, 100, 10, 100)]
-    [2.0, 0.9866, 4.0545]
-    """
-    if not (0 < events < n and 0 < other_events < other_n):
-        return np.nan, np.nan, np.nan
-    result = contingency.relative_risk(events, n, other_events, other_n)
-    low, high = result.confidence_interval()
-    return float(result.relative_risk), float(low), float(high)
 
 
 def adjusters(table: pd.DataFrame) -> list[str]:
@@ -45,63 +31,74 @@ def adjusters(table: pd.DataFrame) -> list[str]:
 
 
 def risk_ratios(
-    levels: pd.Categorical, y: np.ndarray, covariates: pd.DataFrame, odds: bool = False
+    levels: pd.Categorical,
+    y: np.ndarray,
+    covariates: pd.DataFrame,
+    patient: np.ndarray,
+    sets: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """A row a level. The adjusted ratio is from patients whose covariates are all known.
 
-    A matched sample has no risks, so `odds` gives odds ratios instead.
+    A matched sample has no risks, so `sets` gives odds ratios within its matched sets instead.
     """
     known = ~levels.isna()
     complete = known & covariates.notna().all(axis=1).to_numpy()
     design = np.empty((complete.sum(), 0))
     if covariates.shape[1]:
         design = pd.get_dummies(covariates[complete], drop_first=True).to_numpy(float)
-    rows = []
+
+    def ratio(inside: np.ndarray, rows: np.ndarray, design: np.ndarray) -> tuple[float, ...]:
+        within = None if sets is None else sets[rows]
+        return regression_ratio(inside[rows], y[rows], design, patient[rows], within)
+
+    table = []
     for name in levels.categories:
         inside = np.asarray(levels == name)
-        counts = _counts(inside[known], y[known])
-        crude = relative_risk(*counts) if min(counts[1], counts[3]) >= MIN_PATIENTS else UNKNOWN
-        if odds:
-            crude = regression_ratio(inside[known], y[known], np.empty((known.sum(), 0)), odds)
-        adjusted = (
-            regression_ratio(inside[complete], y[complete], design, odds)
-            if covariates.shape[1]
-            else UNKNOWN
-        )
-        rows.append((name, counts[1], counts[0], *crude, int((inside & complete).sum()), *adjusted))
+        events = y[inside].sum() if enough(patient[inside]) else np.nan
+        crude = ratio(inside, known, np.empty((known.sum(), 0)))
+        adjusted = ratio(inside, complete, design) if covariates.shape[1] else UNKNOWN
+        table.append((name, inside.sum(), events, *crude, (inside & complete).sum(), *adjusted))
     columns = ["level", "patients", "events", "crude", "crude_low", "crude_high"]
     return pd.DataFrame(
-        rows, columns=[*columns, "adjusted_patients", "adjusted", "adjusted_low", "adjusted_high"]
+        table, columns=[*columns, "adjusted_patients", "adjusted", "adjusted_low", "adjusted_high"]
     )
 
 
 def regression_ratio(
-    inside: np.ndarray, y: np.ndarray, design: np.ndarray, odds: bool
-) -> tuple[float, float, float]:
-    """Poisson regression with robust errors (Zou 2004), or logistic regression for `odds`."""
-    counts = _counts(inside, y)
-    if np.isnan(relative_risk(*counts)[0]) or min(counts[1], counts[3]) < MIN_PATIENTS:
+    inside: np.ndarray,
+    y: np.ndarray,
+    design: np.ndarray,
+    patient: np.ndarray,
+    sets: np.ndarray | None,
+) -> tuple[float, ...]:
+    """Poisson regression with errors that are robust by patient (Zou 2004), which gives Katz's
+    interval where there are no covariates and no repeats. With `sets`: conditional logistic."""
+    sides = inside, ~inside
+    if not all(enough(patient[side]) and 0 < y[side].mean() < 1 for side in sides):
         return UNKNOWN
-    design = design[:, design.std(axis=0) > 0]
-    exog = np.column_stack(
-        [inside, np.ones(len(y)), (design - design.mean(axis=0)) / design.std(axis=0)]
-    )
-    if np.linalg.matrix_rank(exog) <= np.linalg.matrix_rank(exog[:, 1:]):
-        return UNKNOWN  # the covariates alone say who is in the group
-    family = sm.families.Binomial() if odds else sm.families.Poisson()
+    exog = pd.DataFrame(np.column_stack([inside, design]))
+    exog -= exog.groupby(0 * y if sets is None else sets).transform("mean")
+    spread = np.r_[1, exog.std()[1:]]
+    exog = exog.to_numpy()[:, spread > 1e-9] / spread[spread > 1e-9]
+    if np.linalg.matrix_rank(exog) <= (
+        np.linalg.matrix_rank(exog[:, 1:]) if exog.shape[1] > 1 else 0
+    ):
+        return UNKNOWN  # the covariates or the sets alone say who is in the group
     with warnings.catch_warnings(action="ignore"):
         try:
-            fit = sm.GLM(y, exog, family).fit(cov_type="HC0")
+            if sets is None:
+                options = {"groups": pd.factorize(patient)[0], "use_correction": False}
+                model = sm.GLM(y, np.c_[exog, np.ones(len(y))], sm.families.Poisson())
+                fit = model.fit(cov_type="cluster", cov_kwds=options)
+            else:
+                fit = ConditionalLogit(y, exog, groups=sets).fit(method="newton", disp=False)
         except (np.linalg.LinAlgError, ValueError):
             return UNKNOWN
-    if not (fit.converged and fit.bse[0] < MAX_ERROR and abs(fit.params[0]) < 10):
-        return UNKNOWN
-    low, high = np.exp(fit.conf_int()[0])
-    return float(np.exp(fit.params[0])), float(low), float(high)
-
-
-def _counts(inside: np.ndarray, y: np.ndarray) -> tuple[int, int, int, int]:
-    return int(y[inside].sum()), int(inside.sum()), int(y[~inside].sum()), int((~inside).sum())
+        if not (
+            getattr(fit, "converged", True) and fit.bse[0] < MAX_ERROR and abs(fit.params[0]) < 10
+        ):
+            return UNKNOWN
+    return tuple(np.exp(fit.params[0] + fit.bse[0] * np.array([0, -Z, Z])))
 
 
 def ratios_part(context: Context) -> Part:
@@ -114,9 +111,13 @@ def ratios_part(context: Context) -> Part:
         factors.append(
             pd.Categorical(table["kdigo_stage"]).rename_categories(lambda stage: f"KDIGO {stage:g}")
         )
-    adjusted = adjusters(table)
+    adjusted, patient, sets = adjusters(table), context.cohort.patient[rows], None
+    if about.matched:
+        if "set_id" not in table or table["set_id"].isna().any():
+            return [context.needs("Odds ratios within the matched sets", "set_id")]
+        sets = pd.factorize(table["set_id"])[0]
     ratios = pd.concat(
-        risk_ratios(levels, y, table[adjusted], about.matched)
+        risk_ratios(levels, y, table[adjusted], patient, sets)
         for levels in factors
         if len(levels.categories)
     )
@@ -129,10 +130,15 @@ def ratios_part(context: Context) -> Part:
     }
     caption = (
         "In brackets: patients with the outcome, of all. A ratio is not estimable when a side "
-        "has under 5 patients, no events or only events."
+        f"has under {SMALL_CELL} patients, no events or only events."
     )
+    caption += " Ratios are conditional on the matched sets." * about.matched
     if adjusted:
-        model = "logistic regression" if about.matched else "Poisson regression with robust errors"
+        model = (
+            "conditional logistic regression"
+            if about.matched
+            else "Poisson regression with robust errors"
+        )
         caption += (
             f" Adjusted by {model}, among the {table[adjusted].notna().all(axis=1).sum():,} "
             "patients whose covariates are known."
@@ -159,7 +165,10 @@ def plot_forest(table: pd.DataFrame, k: int, title: str, ratio: str, adjusted_fo
     figure = new_figure(1.3 + 0.24 * len(table))
     grid = figure.subplots(1, 2 * len(kinds), width_ratios=[1.15, 1] * len(kinds)).reshape(-1, 2)
     colours = [group_palette(k).get(name, INK) for name in table["level"]]
-    names = [f"{row.level}  ({row.events:,} of {row.patients:,})" for row in table.itertuples()]
+    names = [
+        row.level + (f"  ({row.events:,.0f} of {row.patients:,})" if known(row.events) else "")
+        for row in table.itertuples()
+    ]
     ends = table.filter(regex="_low|_high").to_numpy(float)
     limits = np.nanmin(np.r_[ends.ravel(), 0.5]) / 1.3, np.nanmax(np.r_[ends.ravel(), 2]) * 1.3
     for (axes, numbers), (kind, heading) in zip(grid, kinds.items(), strict=True):

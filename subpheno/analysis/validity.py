@@ -13,6 +13,7 @@ from sklearn.metrics import (
     adjusted_mutual_info_score,
     adjusted_rand_score,
     confusion_matrix,
+    mutual_info_score,
     normalized_mutual_info_score,
 )
 
@@ -21,10 +22,19 @@ from subpheno.analysis.baselines import baseline_sentences, baselines_part, quan
 from subpheno.data import Study, group_name, group_names
 from subpheno.method.choice import STABLE
 from subpheno.method.estimator import Subphenotyper
-from subpheno.method.gaps import MIN_GROUP, find_islands, gap_summaries, positions
-from subpheno.method.preprocess import Scaler
+from subpheno.method.gaps import (
+    MIN_GROUP,
+    Islands,
+    find_islands,
+    gap_summaries,
+    positions,
+    yes_or_no,
+)
+from subpheno.method.preprocess import Scaler, patient_means
+from subpheno.patients import one_row_each
 from subpheno.report import Note
 from subpheno.report.style import BLUE, GREY, group_palette, heat_map, intervals, new_figure
+from subpheno.report.words import listing
 from subpheno.sampling import MAX_TRAINING, derive_seed, draw_folds, sample
 from subpheno.store.results import RESULTS
 
@@ -56,13 +66,39 @@ class Gaps:
     islands: list[list[str]]
     pairs: pd.DataFrame  # `first`, `second`, `patients`, `dip`, `p`, `gap`, `enough`
     histograms: pd.DataFrame  # of each pair's test patients along its line
+    by_flags: list[int]  # the yes-or-no features that alone make further gaps
 
 
-def find_gaps(X: np.ndarray, labels: np.ndarray, is_test: np.ndarray, k: int) -> Gaps:
-    """Look for dips among test patients, on discriminants that development patients gave."""
-    summaries, groups = gap_summaries(X, Scaler.fit(X[~is_test])), labels[is_test]
-    along = positions(summaries[~is_test], labels[~is_test], summaries[is_test], k)
-    found, sizes = find_islands(along, groups, SIGNIFICANCE), np.bincount(groups, minlength=k)
+def find_gaps(
+    X: np.ndarray,
+    labels: np.ndarray,
+    is_test: np.ndarray,
+    k: int,
+    patient: np.ndarray | None = None,
+) -> Gaps:
+    """Look for dips among test patients, on discriminants that development patients gave.
+
+    Only each patient's first row counts.
+    """
+    first = slice(None) if patient is None else one_row_each(patient)
+    X, labels, is_test = X[first], labels[first], is_test[first]
+    scaler, groups = Scaler.fit(X[~is_test]), labels[is_test]
+
+    def search(flags: bool) -> tuple[np.ndarray, Islands]:
+        summaries = gap_summaries(X, scaler, flags)
+        along = positions(summaries[~is_test], labels[~is_test], summaries[is_test], k)
+        return along, find_islands(along, groups, SIGNIFICANCE)
+
+    (along, found), sizes, by_flags = search(flags=False), np.bincount(groups, minlength=k), []
+    if (flags := yes_or_no(X)).any() and (split := search(flags=True)[1]).count > found.count:
+        told = {
+            int(f): mutual_info_score(
+                split.of_group[labels],
+                np.nan_to_num(patient_means(X)[:, f]) > np.nanmean(X[:, :, f]),
+            )
+            for f in np.flatnonzero(flags)
+        }
+        by_flags = [f for f in told if told[f] >= max(told.values()) / 2]
     joined, pairs, histograms = np.zeros((k, k), bool), [], []
     for (a, b), (dip, p) in found.dips.items():
         rows, names = np.isin(groups, (a, b)), {"first": group_name(a), "second": group_name(b)}
@@ -78,7 +114,7 @@ def find_gaps(X: np.ndarray, labels: np.ndarray, is_test: np.ndarray, k: int) ->
     one_cloud = "continuum" if covered and len(set(surely)) == 1 else "undecided"
     islands = [np.array(group_names(k))[found.of_group == i].tolist() for i in range(found.count)]
     verdict = "clusters" if found.count > 1 else one_cloud
-    return Gaps(verdict, islands, pd.DataFrame(pairs), pd.concat(histograms))
+    return Gaps(verdict, islands, pd.DataFrame(pairs), pd.concat(histograms), by_flags)
 
 
 def _histogram(along: np.ndarray, is_second: np.ndarray) -> pd.DataFrame:
@@ -211,7 +247,14 @@ def sentences(findings: dict[str, Any]) -> list[str]:
 def verdict(findings: dict[str, Any]) -> str:
     islands = findings["islands"]
     listed = "; ".join(" + ".join(island) for island in islands)
-    return VERDICTS[findings["verdict"]].format(islands=len(islands), list=listed)
+    line = VERDICTS[findings["verdict"]].format(islands=len(islands), list=listed)
+    if flags := findings.get("gaps_by_flags"):
+        line = line.replace("no gap separates", "no gap in the measured values separates")
+        line += (
+            f" They are also parted by {listing(flags)}, but a yes-or-no feature makes a gap by "
+            "definition."
+        )
+    return line
 
 
 def stability_sentence(findings: dict[str, Any]) -> str:

@@ -199,6 +199,9 @@ def _features(records: Records, settings: CohortSettings, counts: Counter[str]) 
     labs = [lab for lab in labs if lab not in unwanted]
     if settings.features:
         return _named(settings.features, labs, "--features")
+    unasked = [lab for lab in labs if lab in records.unasked]
+    counts[left_out("as hospitals' scales differ (see --features)", unasked)] = len(unasked)
+    labs = [lab for lab in labs if lab not in unasked]
     if not labs:
         raise InputError(
             f"{records.description.source}: no event near a stay has a number. Check the times, "

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score, mutual_info_score
 
+from subpheno.errors import TooFew
 from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Member
 from subpheno.method.gaps import MIN_SHARE, Islands, cross_fitted_positions, find_islands
 from subpheno.method.preprocess import COURSE, LEVEL, VIEWS
 from subpheno.method.votes import COMMON, OWN, WHITENED, common_scale, out_of_bag_risk, own_scale
 from subpheno.parallel import run_tasks
+from subpheno.patients import one_row_each
 from subpheno.sampling import MAX_SEARCHED, derive_seed, draw_folds, sample
 from subpheno.settings import MAX_K, ClusterSettings, Voting
 
@@ -155,7 +157,12 @@ def choose(
     settings: ClusterSettings,
 ) -> Choice:
     """A partition for each of `ks`, and the one to report. `summarise` is rows' `gap_summaries`."""
-    voting, rows = settings.voting, sample(np.arange(len(patients.y)), MAX_SEARCHED)
+    voting, rows = settings.voting, sample(one_row_each(patients.patient), MAX_SEARCHED)
+    if len(rows) < max(ks):
+        raise TooFew(
+            f"too few patients for k = {max(ks)}: there are {len(rows)} different ones in "
+            "development, since identical rows count as one. Lower --k and --k_max."
+        )
     searched, summaries = patients.take(rows, patients.representations), summarise(rows)
     tried = sorted({*range(2, min(SEARCHED_K, len(rows) // PATIENTS_A_GROUP) + 1), *ks})
 

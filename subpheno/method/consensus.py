@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from subpheno.data import BLOCK, NO_GROUP, group_names
+from subpheno.data import NO_GROUP, group_names
 from subpheno.method.votes import Voter, centres_of, kmeans
+from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 
 STARTS = 10

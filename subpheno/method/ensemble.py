@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subpheno.data import BLOCK, Study
+from subpheno.data import Study
 from subpheno.errors import InputError, TooFew
-from subpheno.method.preprocess import LEVEL, VIEWS, Scaler
+from subpheno.method.preprocess import LEVEL, VIEWS, Scaler, varied
 from subpheno.parallel import LARGE, at_most, run_tasks
+from subpheno.patients import BLOCK, SMALL_CELL
 from subpheno.sampling import MAX_TRAINING, MAX_VALIDATION, derive_seed, draw_folds, sample
 from subpheno.settings import Training, Workers
 
@@ -82,10 +83,12 @@ class Ensemble:
     @classmethod
     def untrained(cls, study: Study, recipe: Training, network: Network | None) -> "Ensemble":
         rows = study.development if recipe.out_of_bag else study.rows("train")
-        scaler = Scaler.fit(study.cohort.X[sample(rows, MAX_TRAINING)])
+        X, patient = study.cohort.X[rows := sample(rows, MAX_TRAINING)], study.cohort.patient
+        scaler = Scaler.fit(np.where(varied(X, patient[rows]), X, np.float32("nan")))
         if not scaler.informative.any():
             raise InputError(
-                "every feature is constant or unmeasured in training patients. Check X."
+                f"no feature varies among {SMALL_CELL} or more different training patients. Check "
+                "X."
             )
         return cls(scaler, [], network)
 

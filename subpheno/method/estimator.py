@@ -28,7 +28,6 @@ from subpheno.arrays import (
     without_padding,
 )
 from subpheno.data import (
-    BLOCK,
     MIN_TRAINING,
     NO_GROUP,
     Cohort,
@@ -46,6 +45,7 @@ from subpheno.method.outcome import group_table, risk_ranks
 from subpheno.method.preprocess import Scaler, patient_means
 from subpheno.method.reference import Reference, lab_medians
 from subpheno.parallel import run_tasks, within_memory
+from subpheno.patients import BLOCK
 from subpheno.sampling import MAX_FITTED, MAX_PROFILED, draw_folds, sample
 from subpheno.settings import ClusterSettings, RepresentSettings, Training, Voting
 
@@ -152,16 +152,26 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         self.assignments_ = consensus.assign(self.votes_, cohort.measured, counted)
         self.consensus_ = self._by_risk(consensus, study)
         self.labels_ = labels = labels_of(self.assignments_["subphenotype"])
+        if (found := len(np.unique(labels[development]))) < consensus.k:
+            raise TooFew(
+                f"the development patients fall into only {found} distinct groups, so k cannot be "
+                f"{consensus.k}. Lower --k, or check that their rows differ."
+            )
 
         k, rows, about = consensus.k, sample(development, MAX_PROFILED), cohort.description
         judged = np.flatnonzero(cohort.measured) if self.out_of_bag_ else study.test
         self.groups_ = group_table(
-            labels, study.y, judged if study.y.any() else judged[:0], k, about.matched
+            labels, study.y, judged if study.y.any() else judged[:0], k, cohort
         )
-        self.profile_ = lab_medians(patient_means(cohort.X[rows]), labels[rows], k, cohort.features)
+        self.profile_ = lab_medians(
+            patient_means(cohort.X[rows]), labels[rows], k, cohort.features, cohort.patient[rows]
+        )
         self.steps_, self.zeros_ = cohort.X.shape[1], about.zeros
         if ensemble:
-            self.ensemble_, self.reference_ = ensemble, Reference.fit(cohort.X, scaler)
+            self.ensemble_, self.reference_ = (
+                ensemble,
+                Reference.fit(cohort.X, scaler, cohort.patient),
+            )
         return self
 
     def fit_predict(self, X: Any, y: Any = None, **more: Any) -> np.ndarray:

@@ -49,13 +49,21 @@ class Islands:
         return int(self.of_group.max()) + 1
 
 
-def gap_summaries(X: np.ndarray, scaler: Scaler) -> np.ndarray:
+def yes_or_no(X: np.ndarray) -> np.ndarray:
+    """[F] the features that all but always take one of two values. Each is a gap by definition."""
+    low, high = np.fmin.reduce(X, axis=(0, 1)), np.fmax.reduce(X, axis=(0, 1))
+    at_ends = ((low == X) | (high == X)).sum(axis=(0, 1))
+    return (low < high) & (at_ends >= 0.95 * (~np.isnan(X)).sum(axis=(0, 1)))
+
+
+def gap_summaries(X: np.ndarray, scaler: Scaler, flags: bool = False) -> np.ndarray:
     """[N, summaries] standardised: each lab's level and course, and how labs move together.
 
     None is a log or a ratio, since those give a smooth cloud a second mode. The mean stands in for
-    an unknown one, and what the number of values alone does to a spread is taken out.
+    an unknown one, and what the number of values alone does to a spread is taken out. Yes-or-no
+    features count only with `flags`.
     """
-    values = scaler.standardise(X)
+    values = np.where(yes_or_no(X) & (not flags), np.float32("nan"), scaler.standardise(X))
     typical = patient_means(values.transpose(1, 0, 2))  # [T, F] the cohort's own course
     summaries = course_summaries(values - typical, SHRINK)
     counts = (~np.isnan(X)).sum(axis=1).clip(max=6)
@@ -67,7 +75,7 @@ def gap_summaries(X: np.ndarray, scaler: Scaler) -> np.ndarray:
     shared = course @ np.linalg.eigh(flat.T @ flat)[1][:, -SHARED_AXES:]
     together = (shared.mT @ shared)[:, *np.triu_indices(shared.shape[2])] / X.shape[1]
     table = pd.DataFrame(np.column_stack([patient_means(values), *summaries.values(), together]))
-    table = table.loc[:, table.std() > STILL]
+    table = table.loc[:, table.std() > STILL].assign(nothing=0.0)  # so that it is never empty
     return ((table - table.mean()) / table.std()).fillna(0).clip(-CLIP, CLIP).to_numpy()
 
 

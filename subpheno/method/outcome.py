@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 
-from subpheno.data import group_name
+from subpheno.data import Cohort, group_name
 from subpheno.method.preprocess import lab_summaries
+from subpheno.patients import design_effect, enough
 
+Z = 1.959964  # of a 95% interval
 GIVEAWAY, MIN_EACH_SIDE = 0.975, 10  # an AUROC that no single lab has, and the patients it takes
 
 
@@ -38,22 +39,31 @@ def risk_ranks(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
     return np.lexsort((-sizes, rate)).argsort()
 
 
-def outcome_rates(labels: np.ndarray, y: np.ndarray, k: int) -> pd.DataFrame:
-    """A row a group: `patients`, `events`, and their `rate` with Wilson's 95% interval."""
+def outcome_rates(labels: np.ndarray, y: np.ndarray, k: int, patient: np.ndarray) -> pd.DataFrame:
+    """A row a group: `patients`, `events`, and their `rate` with Wilson's 95% interval.
+
+    Repeated stays count for as many independent ones as they are worth. A small group is withheld.
+    """
     rows = []
     for label in range(k):
-        n, events = int((labels == label).sum()), int(y[labels == label].sum())
-        low, high = binomtest(events, n).proportion_ci(method="wilson") if n else (np.nan, np.nan)
-        rows.append((group_name(label), n, events, events / n if n else np.nan, low, high))
+        own, who = y[labels == label].astype(float), patient[labels == label]
+        found = [np.nan] * 4
+        if enough(who):
+            n = len(own) / design_effect(own - own.mean(), who)
+            centre, z2 = own.mean() + Z**2 / (2 * n), Z**2 / n
+            margin = np.sqrt(z2 * own.mean() * (1 - own.mean()) + z2**2 / 4)
+            ends = np.clip([(centre + side * margin) / (1 + z2) for side in (-1, 1)], 0, 1)
+            found = [int(own.sum()), own.mean(), *ends]
+        rows.append((group_name(label), len(own), *found))
     return pd.DataFrame(rows, columns=["group", "patients", "events", "rate", "low", "high"])
 
 
 def group_table(
-    labels: np.ndarray, y: np.ndarray, judged: np.ndarray, k: int, matched: bool
+    labels: np.ndarray, y: np.ndarray, judged: np.ndarray, k: int, cohort: Cohort
 ) -> pd.DataFrame:
     """Each group's `size` and `share` among all rows, and its outcomes among the rows `judged`."""
-    groups = outcome_rates(labels[judged], y[judged], k)
-    if matched:  # its share of cases follows the matching ratio, and is no risk
+    groups = outcome_rates(labels[judged], y[judged], k, cohort.patient[judged])
+    if cohort.description.matched:  # its share of cases follows the matching ratio, and is no risk
         groups[["rate", "low", "high"]] = np.nan
     size = np.bincount(labels[labels >= 0], minlength=k)
     groups.insert(1, "size", size)

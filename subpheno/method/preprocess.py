@@ -4,8 +4,9 @@ import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from subpheno.data import BLOCK
+from subpheno.patients import BLOCK, enough_by_column
 
 LEVEL, COURSE = VIEWS = "level", "course"  # labs as they are, or less the patient's own mean
 CLIP = 5.0  # standard deviations
@@ -92,6 +93,14 @@ def lab_summaries(X: np.ndarray) -> dict[str, np.ndarray]:
         "lowest": lowest,
         "highest": highest,
     }
+
+
+def varied(X: np.ndarray, patient: np.ndarray) -> np.ndarray:
+    """[F] whether enough patients differ from a lab's usual value. Else its scale would be
+    theirs."""
+    usual = pd.DataFrame(patient_means(X)).median().to_numpy()
+    differs = (np.fmax.reduce(X, axis=1) > usual) | (np.fmin.reduce(X, axis=1) < usual)
+    return enough_by_column(differs, patient)
 
 
 def centred(X: np.ndarray) -> np.ndarray:

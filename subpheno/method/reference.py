@@ -8,34 +8,42 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from subpheno.data import Cohort, Description, Lab, group_name
+from subpheno.data import Cohort, Description, Lab, group_names
 from subpheno.errors import InputError
 from subpheno.method.preprocess import Scaler, patient_means
+from subpheno.patients import SMALL_CELL, enough_by_column, one_row_each
 from subpheno.sampling import MAX_REFERENCE, sample
 from subpheno.units import conversion
 
+RARE, FAR_LESS = 0.05, 2  # a lab that the study hardly had; and so many times less often measured
 COHORT = 50  # patients from which a batch is expected to look like a cohort
-SMALL_CELL = 10  # fewer patients than this could be told apart, so a shared summary leaves them out
 
 
 @dataclass(frozen=True)
 class Reference:
-    limits: np.ndarray  # [2, F] beyond every value of the study, and none of them
+    limits: np.ndarray  # [2, F] far beyond the study's tenth most extreme patient on each side
     quantiles: np.ndarray  # [3, F] 5%, 50% and 95% of patients' means
     covariance: np.ndarray  # [F, F] of patients' standardised means
+    measured: np.ndarray | None = None  # [F] the share of patients who have each; not in format 1
 
     @classmethod
-    def fit(cls, X: np.ndarray, scaler: Scaler) -> "Reference":
-        low, high = (f.reduce(X, axis=(0, 1)).astype(float) for f in (np.fmin, np.fmax))
-        limits = [
-            [float(f"{v:.2g}") for v in side] for side in (low - abs(low) / 4, high + abs(high) / 4)
-        ]
-        means = patient_means(X[sample(np.arange(len(X)), MAX_REFERENCE)])
-        quantiles = np.array([_quantiles(column, [0.05, 0.5, 0.95]) for column in means.T]).T
+    def fit(cls, X: np.ndarray, scaler: Scaler, patient: np.ndarray) -> "Reference":
+        means = patient_means(X[sample(one_row_each(patient), MAX_REFERENCE)])
+        shown = (~np.isnan(means)).sum(axis=0) >= SMALL_CELL
+        means = np.where(shown & scaler.informative, means, np.nan)
+        factors = np.where(scaler.logged, np.exp(2 * scaler.scale.clip(0.8, 3)), 0)
+        limits, quantiles = np.hsplit(np.array(list(map(_extent, means.T, factors))), [2])
         z = np.nan_to_num(scaler.standardise(means)).astype(float)
         seen = (~np.isnan(means)).astype(float)
         lengths, axes = np.linalg.eigh(z.T @ z / (seen.T @ seen).clip(1))
-        return cls(np.array(limits), quantiles, (axes * lengths.clip(0.05)) @ axes.T)
+        return cls(
+            limits.T, quantiles.T, (axes * lengths.clip(0.05)) @ axes.T, seen.mean(axis=0).round(2)
+        )
+
+    @property
+    def rare(self) -> np.ndarray:
+        """[F] the labs that the study hardly had, so that it says little of what they look like."""
+        return np.isnan(self.quantiles[1]) | (self.measured is not None and self.measured < RARE)
 
     def suspects(self, X: np.ndarray, scaler: Scaler) -> dict[int, float]:
         """Labs that seem to be in other units, with their medians.
@@ -60,26 +68,29 @@ class Reference:
 
 
 def lab_medians(
-    means: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str]
+    means: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str], patient: np.ndarray
 ) -> pd.DataFrame:
     """A row a group and lab: the `median` of patients' `means`, NaN in a small cell."""
-    groups = pd.DataFrame(means).groupby(labels)
-    median = groups.median().where(groups.count() >= SMALL_CELL).reindex(range(k))
-    return pd.DataFrame(
-        {
-            "group": np.repeat([group_name(label) for label in range(k)], len(features)),
-            "feature": list(features) * k,
-            "median": median.to_numpy(float).ravel().round(5),
-        }
+    median = pd.DataFrame(means).groupby(labels).median().reindex(range(k)).to_numpy(float)
+    median = np.where(large_cells(means, labels, k, patient), median, np.nan)
+    names = {"group": np.repeat(group_names(k), len(features)), "feature": list(features) * k}
+    return pd.DataFrame(names | {"median": median.ravel().round(5)})
+
+
+def large_cells(values: np.ndarray, labels: np.ndarray, k: int, patient: np.ndarray) -> np.ndarray:
+    """[k, columns] where enough of a group's patients have a value for it to be described."""
+    return np.array(
+        [enough_by_column(~np.isnan(values[labels == g]), patient[labels == g]) for g in range(k)]
     )
 
 
 def align(
-    cohort: Cohort, model: Description, steps: int, used: np.ndarray
+    cohort: Cohort, model: Description, steps: int, used: np.ndarray, rare: np.ndarray
 ) -> tuple[Cohort, list[str]]:
     """The cohort with the model's features and steps, and notes on what that took.
 
-    `used` is [F]: which of its features the model makes use of.
+    `used` is [F]: which of its features the model makes use of. One that is `rare` in the study
+    never stops it.
     """
     names = model.features or [f"feature {i + 1}" for i in range(len(used))]
     notes = _check_steps(cohort, model, steps)
@@ -89,16 +100,21 @@ def align(
         series = cohort.X[:, :steps, column[f]]
         X[:, : series.shape[1], f] = series
         if model.units and not same_unit(unit := cohort.units[column[f]], model.units[f], names[f]):
+            if rare[f]:
+                X[:, :, f] = np.nan
+                notes.append(f"{names[f]} is in {unit}, not {model.units[f]}, so it is not used.")
+                continue
             raise InputError(
                 f"{names[f]} is in {unit}, but the model's is in {model.units[f]}. Convert it, or "
                 "correct the unit in the .json file."
             )
     empty = np.isnan(X).all(axis=(0, 1))
-    absent = (empty if len(X) >= COHORT else column < 0) & used  # a few patients may lack any lab
-    if absent.sum() > used.sum() / 2:
+    needed = used & ~rare
+    absent = (empty if len(X) >= COHORT else column < 0) & needed  # a few may lack any lab
+    if absent.sum() > needed.sum() / 2:
         raise InputError(
-            f"it has only {(used & ~absent).sum()} of the model's {used.sum()} labs, and at least "
-            f"half are needed. It lacks {_listed(names, absent)}. If it has them under other "
+            f"it has only {(needed & ~absent).sum()} of the model's {needed.sum()} labs, and at "
+            f"least half are needed. It lacks {_listed(names, absent)}. If it has them under other "
             "names, rename them in the .json file."
         )
     if (empty & used).any():
@@ -110,20 +126,41 @@ def align(
     ), notes
 
 
-def check_units(
+def differences(
     cohort: Cohort, reference: Reference, scaler: Scaler, accepted: Sequence[str]
-) -> None:
-    suspects = [
-        f"{cohort.features[f]} has a median of {median:.3g} against the model's "
-        f"{reference.quantiles[1, f]:.3g} {cohort.units[f]}".strip()
-        for f, median in reference.suspects(cohort.X, scaler).items()
-        if cohort.features[f].casefold() not in {name.casefold() for name in accepted}
-    ]
-    if suspects:
+) -> list[str]:
+    """Notes on how an aligned cohort differs from the study. Labs in other units are refused."""
+    notes, refused, accepted = [], [], [name.casefold() for name in accepted]
+    for f, median in reference.suspects(cohort.X, scaler).items():
+        found = (
+            f"{cohort.features[f]} has a median of {median:.3g} against the model's "
+            f"{reference.quantiles[1, f]:.3g} {cohort.units[f]}".strip()
+        )
+        if cohort.features[f].casefold() in accepted:
+            notes.append(
+                f"{cohort.features[f]} looks like other units, and was accepted with "
+                "--accept_shift."
+            )
+        elif reference.rare[f]:
+            notes.append(
+                f"{cohort.features[f]} is far from the study's values, but the study hardly had it."
+            )
+        else:
+            refused.append(found)
+    if refused:
         raise InputError(
-            f"{'; '.join(suspects)}. That suggests other units, or features in another order. "
+            f"{'; '.join(refused)}. That suggests other units, or features in another order. "
             "Convert the values or, if they are right, name the lab in --accept_shift."
         )
+    if reference.measured is not None and len(cohort.X) >= COHORT:
+        shares = (~np.isnan(cohort.X)).any(axis=1).mean(axis=0)
+        less = [
+            f"{name} ({own:.0%} of patients against {theirs:.0%})"
+            for name, own, theirs in zip(cohort.features, shares, reference.measured, strict=True)
+            if 0 < own < min(theirs / FAR_LESS, theirs - 0.2)
+        ]
+        notes += [f"Measured far less often than in the study: {', '.join(less)}."] * bool(less)
+    return notes
 
 
 def _columns(cohort: Cohort, model: Description, n_features: int) -> np.ndarray:
@@ -181,6 +218,19 @@ def _key(name: str) -> str:
 
 def _listed(names: list[str], which: np.ndarray) -> str:
     return ", ".join(name for name, chosen in zip(names, which, strict=True) if chosen)
+
+
+def _extent(means: np.ndarray, factor: float) -> list[float]:
+    """Two limits and three quantiles of one lab. None is an outlier's value, or follows from it."""
+    known = np.sort(means[~np.isnan(means)]).astype(float)
+    if not len(known):
+        return [np.nan] * 5
+    inward = min(SMALL_CELL - 1, (len(known) - 1) // 4)
+    low, high = known[inward], known[-1 - inward]
+    limits = [low - 3 * (high - low), high * factor if factor else high + 3 * (high - low)]
+    limits[0] = max(limits[0], low / (factor or 5)) if known[0] > 0 else limits[0]
+    share = max(0.05, inward / len(known))
+    return [float(f"{v:.3g}") for v in (*limits, *np.quantile(known, [share, 0.5, 1 - share]))]
 
 
 def _quantiles(values: np.ndarray, shares: list[float]) -> np.ndarray:

@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from subpheno.data import BLOCK
+from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 
 OWN, WHITENED, COMMON = "own", "whitened", "common"

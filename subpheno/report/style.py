@@ -242,12 +242,16 @@ def alluvial(
 
 @dataclass(frozen=True)
 class Drawing:
-    """`plot(numbers, **options)` is the figure, so the CSV saved with it is all that it shows."""
+    """`plot(numbers, **options)` is the figure, so the CSV saved with it is all that it shows.
+
+    Where `numbers` has a row a patient, `summary` is saved in its place.
+    """
 
     name: str
     plot: Callable[..., Any]
     numbers: pd.DataFrame
     options: dict[str, Any] = field(default_factory=dict)
+    summary: pd.DataFrame | None = None
 
 
 def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> dict[str, bytes]:
@@ -256,6 +260,8 @@ def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> dict[st
     tasks = [partial(render, partial(d.plot, d.numbers, **d.options), stamp) for d in drawings]
     pictures = run_tasks(tasks, len(tasks), workers, "Drawing")
     for drawing, (png, pdf) in zip(drawings, pictures, strict=True):
-        outputs.figure(drawing.name, png, pdf, drawing.numbers)
+        outputs.figure(
+            drawing.name, png, pdf, drawing.numbers if drawing.summary is None else drawing.summary
+        )
         pngs[drawing.name] = png
     return pngs

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from subpheno.data import SYNTHETIC, Description
+from subpheno.patients import SMALL_CELL
 
 log = logging.getLogger(__name__)
 NOT_ESTIMABLE = "not estimable"
@@ -53,6 +54,8 @@ def outcome_heading(about: Description) -> str:
 
 def outcomes(group: Any, matched: bool) -> tuple[str, str]:
     """A row of a table of groups, as a rate and its counts. A matched sample has no true rate."""
+    if not known(group.events):
+        return "withheld", f"under {SMALL_CELL} patients"
     if matched:
         return f"{group.events:,.0f} cases", f"{group.patients - group.events:,.0f} controls"
     rate = with_interval(group.rate, group.low, group.high, ".1%")

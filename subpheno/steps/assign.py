@@ -11,11 +11,12 @@ from subpheno.store.code import read_loader
 from subpheno.store.datasets import read_cohort
 from subpheno.store.files import write_csv
 from subpheno.store.models import FrozenModel
-from subpheno.store.results import EXTERNAL, publishing
+from subpheno.store.results import EXTERNAL, publishing, running
 
 log = logging.getLogger(__name__)
 
 
+@running("05")
 def assign(settings: AssignSettings) -> None:
     path, model = Path(settings.file), FrozenModel.load(settings.model_path, settings.edits.model)
     cohort = read_cohort(path, read_loader(settings.edits))

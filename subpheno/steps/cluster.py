@@ -22,6 +22,7 @@ from subpheno.store.files import digest, write_csv
 from subpheno.store.members import (
     MemberFiles,
     Representations,
+    check_finished,
     check_members,
     find_members,
     read_ensemble,
@@ -37,6 +38,7 @@ from subpheno.store.results import (
     estimator_for,
     member_hashes,
     publishing,
+    running,
 )
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ IN_BAG = (
 SELECTION_COLUMNS = ["k", "area", "delta_area", "pac", "mean_consensus", "chosen"]
 
 
+@running("02")
 def consensus_clustering(settings: ClusterSettings) -> None:
     found, files, study = _read(settings)
     log.info(f"Clustering {len(found)} representations: {', '.join(str(f.n) for f in found)}.")
@@ -104,6 +107,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
 
 def _read(settings: ClusterSettings) -> tuple[list[MemberFiles], DataFiles, Study]:
     """The dataset is the one that step 01 was told of, except where this call says otherwise."""
+    check_finished()
     if not (found := find_members()):
         raise InputError(
             "representations/ holds no rep_<n>.pkl. Run 01_get_representations.sh first."

@@ -13,11 +13,13 @@ from subpheno.store.results import (
     publishing,
     read_clustering,
     read_validation,
+    running,
 )
 
 log = logging.getLogger(__name__)
 
 
+@running("04")
 def interpret(settings: InterpretSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
     findings = read_validation(clustering)

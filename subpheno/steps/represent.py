@@ -25,10 +25,12 @@ from subpheno.store.members import (
     write_member,
     write_run,
 )
+from subpheno.store.results import running
 
 log = logging.getLogger(__name__)
 
 
+@running("01")
 def get_representations(settings: RepresentSettings) -> None:
     network = read_network(settings.edits)
     study = read_study(settings.files, read_loader(settings.edits))
@@ -111,5 +113,6 @@ def _introduce(study: Study, scaler: Scaler) -> None:
         name for name, used in zip(cohort.features, scaler.informative, strict=True) if not used
     ]:
         log.info(
-            f"Constant or never measured in training patients, so unused: {', '.join(unused)}."
+            "Constant or unmeasured in all but a few training patients, so unused: "
+            f"{', '.join(unused)}."
         )

@@ -34,11 +34,13 @@ from subpheno.store.results import (
     publishing,
     read_clustering,
     read_model_settings,
+    running,
 )
 
 log = logging.getLogger(__name__)
 
 
+@running("03")
 def validate(settings: ValidateSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
     study, k, seed = clustering.study, clustering.k, settings.seed
@@ -47,7 +49,7 @@ def validate(settings: ValidateSettings) -> None:
 
     rows = np.r_[development, test]
     is_test, labels, X = study.split[rows] == "test", clustering.labels[rows], study.cohort.X[rows]
-    gaps = find_gaps(X, labels, is_test, k)
+    gaps = find_gaps(X, labels, is_test, k, study.cohort.patient[rows])
     baselines, added = compare_baselines(clustering, rows, seed)
     audited = audit(X, study.y[rows], study.cohort.table.iloc[rows], labels)
     findings = {
@@ -55,6 +57,7 @@ def validate(settings: ValidateSettings) -> None:
         "refit_ari": stable.get("ari"),
         "k": k,
         "islands": gaps.islands,
+        "gaps_by_flags": [study.cohort.features[f] for f in gaps.by_flags],
         "development_patients": len(development),
         "test_patients": len(test),
         "stability": stable,

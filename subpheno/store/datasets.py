@@ -131,14 +131,14 @@ def read_study(files: DataFiles, loader: Loader | None) -> Study:
             f"{path.with_suffix('.csv')}: its split column and the split files disagree, first in "
             f"data row {(from_files != from_column).argmax() + 1}. Keep one of the two."
         )
+    cohort = unpadded(cohort)
     split = from_column if from_files is None else from_files
     if split is None:
-        split = draw_split(y, cohort.patient, files.split_seed)
+        split = draw_split(y, cohort.unit, files.split_seed)
     elif "valid" not in split:
         train = np.flatnonzero(split == "train")
         drawn = draw_split(y[train], cohort.patient[train], files.split_seed)
         split[train[drawn == "valid"]] = "valid"
-    cohort = unpadded(cohort)
     study = Study(uncoded(cohort), y, split, digest(cohort.X, y, split))
     _check_split(study, path)
     return study
@@ -213,7 +213,7 @@ def _check_split(study: Study, path: Path) -> None:
         name = study.cohort.table.iloc[twice[0]]
         raise InputError(
             f"{path.with_suffix('.csv')}: patient {name.get('patient', name['id'])!r} is in two "
-            "splits, which leaks outcomes. Put all of a patient's rows in one."
+            "splits, by name or as identical rows, which leaks outcomes. Put all their rows in one."
         )
     train, valid, test = (study.rows(name) for name in SPLITS)
     if len(train) < MIN_TRAINING or not len(valid) or not len(test):

@@ -39,6 +39,7 @@ from subpheno.store.files import (
 from subpheno.store.pickles import Refused, read_pickle, write_pickle
 
 REPRESENTATIONS = Path("representations")
+PLAN = REPRESENTATIONS / "planned.json"  # the members that step 01 has yet to finish
 REPLACED = REPRESENTATIONS / "replaced"
 
 
@@ -192,6 +193,9 @@ def make_room(recipe_id: str, hidden_dims: list[int]) -> list[int]:
         ours = [(files, files.record) for files in found if files.record]
         if any(record["recipe_id"] != recipe_id for _, record in ours):
             shutil.rmtree(REPLACED, ignore_errors=True)
+        plan = read_json(PLAN) if PLAN.exists() else {}
+        planned = plan.get("hidden_dims", []) if plan.get("recipe_id") == recipe_id else []
+        write_json(PLAN, {"recipe_id": recipe_id, "hidden_dims": sorted({*planned, *hidden_dims})})
         moved = []
         for files, record in ours:
             if record["recipe_id"] != recipe_id or (files.n in hidden_dims and not files.intact):
@@ -208,8 +212,21 @@ def still_to_train(hidden_dims: list[int], recipe: Training) -> dict[int, Role]:
     """The members that are missing, or whose role the whole set now needs to be another."""
     with lock(REPRESENTATIONS):
         done = {files.n: files.record.get("role") for files in find_members() if files.record}
-    cast = roles([*done, *hidden_dims], recipe)
-    return {n: role for n, role in cast.items() if done.get(n) != list(role)}
+        cast = roles([*done, *hidden_dims], recipe)
+        todo = {n: role for n, role in cast.items() if done.get(n) != list(role)}
+        if not todo and PLAN.exists() and set(read_json(PLAN)["hidden_dims"]) <= set(done):
+            PLAN.unlink()
+    return todo
+
+
+def check_finished() -> None:
+    if PLAN.exists():
+        dims = " ".join(map(str, read_json(PLAN)["hidden_dims"]))
+        raise InputError(
+            "step 01 did not finish, so the ensemble is incomplete. Run it again, with "
+            f"--hidden_dims {dims} and the same other flags. To go on with the members as they "
+            f"are, delete {PLAN}."
+        )
 
 
 def write_member(

@@ -15,7 +15,7 @@ from subpheno.errors import InputError, about
 from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.estimator import Subphenotyper
-from subpheno.method.reference import Reference, align, check_units
+from subpheno.method.reference import Reference, align, differences
 from subpheno.method.votes import Voter
 from subpheno.settings import Edits
 from subpheno.store.code import read_network
@@ -70,6 +70,9 @@ class FrozenModel:
             with about(path):
                 description = Description(**content["description"])
             model = cls(_unpack(content, arrays), description, content["id"])
+            sizes = {len(description.features), len(description.units)} - {0}
+            if sizes - {len(model.estimator.ensemble_.scaler.mean)} or model.estimator.steps_ < 1:
+                raise ValueError("its features or steps are not those of arrays.npz")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{path}: incomplete or edited ({error!r}). Copy it again.") from None
         estimator = model.estimator
@@ -140,10 +143,11 @@ class FrozenModel:
         """Check a cohort and lay it out as the model's. Also returns notes on what that took."""
         scaler, reference = self.estimator.ensemble_.scaler, self.estimator.reference_
         cohort = unpadded(cohort, "values" if self.description.zeros == "values" else None)
-        cohort, notes = align(cohort, self.description, self.estimator.steps_, scaler.informative)
+        cohort, notes = align(
+            cohort, self.description, self.estimator.steps_, scaler.informative, reference.rare
+        )
         cohort = uncoded(cohort, reference.limits)
-        check_units(cohort, reference, scaler, accept_shift)
-        return cohort, notes
+        return cohort, notes + differences(cohort, reference, scaler, accept_shift)
 
 
 def _read(folder: Path) -> tuple[Path, dict[str, Any], dict[str, np.ndarray]]:
@@ -171,7 +175,7 @@ def _pack(model: Subphenotyper) -> dict[str, Any]:
     ]
     return {
         "scaler": asdict(model.ensemble_.scaler),
-        "reference": asdict(model.reference_),
+        "reference": {key: a for key, a in asdict(model.reference_).items() if a is not None},
         "member": dict(enumerate(map(pack_member, encoders))),
         "partition": {k: asdict(partition) for k, partition in model.consensus_.partitions.items()},
     }

@@ -5,6 +5,7 @@ record vouches for every file that it lists, and a run that fails leaves the las
 were.
 """
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock, Timeout
 
 from subpheno.data import Study
 from subpheno.errors import InputError
@@ -39,6 +41,8 @@ CLUSTERING = RESULTS / "clustering.json"
 VALIDATION = RESULTS / "validation.json"
 INTERPRETATION = RESULTS / "interpretation.json"
 EXTERNAL = RESULTS / "external"
+RUNNING = RESULTS / ".running"
+SIDE_BY_SIDE = [{"01"}, {"05"}, {"01", "05"}, {"03", "05"}]  # steps that may overlap
 AGAIN = "Run 02_consensus_clustering.py again."
 
 
@@ -122,7 +126,9 @@ class Clustering:
     def validation_inputs(self) -> str:
         """A hash of all that step 03's findings rest on."""
         columns = self.study.cohort.table.filter(["kdigo_stage", "severity", "site"])
-        return digest(self.record["id"], columns)
+        patient = self.study.cohort.patient
+        repeats = [patient] if patient.max() + 1 < len(patient) else []
+        return digest(self.record["id"], columns, *repeats)
 
 
 def read_model_settings(clustering: Clustering, edits: Edits) -> Subphenotyper:
@@ -196,3 +202,28 @@ def read_externals() -> dict[str, dict[str, Any]]:
 def read_figure(folder: Path, name: str) -> bytes | None:
     path = folder / "figures" / f"{name}.png"
     return path.read_bytes() if path.exists() else None
+
+
+@contextmanager
+def running(step: str) -> Iterator[None]:
+    """Refuse to overlap a step whose files this one reads or replaces.
+
+    Each running step holds a lock, which the system frees however its process ends.
+    """
+    own = FileLock(RUNNING / f"{step}-{uuid.uuid4().hex}")
+    with lock(RUNNING):
+        for path in RUNNING.glob("0*"):
+            try:
+                with FileLock(path, blocking=False):
+                    path.unlink(missing_ok=True)
+            except Timeout:
+                if {step, other := path.name[:2]} not in SIDE_BY_SIDE:
+                    raise InputError(
+                        f"step {other} is still running in this study, and step {step} would mix "
+                        "old results with new. Wait for it to end, or stop it."
+                    ) from None
+        own.acquire()
+    try:
+        yield
+    finally:
+        own.release()

@@ -46,7 +46,17 @@ def histories(records: Records, matching: Matching) -> Histories:
     is_target = events.has(*targets)
     onset = np.full(len(stays), np.inf)
     met = is_target & (events.value != 0)  # a 0 records that the patient does not have it
-    np.minimum.at(onset, events.stay[met], events.time[met])
+    dated = events.time[met]
+    if records.billed:  # the stay in which it was diagnosed must not predict it
+        admitted = events.take(events.has("admission"))
+        last = (
+            np.searchsorted(admitted.stay + 1j * admitted.time, events.stay[met] + 1j * dated) - 1
+        )
+        billed = np.array([code.startswith("icd") for code in events.codes])[events.code[met]]
+        dated = np.where(
+            billed & (admitted.stay[last] == events.stay[met]), admitted.time[last], dated
+        )
+    np.minimum.at(onset, events.stay[met], dated)
     bounds = np.searchsorted(events.stay, np.arange(len(stays) + 1, dtype=events.stay.dtype))
     seen = np.diff(bounds) > 0
     first = np.where(seen, events.time[bounds[:-1].clip(max=len(events) - 1)], np.nan)

@@ -12,6 +12,7 @@ from subpheno.errors import InputError
 from subpheno.settings import Dialect, Reading
 
 NUMBERS = ("low", "high", "molar_mass", "charge")
+SITE_BOUND = ("anion_gap",)  # not on one scale in MIMIC-IV and eICU, so a model would not travel
 HERE = Path(__file__).parent
 
 

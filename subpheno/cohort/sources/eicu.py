@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from subpheno.cohort.sources.database import open_database
-from subpheno.cohort.sources.definitions import lab_definitions
+from subpheno.cohort.sources.definitions import SITE_BOUND, lab_definitions
 from subpheno.data import Description, Records
 from subpheno.settings import Reading
 
@@ -164,4 +164,4 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     description = Description(
         source="eICU", outcome="hospital death", severity="APACHE IVa", counts=counts
     )
-    return Records(stays, events, description, labs, aki=True)
+    return Records(stays, events, description, labs, aki=True, unasked=SITE_BOUND)

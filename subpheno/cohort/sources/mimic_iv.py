@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from subpheno.cohort.sources.database import Database, open_database
-from subpheno.cohort.sources.definitions import lab_definitions
+from subpheno.cohort.sources.definitions import SITE_BOUND, lab_definitions
 from subpheno.data import Description, Records
 from subpheno.settings import Reading
 
@@ -151,7 +151,15 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         stays = _histories(database) if window_hours is None else _stays(database, window_hours)
         events, counts = database.events()
     description = Description(source="MIMIC-IV", outcome="hospital death", counts=counts)
-    return Records(stays, events, description, labs, aki=window_hours is not None)
+    return Records(
+        stays,
+        events,
+        description,
+        labs,
+        aki=window_hours is not None,
+        unasked=SITE_BOUND,
+        billed=True,
+    )
 
 
 def _stays(database: Database, window_hours: float) -> pd.DataFrame:
