@@ -305,7 +305,7 @@ def plot_k_stability(table: pd.DataFrame) -> Figure:
         for meaning, limit in limits.items():
             axes.axhline(limit, c=GREY, ls="--", lw=1, label=meaning)
         axes.set(xticks=table["k"], xlabel="Number of groups, k", title=title)
-        axes.margins(y=0.1)
+        axes.set_ylim(-0.05, 1.05)
         axes.legend(
             loc="upper center",
             bbox_to_anchor=(0.5, -0.22),
