@@ -53,6 +53,8 @@ def read_results(
 ) -> tuple[np.ndarray, pd.Categorical, np.ndarray]:
     """Each result's row, code and value, for the rows that have a `code`. No number is NaN."""
     column, which, rows = sheet[name], code.codes, np.flatnonzero(code.codes >= 0)
+    if not len(rows):
+        return rows, code[rows], np.empty(0)
     if pd.api.types.is_numeric_dtype(column):
         units = sheet.text(unit_column) if unit_column else None
         return (
