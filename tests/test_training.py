@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -128,7 +129,9 @@ def test_the_best_epoch_is_the_one_kept():
         "n_layers": 2,
         "lambda_outcome": 1,
     }
-    arguments = examples(0), examples(1, 40), [3]
+    valid = examples(1, 40)
+    contrary = replace(valid, y=1 - valid.y)  # so that learning more makes its loss worse
+    arguments = examples(0), contrary, [3]
     [(best, history)] = fit(*arguments, Training(epoch=6, keep_epoch="best", **recipe))
     epoch = 1 + int(np.argmin([row["valid/outcome"] for row in history]))
     [(stopped, _)] = fit(*arguments, Training(epoch=epoch, **recipe))
