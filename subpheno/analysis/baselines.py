@@ -241,5 +241,6 @@ def plot_baselines(table: pd.DataFrame) -> Figure:
     left.axvline(0.5, c=GREY, lw=0.8, ls=":")
     left.set_xlabel("Group AUROC: prognosis")
     right.set(xlabel="Lab R²: contrast in the labs", yticklabels=[], xlim=(0, None))
+    right.locator_params("x", nbins=4)
     figure.suptitle("The groups beside other splits of the same test patients, with 95% intervals")
     return figure

@@ -27,7 +27,7 @@ def methods(
 def _data(study: Study) -> str:
     about, (n, steps, features) = study.cohort.description, study.cohort.X.shape
     width = f" of {about.bin_hours:g} h" if about.bin_hours else ""
-    sizes = [len(study.rows(name)) for name in ("train", "valid", "test")]
+    sizes = len(study.development), len(study.test)
     empty = (
         f" {n - sum(sizes):,} more had no measurement and got no group." if n > sum(sizes) else ""
     )
@@ -35,8 +35,7 @@ def _data(study: Study) -> str:
         f"We studied {sum(sizes):,} patients{' from ' + about.source if about.source else ''}, "
         f"each described by {features} features over {steps} time steps{width}, of which "
         f"{np.isnan(study.cohort.X).mean():.0%} of cells were unmeasured.{empty} They were split "
-        f"by patient into {sizes[0]:,} for training, {sizes[1]:,} for validation and "
-        f"{sizes[2]:,} for testing."
+        f"by patient into {sizes[0]:,} for development and {sizes[1]:,} for testing."
     )
 
 
@@ -71,12 +70,13 @@ def _networks(members: dict[int, dict[str, Any] | None]) -> str:
         if t["keep_epoch"] == "last"
         else "epoch with the lowest validation outcome loss"
     )
-    shown = ("Half of them saw each feature less the patient's own mean of it. ") * (
-        t.get("views") == "both"
+    shown = (
+        "Each was trained on a random half of the development patients. "
+        if t.get("out_of_bag")
+        else "Some development patients were set aside to validate them. "
     )
-    shown += "Each was trained on a random half of the development patients. " * t.get(
-        "out_of_bag", 0
-    )
+    if t.get("views") == "both":
+        shown += "Half of the networks saw each feature less the patient's own mean of it. "
     return (
         "Skewed features were logged, all were standardised without test patients, and gaps were "
         f"filled from the patient's nearest earlier, or else later, value. We trained {len(ours)} "
