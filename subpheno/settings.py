@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import MISSING, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from subpheno.errors import InputError
 
@@ -39,6 +39,8 @@ def flag(
 class Settings:
     """A group of flags. A field that is itself `Settings` is a section of `--help`."""
 
+    paper: ClassVar[dict[str, Any]] = {}  # what `--preset paper` gives flags that were not typed
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             given = getattr(self, field.name)
@@ -52,6 +54,7 @@ class Settings:
     @classmethod
     def from_flags(cls, given: dict[str, Any]) -> Any:
         """Build from the flags that were typed, or from saved settings; the rest are defaults."""
+        given = cls.paper | given if given.get("preset") else given
         values: dict[str, Any] = {}
         for field in dataclasses.fields(cls):
             if isinstance(field.default, Settings):
@@ -181,9 +184,7 @@ class RepresentSettings(Settings):
     workers: Workers = Workers()
     edits: Edits = Edits()
 
-    @classmethod
-    def from_flags(cls, given: dict[str, Any]) -> Any:
-        return super().from_flags((PAPER_TRAINING if given.get("preset") else {}) | given)
+    paper = PAPER_TRAINING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,9 +222,7 @@ class ClusterSettings(Settings):
     workers: Workers = Workers()
     edits: Edits = Edits()
 
-    @classmethod
-    def from_flags(cls, given: dict[str, Any]) -> Any:
-        return super().from_flags((PAPER_VOTING if given.get("preset") else {}) | given)
+    paper = PAPER_VOTING
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -217,10 +217,7 @@ def baselines_table(rows: list[dict[str, Any]], caption: str) -> Table:
         (
             row["method"],
             f"{row['patients']:,}",
-            *(
-                with_interval(row[n], row[f"{n}_low"], row[f"{n}_high"], ".3f")
-                for n in ("auroc", "lab_r2")
-            ),
+            *(_estimate(row, name, ".3f") for name in ("auroc", "lab_r2")),
         )
         for row in rows
     ]

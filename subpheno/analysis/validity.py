@@ -91,11 +91,9 @@ def find_gaps(
 
     (along, found), sizes, by_flags = search(flags=False), np.bincount(groups, minlength=k), []
     if (flags := yes_or_no(X)).any() and (split := search(flags=True)[1]).count > found.count:
+        means = np.nan_to_num(patient_means(X))
         told = {
-            int(f): mutual_info_score(
-                split.of_group[labels],
-                np.nan_to_num(patient_means(X)[:, f]) > np.nanmean(X[:, :, f]),
-            )
+            int(f): mutual_info_score(split.of_group[labels], means[:, f] > np.nanmean(X[:, :, f]))
             for f in np.flatnonzero(flags)
         }
         by_flags = [f for f in told if told[f] >= max(told.values()) / 2]
@@ -310,7 +308,7 @@ def plot_gaps(table: pd.DataFrame, k: int) -> Figure:
         result = (
             "too few patients"
             if np.isnan(p)
-            else ("gap" if p < 0.05 else "no gap")
+            else ("gap" if p < SIGNIFICANCE else "no gap")
             + (", p < 0.01" if p < 0.01 else f", p = {p:.2f}")
         )
         axes.set_title(result, size=8)

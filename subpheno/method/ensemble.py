@@ -179,11 +179,10 @@ def _lesson(
     if not recipe.out_of_bag:
         train, valid = np.flatnonzero(~is_valid), sample(np.flatnonzero(is_valid), MAX_VALIDATION)
         return Lesson(view, train, valid, len(train)), None
+    checked = min(MAX_VALIDATION, len(rows) // 8)
     if not study.y.any():  # there is no outcome to hide
         everyone = np.arange(len(rows))
-        return Lesson(
-            view, everyone, everyone[: min(MAX_VALIDATION, len(rows) // 8)], len(rows)
-        ), None
+        return Lesson(view, everyone, everyone[:checked], len(rows)), None
     seed = derive_seed(recipe.seed, role.halving, 2)
     inside = draw_folds(study.y[rows], study.cohort.patient[rows], 2, seed) == role.side
     seen = np.zeros(len(study.y), bool)
@@ -193,7 +192,6 @@ def _lesson(
         raise TooFew("too few patients: the rows are those of one or two. Check their ids.")
     if recipe.keep_epoch == "best":  # choosing an epoch is learning, so it may not look outside
         train, others = np.split(np.random.default_rng(seed).permutation(train), [-len(train) // 8])
-    checked = min(MAX_VALIDATION, len(rows) // 8)
     return Lesson(view, train, np.resize(sample(others, checked), checked), len(rows) // 2), seen
 
 
