@@ -14,12 +14,13 @@ PARTS = (
     "verdicts",
     "chance",
     "repeats",
+    "trials",
     "external",
     "scale",
     "sources",
     "features",
 )
-NEED_DATA = {"speed", "quality", "archive", "external", "sources"}
+NEED_DATA = {"speed", "quality", "archive", "trials", "external", "sources"}
 
 
 def main() -> None:

@@ -53,3 +53,16 @@ def _series(
         values = level + time * slope + 0.5 * rng.normal(size=level.shape)
         X[:, step] = np.where(rng.random(level.shape) < 0.4, np.nan, values)
     return X
+
+
+def trial(
+    seed: int, ratios: tuple[float, ...], n: int = 1000
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """X, censored times, planted groups and a random arm, whose hazard ratio is each group's
+    own."""
+    X, _, group = planted(seed, len(ratios), n)
+    rng = np.random.default_rng([seed, 1])
+    arm = rng.integers(2, size=n)
+    hazard = np.geomspace(0.6, 1.6, len(ratios))[group] * np.array(ratios)[group] ** arm / 1000
+    days, followed = rng.exponential(1 / hazard), rng.uniform(200, 2000, n)
+    return X, np.column_stack([days <= followed, np.minimum(days, followed)]), group, arm

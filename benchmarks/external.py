@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measure import show, study, subpheno
-from subpheno.report.words import with_interval
+from subpheno.words import with_interval
 
 K = 5
 

@@ -21,7 +21,8 @@ from subpheno.analysis.baselines import (
     risk_kmeans,
 )
 from subpheno.method.consensus import labels_of
-from subpheno.method.preprocess import Scaler, patient_means
+from subpheno.method.outcome.binary import Binary
+from subpheno.method.preprocess import Scaler
 from subpheno.sampling import draw_folds
 
 SEEDS, KS = (0, 1, 2), (3, 5, 7)
@@ -52,7 +53,7 @@ def _labels(X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int) -> dict[A
         found["ours", k] = labels_of(assigned[f"k{k}"])
         found["ours", k][rows] = labels_of(model.assignments_[f"k{k}"])
         found["plain", k] = plain_kmeans(inputs, others, k, seed)
-        found["linear", k] = risk_kmeans(inputs, y, others, k, seed)
+        found["linear", k] = risk_kmeans(inputs, Binary(y), others, k, seed)
     return found
 
 
@@ -73,13 +74,15 @@ def _refits(runs: pd.DataFrame, test: np.ndarray) -> None:
 
 def _whole(runs: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> None:
     test = held_out(y)
-    scorer = Scorer(y, test, patient_means(X), np.ones((2, test.sum())))
-    risks = [boosted_risk(X, y, test, seed) for seed in SEEDS]
+    scorer = Scorer(Binary(y), test, X, np.ones((2, test.sum())))
+    risks = [boosted_risk(X, Binary(y), test, seed) for seed in SEEDS]
     for k in KS:
-        rows = [scorer.row(m, labels) for m in ("ours", "plain", "linear") for labels in runs[m, k]]
+        rows = [
+            scorer.table({m: labels}) for m in ("ours", "plain", "linear") for labels in runs[m, k]
+        ]
         quantiles = [quantile_groups(risk, test, k) for risk in risks]
-        rows += [scorer.row("risk", labels, labels.astype(float)) for labels in quantiles]
-        means = pd.DataFrame(rows).groupby("method").mean()
+        rows += [scorer.table({"risk": labels}, ["risk"]) for labels in quantiles]
+        means = pd.concat(rows).groupby("method").mean()
         auroc, r2 = means["auroc"], means["lab_r2"]
         ari, plain = (_ari(itertools.combinations(runs[m, k], 2), test) for m in ("ours", "plain"))
         show(f"seed ARI, k = {k}", f"{ari:.3f}", f"plain K-means {plain:.3f}", "0.88", ari >= 0.88)

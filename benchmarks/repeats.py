@@ -7,9 +7,9 @@ import pandas as pd
 from benchmarks import cohorts
 from benchmarks.measure import show
 from subpheno.analysis.baselines import plain_kmeans
-from subpheno.analysis.risk import risk_ratios
+from subpheno.analysis.risk import effects
 from subpheno.analysis.validity import find_gaps
-from subpheno.method.outcome import outcome_rates
+from subpheno.method.outcome.binary import Binary
 from subpheno.method.preprocess import Scaler
 
 STAYS, PATIENTS = (1, 2, 5), 300
@@ -43,9 +43,9 @@ def _covers(seed: int, stays: int) -> list[bool]:
     rng, patient = np.random.default_rng(seed), np.repeat(np.arange(PATIENTS), stays)
     group, own = patient % 2, rng.random(len(patient)) < 0.2
     y = (np.where(own, rng.random(len(patient)), rng.random(PATIENTS)[patient]) < RISKS[group]) * 1
-    rate = outcome_rates(group, y, 2, patient).iloc[0]
+    rate = Binary(y).table(group, 2, patient).iloc[0]
     age = pd.DataFrame({"age": rng.normal(60, 10, PATIENTS)[patient]})
-    ratio = risk_ratios(pd.Categorical(group), y, age, patient).iloc[1]
+    ratio = effects(pd.Categorical(group), Binary(y), age, patient).iloc[1]
     truth = RISKS[1] / RISKS[0]
     ratios = [
         ratio[f"{kind}_low"] <= truth <= ratio[f"{kind}_high"] for kind in ("crude", "adjusted")

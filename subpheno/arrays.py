@@ -22,7 +22,7 @@ LAYOUT = "[patients, time steps, features]"
 
 
 def as_dataset(content: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """X as [N, T, F] float32, and y as [N] of 0, 1 and NaN, or None."""
+    """X as [N, T, F] float32, and y as [N] or [N, 2] floats, or None."""
     if isinstance(content, Mapping) and {str(key).lower() for key in content} in (
         {"x"},
         {"x", "y"},
@@ -39,7 +39,8 @@ def as_dataset(content: Any) -> tuple[np.ndarray, np.ndarray | None]:
             f"it holds a {type(content).__name__}{size}, not the pair (X, y). Save that pair, or "
             "return it from load_dataset in utils.py."
         )
-    X, y = as_series(content[0]), None if content[1] is None else _as_outcomes(content[1])
+    X = as_series(content[0])
+    y = None if content[1] is None else _as_outcomes(content[1], len(X))
     if y is not None and len(y) != len(X):
         hint = (
             "which looks transposed: it must be"
@@ -116,6 +117,11 @@ def missing_codes(values: np.ndarray) -> list[float]:
     return found
 
 
+def uncoded_values(values: np.ndarray) -> np.ndarray:
+    """One lab's or covariate's values, with NaN for its `missing_codes`."""
+    return np.where(np.isin(values, missing_codes(values)), np.nan, values)
+
+
 def without_codes(
     X: np.ndarray, limits: np.ndarray | None = None
 ) -> tuple[np.ndarray, Counter[float]]:
@@ -172,7 +178,7 @@ def _plain(item: Any) -> Any:
     return np.where(item.mask, np.nan, item.data) if np.ma.isMaskedArray(item) else item
 
 
-def _floats(item: Any, name: str) -> np.ndarray:
+def _floats(item: Any, name: str, dtype: type = np.float32) -> np.ndarray:
     inner = item = _plain(item)
     shape: list[int] = []
     while isinstance(inner, list | tuple) and inner and len(shape) < 4:  # before anything is copied
@@ -188,7 +194,7 @@ def _floats(item: Any, name: str) -> np.ndarray:
         if array.dtype.kind in "cmMV":
             raise ValueError(f"it holds {array.dtype} values")
         with np.errstate(over="ignore", invalid="ignore"):
-            return array.astype(np.float32, copy=False)
+            return array.astype(dtype, copy=False)
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(
             f"{name} is not an array of numbers ({str(error)[:120]}). Use numbers alone, with NaN "
@@ -219,17 +225,22 @@ def _stack(patients: Any) -> np.ndarray:
     return X
 
 
-def _as_outcomes(y: Any) -> np.ndarray:
-    y = _floats(y, "y")
-    if y.ndim == 0 or y.size != max(y.shape):
-        raise InputError(f"y has shape {y.shape}: it must be one outcome a patient, 1 or 0.")
-    y = y.ravel()
-    if (odd := ~np.isin(y, (0, 1)) & ~np.isnan(y)).any():
-        raise InputError(
-            f"y[{odd.argmax()}] is {y[odd][0]:g}: an outcome must be 1 or 0. Recode it, with 1 for "
-            "the event."
+def _as_outcomes(y: Any, patients: int) -> np.ndarray:
+    if len(names := getattr(getattr(y, "dtype", None), "names", None) or ()) == 2:
+        y = np.column_stack(
+            [y[name] for name in sorted(names, key=lambda n: y.dtype[n].kind != "b")]
         )
-    return y
+    y = _floats(y, "y", np.float64)
+    if np.isinf(y).any():
+        raise InputError(f"y[{np.argwhere(np.isinf(y))[0, 0]}] is infinite. Give a true value.")
+    if y.ndim == 2 and y.shape[1] == 2 and (len(y) > 1 or patients == 1):
+        return y
+    if y.ndim == 0 or y.size != max(y.shape):
+        raise InputError(
+            f"y has shape {y.shape}: it must be one outcome a patient or, for survival, "
+            "[patients, 2]."
+        )
+    return y.ravel()
 
 
 def unpadded(cohort: Cohort, zeros: str | None = None) -> Cohort:
@@ -240,19 +251,3 @@ def unpadded(cohort: Cohort, zeros: str | None = None) -> Cohort:
     if padded:
         log.info(f"{padded:,} records begin or end with steps of all zeros, read as padding.")
     return replace(cohort, X=X, description=replace(cohort.description, zeros=zeros))
-
-
-def known_outcomes(y: np.ndarray | None) -> np.ndarray:
-    if y is None:
-        raise InputError("it has no y. Training needs the pair (X, y).")
-    if (missing := np.isnan(y)).any():
-        raise InputError(
-            f"y is missing for {missing.sum():,} patients, first y[{missing.argmax()}]. "
-            "Leave them out; 05_assign.py can give them groups later."
-        )
-    if y.min() == y.max():
-        raise InputError(
-            f"y is {y[0]:g} for all {len(y):,} patients. Training needs "
-            "patients with the outcome and patients without."
-        )
-    return y.astype(np.int8)

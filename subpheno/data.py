@@ -12,6 +12,7 @@ import pandas as pd
 
 from subpheno.errors import InputError
 from subpheno.patients import copies, joined
+from subpheno.settings import OUTCOME_TYPES
 
 SPLITS = ("train", "valid", "test")
 SYNTHETIC = "Synthetic data: no real patients"
@@ -20,16 +21,15 @@ NO_GROUP = -1  # the label of a patient with no measurement
 MAX_CELLS = 500_000_000  # patients x time steps x features: 2 GB as 32-bit floats
 MAX_EVENTS = 150_000_000  # held in memory at once: 3.6 GB
 BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of `data.csv`
-    "outcome": "1, 0 or NaN",
+    "outcome": "1 or 0, 2 for a competing event, or a measurement; NaN if unknown",
     "first_stay": "whether it is the patient's first",
     "esrd": "whether the patient has end-stage renal disease",
     "end_hours": "when the stay, and so its charting, ends",
     "exit_hours": "when the patient dies or leaves, beside what `hospital_days` says",
-    "outcome_hours": "when the outcome happens",
+    "outcome_hours": "when the outcome happens, or follow-up ends",
     "start_hours": "when observation starts, if not at the first event",
     "born_hours": "the date of birth on the stay's clock",
 }
-YEAR = 365.25 * 24  # hours
 UNNAMED = "the outcome"
 COUNT_UNIT = "count"  # of a feature that counts events
 CREATININE, URINE, WEIGHT, DIALYSIS = "creatinine", "urine", "weight", "dialysis"  # KDIGO's codes
@@ -111,6 +111,7 @@ class Description:
     features: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
     outcome: str = UNNAMED  # a noun, as in "relative risk of death"
+    outcome_type: str | None = None  # where y's shape does not say it
     bin_hours: float | None = None
     window_hours: float | None = None
     source: str = ""
@@ -151,6 +152,7 @@ class Description:
             "outcome source severity": (lambda v: isinstance(v, str), "text"),
             "bin_hours window_hours": (hours, "a positive number"),
             "synthetic matched": (lambda v: isinstance(v, bool), "true or false"),
+            "outcome_type": (lambda v: v in (None, *OUTCOME_TYPES), " or ".join(OUTCOME_TYPES)),
             "zeros": (lambda v: v in (None, "values", "padding"), '"values" or "padding"'),
             "settings counts provenance": (lambda v: isinstance(v, dict), "an object"),
             "attrition": (attrition, "a list of objects with step, excluded and remaining"),
@@ -191,6 +193,7 @@ class Records:
     calendar: bool = False  # whether all stays share one true clock
     billed: bool = False  # whether diagnoses are dated at the end of the `admission` that made them
     unasked: tuple[str, ...] = ()  # labs that reach X only if --features names them
+    censored: bool = False  # whether `outcome_hours` also ends the follow-up of those without it
     uncut: bool = False  # whether each event is there once, however far from the window
     unread: dict[str, str] = field(default_factory=dict)  # by code: why much of it was not read
     no_clock: str = ""  # the stop, if results have only a date and time steps are under a day
@@ -201,7 +204,7 @@ class Cohort:
     """Patients as arrays: the contents of `data.pkl`, `data.csv` and `data.json`."""
 
     X: np.ndarray  # [N, T, F] float32 in clinical units, NaN where unmeasured
-    y: np.ndarray | None  # [N] of 0, 1 and NaN for unknown
+    y: np.ndarray | None  # [N], or [N, 2] for survival; NaN for unknown
     table: pd.DataFrame  # [N] rows: `id`, then any covariates
     description: Description = field(default_factory=Description)
 
@@ -234,25 +237,3 @@ class Cohort:
     def measured(self) -> np.ndarray:
         """[N] whether the patient has any value at all."""
         return has_values(self.X)
-
-
-@dataclass(frozen=True)
-class Study:
-    """A cohort whose outcomes are all known, and its split."""
-
-    cohort: Cohort
-    y: np.ndarray  # [N] of 0 and 1
-    split: np.ndarray  # [N] "train", "valid" or "test"
-    id: str = ""  # a hash of X, y and the split: all that the groups depend on
-
-    def rows(self, *splits: str) -> np.ndarray:
-        """The patients of these splits who have a measurement."""
-        return np.flatnonzero(np.isin(self.split, splits) & self.cohort.measured)
-
-    @cached_property
-    def development(self) -> np.ndarray:
-        return self.rows("train", "valid")
-
-    @cached_property
-    def test(self) -> np.ndarray:
-        return self.rows("test")

@@ -22,7 +22,7 @@ from subpheno.settings import Workers
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 LARGE = 150_000  # patients, beyond which memory counts for more than speed
-ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads share torch's seed and plot styles
+ONE_AT_A_TIME = threading.RLock()  # a Dask worker's threads share torch's seed and plot styles
 # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
 # After a stop, it warns of the tasks that were dropped.

@@ -33,28 +33,29 @@ def sample(rows: np.ndarray, limit: int, seed: int = 0) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).choice(rows, limit, replace=False))
 
 
-def draw_split(y: np.ndarray, unit: np.ndarray, seed: int) -> np.ndarray:
-    """[N] "train", "valid" or "test", stratified by outcome. Rows of one `unit` stay together.
+def draw_split(strata: np.ndarray, unit: np.ndarray, seed: int) -> np.ndarray:
+    """[N] "train", "valid" or "test", balanced within `strata`. Rows of one `unit` stay together.
 
     >>> split = draw_split(np.arange(100) % 2, np.arange(100), seed=0)
     >>> [int((split == name).sum()) for name in SPLITS]
     [70, 10, 20]
     """
-    return np.array(SPLITS)[_deal(y, unit, np.cumsum(SHARES)[:-1], seed)]
+    return np.array(SPLITS)[_deal(strata, unit, np.cumsum(SHARES)[:-1], seed)]
 
 
-def draw_folds(y: np.ndarray, unit: np.ndarray, folds: int, seed: int) -> np.ndarray:
+def draw_folds(strata: np.ndarray, unit: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """[N] 0 to folds - 1, drawn in the same way."""
-    return _deal(y, unit, np.arange(1, folds) / folds, seed)
+    return _deal(strata, unit, np.arange(1, folds) / folds, seed)
 
 
-def _deal(y: np.ndarray, unit: np.ndarray, edges: np.ndarray, seed: int) -> np.ndarray:
+def _deal(strata: np.ndarray, unit: np.ndarray, edges: np.ndarray, seed: int) -> np.ndarray:
     which, units = pd.factorize(unit)
-    positive = np.bincount(which, y) > 0
+    stratum = np.zeros(len(units), int)
+    np.maximum.at(stratum, which, np.asarray(strata, int))
     rng = np.random.default_rng(seed)
     part = np.empty(len(units), int)
-    for stratum in (~positive, positive):
-        members = rng.permutation(np.flatnonzero(stratum))
+    for level in np.unique(stratum):
+        members = rng.permutation(np.flatnonzero(stratum == level))
         place = (np.arange(len(members)) + 0.5) / max(len(members), 1)
         part[members] = np.searchsorted(edges, place)
     return part[which]

@@ -6,9 +6,11 @@ from dataclasses import MISSING, dataclass
 from typing import Any, ClassVar
 
 from subpheno.errors import InputError
+from subpheno.words import DAY, MONTH, YEAR
 
 MAX_SEED = 2**32 - 1
 MAX_K = 20
+OUTCOME_TYPES = ("binary", "survival", "continuous", "none")
 
 
 def flag(
@@ -107,6 +109,11 @@ class DataFiles(Settings):
     filename_valid: str = flag("datavalid.pkl", "likewise", metavar="NAME")
     filename_test: str = flag("datatest.pkl", "likewise", metavar="NAME")
     split_seed: int = flag(0, "draws a 70/10/20 split if none is given", low=0, high=MAX_SEED)
+    outcome_type: str | None = flag(
+        None,
+        "none trains without y, and still reports it (default: as y's shape or data.json says)",
+        choices=OUTCOME_TYPES,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,6 +246,31 @@ class ValidateSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Comparing(Settings):
+    """How the groups' outcomes are compared"""
+
+    adjust_for: tuple[str, ...] | None = flag(
+        None, "covariates, or 'none' (default: age, sex and severity where known)", metavar="COLUMN"
+    )
+    reference: str | None = flag(
+        None, "compare with this group (default: all other patients; of two, S1)", metavar="GROUP"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial(Settings):
+    """The treatment column of data.csv"""
+
+    randomised: bool = flag(
+        False, "it was assigned at random, so its effect is no mere association"
+    )
+    treated_after_window: bool = flag(False, "it began only after the observation window")
+    control: str | None = flag(
+        None, "the arm to compare with (default: placebo, no, 0 or the like)", metavar="ARM"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class InterpretSettings(Settings):
     """Step 04: the report"""
 
@@ -248,6 +280,8 @@ class InterpretSettings(Settings):
         choices=("test", "all"),
     )
     seed: int = flag(0, "of the random forest and the samples", low=0, high=MAX_SEED)
+    comparing: Comparing = Comparing()
+    trial: Trial = Trial()
     workers: Workers = Workers()
     edits: Edits = Edits()
 
@@ -259,6 +293,7 @@ class AssignSettings(Settings):
     accept_shift: tuple[str, ...] = flag(
         (), "labs that truly differ this much, in the same units", metavar="LAB"
     )
+    comparing: Comparing = Comparing()
     workers: Workers = Workers()
     edits: Edits = Edits()
 
@@ -274,8 +309,8 @@ class RunSettings(Settings):
     interpret: InterpretSettings = InterpretSettings()
 
 
-HOURS = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0}
-HOURS |= {"weeks": 168.0, "months": 730.5, "years": 8766.0}
+HOURS = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": DAY}
+HOURS |= {"weeks": 168.0, "months": MONTH, "years": YEAR}
 SOURCES = ("demo", "physionet2012", "mimic-iv", "eicu", "table", "meds")
 EXCLUSIONS = ("children", "later_stays", "esrd", "no_aki", "short_stays", "no_outcome", "no_labs")
 
@@ -314,9 +349,20 @@ class Tables(Settings):
     event_value: str | None = flag(
         None, "the outcome column's word for the event (default: 1, yes, dead...)", metavar="TEXT"
     )
-    outcome_time_column: str = flag(
-        "outcome_time", "its date, or --time_unit from the start, if there", metavar="NAME"
+    competing_value: tuple[str, ...] = flag(
+        (), "its words for events that rule the outcome out, such as a transplant", metavar="TEXT"
     )
+    outcome_time_column: str = flag(
+        "outcome_time",
+        "a date, or --time_unit from the start; filled in for all, it makes a survival outcome",
+        metavar="NAME",
+    )
+    outcome_type: str | None = flag(
+        None,
+        "none: never train on it (default: binary, or survival if all have a time)",
+        choices=OUTCOME_TYPES,
+    )
+    treatment_column: str = flag("treatment", "the arm, if there; never in X", metavar="NAME")
     time_unit: str = flag("hours", "of times that are numbers", choices=tuple(HOURS))
     fill_ids: bool = flag(False, "a blank id is that of the row above")
     measurements: tuple[str, ...] = flag(
@@ -371,10 +417,16 @@ class CohortSettings(Settings):
     )
     name: str = flag("data", "write dataset/NAME.pkl, .csv and .json")
     overwrite: bool = flag(False, "replace a dataset of that name")
-    window_hours: float = flag(48, "the observation window from admission", low=0.01, high=1e6)
-    bin_hours: float | None = flag(
-        None, "width of a time step (default: 6, or an eighth of --observation_days)", low=0.01
+    window_hours: float | None = flag(
+        None, "the observation window from admission (default: 48)", low=0.01, high=1e6
     )
+    bin_hours: float | None = flag(
+        None, "width of a time step (default: 6, or an eighth of a window given in days)", low=0.01
+    )
+    window_days: float | None = flag(
+        None, "the window in days (default: none)", low=0.001, high=4e4
+    )
+    bin_days: float | None = flag(None, "the time step in days (default: none)", low=0.001)
     features: tuple[str, ...] | None = flag(
         None, "the labs in X (default: all, or the --max_features most measured)", metavar="NAME"
     )
@@ -393,6 +445,25 @@ class CohortSettings(Settings):
     split_seed: int = flag(0, "with --target: draws the saved split", low=0, high=MAX_SEED)
     reading: Reading = Reading()
     matching: Matching = Matching()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("window", "bin"):
+            if getattr(self, f"{name}_hours") and getattr(self, f"{name}_days"):
+                raise InputError(f"--{name}_hours and --{name}_days are both given. Keep one.")
+
+    @property
+    def window(self) -> float:
+        """In hours, like `step`."""
+        days = self.observation_days or self.window_days
+        return 24 * days if days else self.window_hours or 48
+
+    @property
+    def step(self) -> float:
+        usual = (
+            self.window / 8 if self.observation_days or self.window_days else min(6, self.window)
+        )
+        return 24 * self.bin_days if self.bin_days else self.bin_hours or usual
 
 
 @dataclass(frozen=True, kw_only=True)

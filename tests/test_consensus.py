@@ -13,7 +13,8 @@ from sklearn.metrics import adjusted_rand_score
 from subpheno.analysis.agreement import cluster_consensus, pair_counts
 from subpheno.method.choice import choose_k
 from subpheno.method.consensus import Partition, embedding, final_kmeans, similarity
-from subpheno.method.outcome import risk_ranks
+from subpheno.method.outcome import no_outcome
+from subpheno.method.outcome.binary import Binary
 from subpheno.method.votes import Voter, common_scale, out_of_bag_risk
 
 
@@ -80,8 +81,8 @@ def test_counting_in_blocks_is_exact_and_sampling_is_within_its_stated_error(mon
 
 def test_groups_are_numbered_by_rising_risk_and_then_by_size():
     labels = np.repeat([0, 1, 2], [10, 20, 30])
-    assert list(risk_ranks(labels, np.r_[[1] * 9, [0] * 36, [1] * 15], 3)) == [2, 0, 1]
-    assert list(risk_ranks(labels, np.zeros(60), 3)) == [2, 1, 0]
+    assert list(Binary(np.r_[[1] * 9, [0] * 36, [1] * 15]).ranks(labels, 3)) == [2, 0, 1]
+    assert list(no_outcome(60).ranks(labels, 3)) == [2, 1, 0]
 
 
 def test_only_the_votes_of_members_that_did_not_see_a_patient_count():

@@ -64,7 +64,7 @@ SAME = {
 def test_every_form_gives_the_same_study(form, protocol):
     found = read(SAME[form](), protocol=protocol)
     assert np.array_equal(found.cohort.X, X, equal_nan=True)
-    assert np.array_equal(found.y, Y)
+    assert np.array_equal(found.outcome.y, Y)
     assert found.id == read().id
 
 
@@ -170,7 +170,6 @@ BROKEN = {
     r"X\[1\] has 4 features": lambda: ([X[0], X[1, :, 1:], *X[2:]], Y),
     "too few patients for the split": lambda: (X[:12], np.arange(12) % 2),
     "not the pair": lambda: (X, Y, Y),
-    "it has no y": lambda: X,
     "over the limit": lambda: (bomb(), Y),
 }
 

@@ -21,7 +21,7 @@ LAYERS = [
     {"cohort"},
     {"method"},
     {"networks", "arrays", "parallel", "sampling", "units"},
-    {"data", "patients", "settings", "errors"},
+    {"data", "patients", "settings", "errors", "words"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 OWNERS = {

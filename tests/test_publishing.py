@@ -13,12 +13,13 @@ from support import fit, step
 
 from benchmarks.cohorts import cluster_free
 from subpheno import FrozenModel, InputError
-from subpheno.analysis.course import curves
 from subpheno.analysis.labs import trajectories
 from subpheno.analysis.profile import smd
-from subpheno.analysis.risk import risk_ratios
+from subpheno.analysis.risk import effects
 from subpheno.analysis.validity import find_gaps
-from subpheno.method.outcome import outcome_rates
+from subpheno.method.outcome.binary import Binary, Matched
+from subpheno.method.outcome.continuous import Continuous
+from subpheno.method.outcome.survival import Survival
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
 X, Y = cluster_free(0, "gaussian", 300, labs=5)
@@ -35,13 +36,25 @@ def test_copies_of_every_stay_change_no_interval():
     def everything(rows):
         age = pd.DataFrame({"age": days[rows]})
         return [
-            outcome_rates(labels[rows], Y[rows], 2, rows)[["rate", "low", "high"]],
-            risk_ratios(pd.Categorical(labels[rows]), Y[rows], age, rows).filter(
+            Binary(Y[rows]).table(labels[rows], 2, rows)[["rate", "low", "high"]],
+            effects(pd.Categorical(labels[rows]), Binary(Y[rows]), age, rows).filter(
                 regex="_low|_high"
             ),
+            effects(pd.Categorical(labels[rows]), Continuous(days[rows]), age[[]], rows)[
+                ["crude_low"]
+            ],
+            Continuous(days[rows]).table(labels[rows], 2, rows)[["low", "high"]],
+            effects(
+                pd.Categorical(labels[rows]),
+                Survival(np.c_[Y, days + once / 999][rows]),
+                age[[]],
+                rows,
+            )[["crude_low"]],
             *(
-                curves(days[rows], Y[rows], labels[rows], 2, c, rows)[["low", "high"]]
-                for c in (0, 1)
+                pd.DataFrame(
+                    Survival(np.c_[np.where(Y, 1, c), days][rows]).risk(np.arange(20), rows)
+                )
+                for c in (0, 2)
             ),
             trajectories(X[rows, :1, :1], labels[rows], 2, ["a"], [0], rows)[["value", "low"]],
         ]
@@ -68,8 +81,11 @@ def test_identical_rows_are_one_patient_in_one_split():
 def test_matched_pairs_give_mcnemars_odds_ratio():
     exposed = np.repeat([[1, 0], [0, 1], [1, 1], [0, 0]], [30, 10, 80, 80], axis=0).ravel()
     rows = np.arange(400)
-    found = risk_ratios(
-        pd.Categorical(exposed), 1 - rows % 2, pd.DataFrame(index=rows), rows, rows // 2
+    found = effects(
+        pd.Categorical(exposed),
+        Matched(1 - rows % 2, sets=rows // 2),
+        pd.DataFrame(index=rows),
+        rows,
     )
     margin = np.exp(1.959964 * np.sqrt(1 / 30 + 1 / 10))
     expected = [3, 3 / margin, 3 * margin]

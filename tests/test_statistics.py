@@ -5,20 +5,26 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logit
 from scipy.stats import norm, rankdata
 from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.contingency_tables import Table2x2
 
 from benchmarks import cohorts, courses
+from subpheno.analysis.audit import audit
 from subpheno.analysis.baselines import lab_r2
-from subpheno.analysis.course import curves, daily_moves, kaplan_meier
+from subpheno.analysis.course import curves
+from subpheno.analysis.kdigo import daily_moves
 from subpheno.analysis.labs import contrasts, describe, trajectories
 from subpheno.analysis.profile import profile
 from subpheno.analysis.recognition import bedside_rule, forest
-from subpheno.analysis.risk import regression_ratio, risk_ratios
-from subpheno.analysis.validity import audit, find_gaps, group_stability
-from subpheno.method.outcome import outcome_rates, weighted_aurocs
-from subpheno.method.preprocess import Scaler, course_summaries, patient_means
+from subpheno.analysis.refits import group_stability
+from subpheno.analysis.risk import effects
+from subpheno.analysis.validity import find_gaps
+from subpheno.method.outcome.binary import Binary
+from subpheno.method.outcome.scores import weighted_aurocs
+from subpheno.method.outcome.survival import Survival
+from subpheno.method.preprocess import Scaler, course_summaries, normal_scores, patient_means
 from subpheno.method.votes import kmeans
 
 
@@ -35,7 +41,7 @@ def test_the_papers_relative_risks(deaths, patients, published):
     def relative_risk(deaths, patients, other_deaths, others):
         inside = np.arange(patients + others) < patients
         y = np.r_[np.arange(patients) < deaths, np.arange(others) < other_deaths] * 1
-        return regression_ratio(inside, y, np.empty((len(y), 0)), np.arange(len(y)), None)
+        return Binary(y).estimates(Binary(y).regress(inside[:, None], None, np.arange(len(y))))[:3]
 
     found = relative_risk(deaths, patients, 3016, 14189)
     assert found[0] == pytest.approx(published[0], abs=1e-4)
@@ -49,13 +55,16 @@ def test_the_papers_relative_risks(deaths, patients, published):
 def test_a_report_compares_a_group_with_all_other_patients():
     group = np.repeat(["S7", "S7", "rest", "rest"], [872, 59, 2144, 11114])
     y = np.repeat([1, 0, 1, 0], [872, 59, 2144, 11114])
-    table = risk_ratios(
-        pd.Categorical(group), y, pd.DataFrame({"age": np.arange(len(y)) % 2}), np.arange(len(y))
+    table = effects(
+        pd.Categorical(group),
+        Binary(y),
+        pd.DataFrame({"age": np.arange(len(y)) % 2}),
+        np.arange(len(y)),
     )
     assert table.loc[0, "crude"] == pytest.approx(5.79, abs=0.005)
     # With an irrelevant covariate, robust Poisson errors give Katz's interval.
     assert table.filter(regex="^adjusted(_low|_high)?$").to_numpy() == pytest.approx(
-        table.filter(like="crude").to_numpy(), rel=1e-3
+        table.filter(regex="^crude(_low|_high)?$").to_numpy(), rel=1e-3
     )
 
 
@@ -64,8 +73,8 @@ def test_adjusting_removes_planted_confounding():
     old = rng.random(20_000) < 0.5
     inside = rng.random(20_000) < np.where(old, 0.8, 0.2)
     y = (rng.random(20_000) < 0.05 * np.where(old, 4, 1) * np.where(inside, 2, 1)).astype(int)
-    row = risk_ratios(
-        pd.Categorical(inside), y, pd.DataFrame({"age": old * 1.0}), np.arange(len(y))
+    row = effects(
+        pd.Categorical(inside), Binary(y), pd.DataFrame({"age": old * 1.0}), np.arange(len(y))
     ).iloc[1]
     assert row["adjusted_low"] < 2 < row["adjusted_high"] < row["crude_low"]
 
@@ -73,9 +82,9 @@ def test_adjusting_removes_planted_confounding():
 def test_empty_tiny_deathless_and_all_dead_groups_are_not_estimable():
     labels = np.repeat([0, 1, 2, 3], [30, 30, 2, 40])
     y = np.r_[np.zeros(30), np.ones(30), 0, 1, np.arange(40) % 2].astype(int)
-    table = risk_ratios(
+    table = effects(
         pd.Categorical(labels, range(5)),
-        y,
+        Binary(y),
         pd.DataFrame({"age": np.arange(102) % 7}),
         np.arange(102),
     )
@@ -84,7 +93,7 @@ def test_empty_tiny_deathless_and_all_dead_groups_are_not_estimable():
 
 
 def test_wilson_interval_of_newcombe_1998():
-    row = outcome_rates(np.zeros(263, int), np.arange(263) < 81, 2, np.arange(263))
+    row = Binary((np.arange(263) < 81) * 1).table(np.zeros(263, int), 2, np.arange(263))
     assert row.loc[0, ["low", "high"]].tolist() == pytest.approx([0.2553, 0.3662], abs=1e-4)
     assert np.isnan(row.loc[1, "rate"])
 
@@ -93,7 +102,9 @@ def test_kaplan_meier_of_the_6mp_leukaemia_trial():
     weeks = np.array(
         [6, 6, 6, 7, 10, 13, 16, 22, 23, 6, 9, 10, 11, 17, 19, 20, 25, 32, 32, 34, 35.0]
     )
-    estimate, error = kaplan_meier(weeks, np.arange(21) < 9, np.array([5, 6, 10, 23, 36.0]))
+    trial = Survival(np.c_[np.arange(21) < 9, weeks])
+    estimate, high, low = 1 - trial.risk(np.array([5, 6, 10, 23, 36.0]), np.arange(21))
+    error = np.nan_to_num((logit(high) - logit(low)) * estimate * (1 - estimate) / 3.92)
     assert estimate[:4] == pytest.approx([1, 0.857, 0.753, 0.448], abs=1e-3) and np.isnan(
         estimate[4]
     )
@@ -103,9 +114,9 @@ def test_kaplan_meier_of_the_6mp_leukaemia_trial():
 @given(st.integers(0, 999), st.sampled_from([0, 0.3, 1]))
 def test_discharge_competes_with_death(seed, risk):
     rng = np.random.default_rng(seed)
-    days, died = rng.integers(-2, 20, 80).astype(float), (rng.random(80) < risk).astype(float)
-    table = curves(days, died, np.zeros(80, int), 1, True, np.arange(80))
-    days, died = days[days >= 0], died[days >= 0]
+    days, died = rng.integers(0, 20, 80).astype(float), (rng.random(80) < risk).astype(float)
+    died[0] = 0
+    table = curves(Survival(np.c_[2 - died, days]), np.zeros(80, int), 1, np.arange(80))
     assert np.allclose(table["estimate"], [(died * (days <= day)).mean() for day in table["day"]])
     assert list(table["at_risk"]) == [(days >= day).sum() for day in table["day"]]
 
@@ -170,7 +181,9 @@ def test_auroc_and_lab_r2_match_scikit_learn(seed):
             norm.ppf(rankdata(lab, nan_policy="omit") / (np.isfinite(lab).sum() + 1))
         ).dropna()
         shares.append(r2_score(z, z.groupby(groups[z.index]).transform("mean")))
-    assert lab_r2(means, groups, np.ones((1, 60)))[0] == pytest.approx(np.mean(shares))
+    assert lab_r2(normal_scores(means), groups, np.ones((1, 60)))[0] == pytest.approx(
+        np.mean(shares)
+    )
 
 
 def verdict(X, k, n_test=300):
@@ -235,16 +248,16 @@ def test_stability_pairs_groups_whatever_their_numbers():
 def test_the_audit_notices_groups_that_follow_length_of_record():
     X, y, labels = cohorts.planted(0, 2, 400)
     sites = pd.DataFrame({"site": np.arange(400) % 100})
-    assert not audit(X, y, sites, labels)["notable"].any()
+    assert not audit(X, Binary(y), sites, labels)["notable"].any()
     X[labels == 1, 3:] = np.nan
-    assert audit(X, y, sites, labels)["notable"].tolist() == [True, True, False, False]
+    assert audit(X, Binary(y), sites, labels)["notable"].tolist() == [True, True, False, False]
 
 
 def test_the_audit_notices_a_site_that_fills_half_of_one_group():
     X, y, _ = cohorts.planted(0, 2, 400)
     labels = np.arange(400) // 100
     at_site = np.arange(400) % 100 < np.array([50, 15, 15, 5])[labels]
-    rows = audit(X, y, pd.DataFrame({"site": at_site}), labels).set_index("factor")
+    rows = audit(X, Binary(y), pd.DataFrame({"site": at_site}), labels).set_index("factor")
     assert rows.index[rows["notable"]].tolist() == ["site"]
 
 

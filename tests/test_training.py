@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.cohorts import planted
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Examples, Lesson, roles
+from subpheno.method.outcome.binary import Binary
 from subpheno.method.preprocess import Scaler, course_summaries, fill
 from subpheno.method.training import encode, fit_members, losses, n_gpus
 from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor, build_model
@@ -19,17 +20,17 @@ from subpheno.settings import ClusterSettings, RepresentSettings, Training
 
 def examples(seed, n=150, steps=4):
     X, y, _ = planted(seed, 3, n, steps, labs=5)
-    return Examples(Scaler.fit(X).transform(X)[None], ~np.isnan(X), y)
+    return Examples(Scaler.fit(X).transform(X)[None], ~np.isnan(X), Binary(y))
 
 
 def fit(train, valid, team, recipe, network=None, device="cpu"):
-    n, parts = len(train.y), (train, valid)
+    n, parts = len(train.outcome), (train, valid)
     joined = Examples(
         np.concatenate([part.inputs for part in parts], axis=1),
         np.concatenate([part.measured for part in parts]),
-        np.concatenate([part.y for part in parts]),
+        Binary(np.concatenate([part.outcome.y for part in parts])),
     )
-    lesson = Lesson(0, np.arange(n), np.arange(n, len(joined.y)), n)
+    lesson = Lesson(0, np.arange(n), np.arange(n, len(joined.outcome)), n)
     return fit_members(joined, dict.fromkeys(team, lesson), team, recipe, network, device)
 
 
@@ -114,7 +115,9 @@ def test_a_decoder_that_copies_gains_nothing_and_unmeasured_cells_are_not_scored
         def team(x, shown):
             return rebuild(x, shown), torch.zeros(1, 150)
 
-        return losses(team, data, 0, rows, [torch.Generator().manual_seed(0)], 0.0, "cpu")[0].item()
+        return losses(
+            team, data, 0, rows, [torch.Generator().manual_seed(0)], torch.zeros(150, 2), "cpu"
+        )[0].item()
 
     assert loss(lambda x, shown: shown) == loss(lambda x, shown: 0 * x) > 0.5
     assert loss(lambda x, shown: x + 9 * torch.from_numpy(~data.measured)) == 0
@@ -130,7 +133,9 @@ def test_the_best_epoch_is_the_one_kept():
         "lambda_outcome": 1,
     }
     valid = examples(1, 40)
-    contrary = replace(valid, y=1 - valid.y)  # so that learning more makes its loss worse
+    contrary = replace(
+        valid, outcome=Binary(1 - valid.outcome.y)
+    )  # so that learning more makes its loss worse
     arguments = examples(0), contrary, [3]
     [(best, history)] = fit(*arguments, Training(epoch=6, keep_epoch="best", **recipe))
     epoch = 1 + int(np.argmin([row["valid/outcome"] for row in history]))

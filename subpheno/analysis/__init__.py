@@ -3,32 +3,36 @@
 A module's `..._part` is its part of the report, computed from the `Context` below.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from subpheno.data import Cohort
+from subpheno.method.outcome.base import Comparison, Outcome
 from subpheno.method.preprocess import course_summaries, patient_means
-from subpheno.report import Block, Note, Picture
-from subpheno.report.style import Drawing
-from subpheno.report.words import lab_names
-from subpheno.sampling import MAX_DESCRIBED, sample
+from subpheno.report import Part
+from subpheno.sampling import MAX_DESCRIBED, MAX_JUDGED, interval, resampling_weights, sample
 from subpheno.settings import InterpretSettings
-from subpheno.store.results import Clustering, Outputs, read_figure
+from subpheno.store.results import Clustering, Outputs
+from subpheno.words import readable_names
 
 
 @dataclass(frozen=True)
-class Captioned:
-    """A figure that is still to be drawn, in its place on the page."""
+class Outcomes:
+    """The patients whose outcomes are shown, in the study or in another cohort."""
 
-    drawing: Drawing
-    caption: str
+    outcome: Outcome
+    labels: np.ndarray
+    k: int
+    table: pd.DataFrame  # their rows of data.csv
+    patient: np.ndarray
 
-
-Part = list[Block | Captioned]
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return self.outcome.comparisons(self.labels, self.patient)
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,19 @@ class Context:
     findings: dict[str, Any] | None  # of step 03
     settings: InterpretSettings
     outputs: Outputs
+    methods: list[str] = field(default_factory=list)  # a sentence for each analysis that ran
+    locked: list[str] = field(default_factory=list)  # analyses that more data would allow
+
+    def needs(self, analysis: str, columns: str) -> Part:
+        self.locked.append(f"{analysis}: add {columns} to data.csv.")
+        return []
 
     @cached_property
     def cohort(self) -> Cohort:
         cohort = self.clustering.study.cohort
         return replace(
-            cohort, description=replace(cohort.description, features=lab_names(cohort.features))
+            cohort,
+            description=replace(cohort.description, features=readable_names(cohort.features)),
         )
 
     @property
@@ -67,6 +78,12 @@ class Context:
         return patient_means(self.cohort.X[self.rows])
 
     @cached_property
+    def flags(self) -> np.ndarray:
+        """[F] the features that are yes or no."""
+        X = self.cohort.X[self.rows]
+        return ((X == 0) | (X == 1) | np.isnan(X)).all(axis=(0, 1)) & (X == 1).any(axis=(0, 1))
+
+    @cached_property
     def summaries(self) -> dict[str, np.ndarray]:
         """[patients, labs] of each aspect of the course, in the labs' units."""
         return course_summaries(self.cohort.X[self.rows])
@@ -82,6 +99,28 @@ class Context:
         """The patients whose outcomes are shown."""
         return np.flatnonzero(self.cohort.measured) if self.everyone else self.clustering.study.test
 
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        rows, study = self.judged, self.clustering.study
+        table, labels = self.cohort.table.iloc[rows], self.clustering.labels[rows]
+        return Outcomes(study.outcome[rows], labels, self.k, table, study.cohort.patient[rows])
+
+    @cached_property
+    def discrimination(self) -> pd.DataFrame:
+        """How well the groups rank outcomes: in test patients, and in all if theirs are shown.
+
+        Development patients give the order of the groups, so only the first is free of optimism.
+        """
+        study, labels, found = self.clustering.study, self.clustering.labels, []
+        scores = study.outcome[study.development].group_scores(labels[study.development], self.k)
+        for whose, rows in ({"test patients": study.test} | {self.whose: self.judged}).items():
+            rows = sample(rows, MAX_JUDGED, self.settings.seed)
+            weights = resampling_weights(study.cohort.unit[rows], self.settings.seed)
+            found.append(
+                (whose, *interval(study.outcome[rows].accuracies(scores[labels[rows]], weights)))
+            )
+        return pd.DataFrame(found, columns=["patients", study.outcome.key, "low", "high"])
+
     @property
     def whose(self) -> str:
         if not self.everyone:
@@ -92,12 +131,3 @@ class Context:
     def with_units(self) -> dict[str, str]:
         pairs = zip(self.cohort.features, self.cohort.units, strict=True)
         return {name: f"{name} ({unit})" if unit else name for name, unit in pairs}
-
-    def needs(self, analysis: str, columns: str) -> Note:
-        return Note(f"{analysis}: not shown. To unlock it, add {columns} to data.csv.")
-
-
-def saved_pictures(folder: Path, captions: dict[str, str]) -> list[Picture]:
-    """The figures that an earlier step drew, where it did."""
-    found = {name: read_figure(folder, name) for name in captions}
-    return [Picture(png, captions[name]) for name, png in found.items() if png]

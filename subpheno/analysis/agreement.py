@@ -10,18 +10,19 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from sklearn.utils.extmath import randomized_svd
 
-from subpheno.analysis import Captioned, Context, Part, saved_pictures
-from subpheno.data import Study, group_name, group_names
+from subpheno.analysis import Context
+from subpheno.data import group_name, group_names
 from subpheno.method.choice import STABLE
 from subpheno.method.consensus import Partition, labels_of, one_hot, similarity
 from subpheno.method.estimator import Subphenotyper
+from subpheno.method.study import Study
 from subpheno.parallel import run_tasks
 from subpheno.patients import BLOCK, SMALL_CELL
+from subpheno.report import Drawing, Part, Picture, Table
 from subpheno.report.style import (
     BLUE,
     GREY,
     INK,
-    Drawing,
     alluvial,
     group_legend,
     group_palette,
@@ -30,7 +31,6 @@ from subpheno.report.style import (
 )
 from subpheno.sampling import MAX_FITTED, MAX_PANEL, MAX_PICTURED, MAX_SCATTER, sample
 from subpheno.settings import Workers
-from subpheno.store.results import RESULTS
 
 EXACT_PATTERNS = 5000  # distinct rows of votes up to which every pair is counted
 SAMPLED_PAIRS = 1_000_000  # beyond that: the CDF is then within 0.002, with 99.9% confidence
@@ -155,25 +155,51 @@ def selection_table(pairs: dict[int, PairCounts], groups: pd.DataFrame) -> pd.Da
 
 
 def choice_part(context: Context) -> Part:
-    captions = {
-        "k_stability": (
-            "Separate members were run on separate halves of the development patients. Where there "
-            "are no natural clusters, k is the largest whose groups all come back."
+    k, sizes = context.k, context.clustering.record.get("sizes", {})
+    cells = [(n, "; ".join(f"{size:,}" for size in groups)) for n, groups in sizes.items()]
+    table = Table(
+        pd.DataFrame(cells, columns=["k", "Patients in each group, from S1"]),
+        "Every solution that was fitted",
+        "",
+        2,
+        "sizes",
+    )
+    return [
+        f"k = {k}: {context.clustering.record['reason']}.",
+        *[table] * bool(cells),
+        Picture(
+            "k_stability",
+            "Ambiguity and stability by k",
+            "Separate networks were clustered on separate halves of the development patients. "
+            "Where there are no natural clusters, k is the largest whose groups all come back.",
         ),
-        f"consensus_matrix_{context.k}": (
-            "Dark blocks on the diagonal are groups that the members agree on."
+        Picture(
+            f"consensus_matrix_{k}",
+            f"The consensus matrix at k = {k}",
+            "Dark blocks on the diagonal are groups that the networks agree on.",
         ),
-        "consensus_cdf": (
-            "A flat curve means that pairs of patients are either always or never together."
+        Picture(
+            "consensus_cdf",
+            "The consensus CDF",
+            "A flat curve means that pairs of patients are either always or never together.",
         ),
-        "delta_area": (
-            "Shown as in the paper. It depends on group sizes alone, so it is not used to choose k."
+        Picture(
+            "delta_area",
+            "Relative change in the area under the consensus CDF",
+            "Shown as in the paper. It depends on group sizes alone, so it is not used to choose "
+            "k.",
         ),
-        "cluster_consensus": "How often two patients of one group are put together.",
-        "k_flow": "Groups that pass through unchanged do not depend on the exact k.",
-    }
-    reason = context.clustering.record["reason"]
-    return [f"k = {context.k}: {reason}.", *saved_pictures(RESULTS, captions)]
+        Picture(
+            "cluster_consensus",
+            "Each group's average consensus",
+            "How often two patients of one group are put together.",
+        ),
+        Picture(
+            "k_flow",
+            "How patients move as k grows",
+            "Groups that pass through unchanged do not depend on the exact k.",
+        ),
+    ]
 
 
 def embedding_part(context: Context) -> Part:
@@ -187,9 +213,8 @@ def embedding_part(context: Context) -> Part:
         "other directions."
     )
     centres = by_group(table, ["group"], context.cohort.patient[rows])
-    return [
-        Captioned(Drawing("embedding", plot_embedding, table, {"k": context.k}, centres), caption)
-    ]
+    drawing = Drawing("embedding", plot_embedding, table, {"k": context.k}, centres)
+    return [Picture.of(drawing, f"The representations together, {len(table):,} patients", caption)]
 
 
 def by_group(points: pd.DataFrame, keys: list[str], patient: np.ndarray) -> pd.DataFrame:
@@ -328,7 +353,7 @@ def plot_cluster_consensus(table: pd.DataFrame) -> Figure:
         left += k + 1.5
     axes.set_xticks(list(centres.values()), list(centres))
     axes.set(ylim=(0, 1), ylabel="Mean similarity within the group")
-    axes.set_xlabel("Groups from S1 (blue, lowest risk) to the highest risk (red)")
+    axes.set_xlabel("Groups from S1 (blue) to the last (red)")
     axes.set_title("Average consensus of each group, development patients")
     return figure
 
@@ -367,11 +392,11 @@ def plot_representations(table: pd.DataFrame, k: int) -> Figure:
         own = table["group"] == name
         axes.plot(x[own], y[own], marker, c=colour, ms=1.5, mew=0, rasterized=True)
     for i, n in enumerate(panels.groups):
-        axes.text(i % columns + 0.5, 0.84 - i // columns, f"n = {n}", size=8, ha="center")
+        axes.text(i % columns + 0.5, 0.84 - i // columns, f"dim. {n}", size=8, ha="center")
     axes.set(xlim=(0, columns), ylim=(1 - rows, 1))
     axes.axis("off")
     group_legend(figure, k)
-    figure.suptitle("Representations by hidden dimension n: first two principal components")
+    figure.suptitle("Representations by hidden dimension: first two principal components")
     return figure
 
 
@@ -401,6 +426,5 @@ def plot_embedding(table: pd.DataFrame, k: int) -> Figure:
         xlabel="First principal component",
         ylabel="Second principal component",
     )
-    axes.set_title(f"The representations together, {len(table):,} patients")
     group_legend(figure, k)
     return figure

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 
 from subpheno.analysis.profile import profile
 from subpheno.data import SYNTHETIC, Description
-from subpheno.method.outcome import weighted_aurocs
+from subpheno.method.outcome.scores import weighted_aurocs
 from subpheno.parallel import run_tasks
-from subpheno.report.style import BLUE, GREY, RED, Drawing, draw, new_figure, shorten, wrap
-from subpheno.report.words import log_attrition
+from subpheno.report import Drawing
+from subpheno.report.style import BLUE, GREY, RED, draw, new_figure, shorten, wrap
+from subpheno.report.terminal import log_attrition
 from subpheno.sampling import interval, resampling_weights
 from subpheno.settings import WindowSettings
 from subpheno.store.files import write_csv, write_sparse

@@ -2,22 +2,21 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.stats import binom, norm
 
-from subpheno.analysis import Captioned, Context, Part
+from subpheno.analysis import Context
 from subpheno.data import COUNT_UNIT, group_name
-from subpheno.method.outcome import Z
-from subpheno.method.reference import lab_medians, large_cells
-from subpheno.patients import SMALL_CELL, design_effect, enough
+from subpheno.method.preprocess import normal_scores
+from subpheno.method.reference import lab_medians, large_cells, typical
+from subpheno.patients import SMALL_CELL
+from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import (
     MAX_LABS,
-    Drawing,
     group_legend,
     group_styles,
     heat_map,
@@ -26,7 +25,7 @@ from subpheno.report.style import (
     shorten,
     wrap,
 )
-from subpheno.report.words import amount, known, listing, sentence_case
+from subpheno.words import amount, clock, known, listing, sentence_case
 
 NOTABLE = 0.4  # standard deviations from the cohort, for a lab to enter a group's description
 CLEAR = 0.45  # share of a patient's spread that a line or a parabola must make, to name the course
@@ -49,18 +48,17 @@ def contrasts(
     word."""
 
     def scored(values: np.ndarray) -> np.ndarray:
-        ranks = pd.DataFrame(values).rank()
-        scores = pd.DataFrame(norm.ppf(ranks / (ranks.count() + 1))).groupby(labels)
+        scores = pd.DataFrame(normal_scores(values)).groupby(labels)
         shown = large_cells(values, labels, k, patient)
         return np.where(shown, scores.mean().reindex(range(k)), np.nan).ravel()
 
-    def typical(name: str) -> np.ndarray:
+    def usual(name: str) -> np.ndarray:
         """The group's median, as a multiple of each patient's own spread."""
         shares = summaries[name] / np.where(summaries["spread"] > 0, summaries["spread"], np.inf)
         return pd.DataFrame(shares).groupby(labels).median().reindex(range(k)).to_numpy().ravel()
 
     # A straight line has a change of 3.3 spreads, and a parabola a bend of 12.
-    line, arch, peak = typical("change") / 3.3, typical("bend") / 12, typical("peak")
+    line, arch, peak = usual("change") / 3.3, usual("bend") / 12, usual("peak")
     slope, spread = scored(summaries["change"]), scored(summaries["spread"])
     shapes = {
         "rising": (line > CLEAR) & (line >= abs(arch)),
@@ -82,9 +80,9 @@ def contrasts(
 
 
 def most_telling(table: pd.DataFrame, n: int) -> list[str]:
-    """The n labs of `contrasts` in which groups differ most, in their own order."""
+    """The n labs of `contrasts` in which groups differ most, from the most."""
     spread = table.groupby("feature", sort=False)[list(ASPECTS)].std().max(axis=1).fillna(-1)
-    return list(spread.index[spread.rank(ascending=False, method="first") <= n])
+    return list(spread.sort_values(ascending=False, kind="stable").index[:n])
 
 
 def trajectories(
@@ -92,12 +90,12 @@ def trajectories(
     labels: np.ndarray,
     k: int,
     features: Sequence[str],
-    counted: Sequence[bool],
+    counts: Sequence[bool],
     patient: np.ndarray,
 ) -> pd.DataFrame:
     """A row a lab, group and step: the median of measured values with its 95% interval.
 
-    Features that are `counted` events are mostly 0, so they get the mean instead.
+    Features that are `counts` of events are mostly 0, so they get the mean instead.
     """
     rows = []
     for label in range(k):
@@ -111,7 +109,7 @@ def trajectories(
                     group_name(label),
                     step,
                     len(values),
-                    *_centre(values, counted[f], who[seen]),
+                    *typical(values, who[seen], counts[f]),
                 )
             )
     return pd.DataFrame(
@@ -119,22 +117,7 @@ def trajectories(
     )
 
 
-def _centre(values: np.ndarray, mean: bool, patient: np.ndarray) -> tuple[float, float, float]:
-    if not enough(patient) or (mean and values.any() and not enough(patient[values != 0])):
-        return np.nan, np.nan, np.nan
-    n, centre = len(values), float(values.mean() if mean else np.median(values))
-    effect = design_effect(values - centre if mean else np.sign(values - centre), patient)
-    if mean:
-        margin = Z * values.std(ddof=1) * np.sqrt(effect / n)
-        return centre, max(centre - margin, 0), centre + margin
-    ordered = np.sort(values)
-    rank = round(binom.ppf(0.025, round(n / effect), 0.5) * effect)  # exact, from order statistics
-    if rank <= np.bincount(pd.factorize(patient)[0]).max():  # the end could be one outlier's value
-        return centre, np.nan, np.nan
-    return centre, ordered[rank - 1], ordered[n - rank]
-
-
-def describe(contrasts: pd.DataFrame, units: dict[str, str]) -> str:
+def describe(contrasts: pd.DataFrame, units: dict[str, str], flags: Collection[str] = ()) -> str:
     """One group's rows of the contrasts table, in a line: the few things that most set it apart."""
     rows = contrasts.dropna(subset="contrast")
     if rows.empty:
@@ -142,6 +125,11 @@ def describe(contrasts: pd.DataFrame, units: dict[str, str]) -> str:
     traits, moves = [], rows[["slope", "bend", "spread"]].abs().max(axis=1)
     for row, move in zip(rows.itertuples(), moves, strict=True):
         value = f" ({amount(row.median, units[row.feature])})" if known(row.median) else ""
+        if row.feature in flags:
+            traits.append(
+                (abs(row.contrast), "more often" if row.contrast > 0 else "less often", row.feature)
+            )
+            continue
         traits.append(
             (abs(row.contrast), "higher" if row.contrast > 0 else "lower", row.feature + value)
         )
@@ -153,7 +141,7 @@ def describe(contrasts: pd.DataFrame, units: dict[str, str]) -> str:
     for _, words, lab in sorted((t for t in traits if t[0] >= NOTABLE), reverse=True)[:TRAITS]:
         labs[words].append(lab)
     line = "; ".join(f"{words} {listing(names)}" for words, names in labs.items())
-    return sentence_case(line or "close to the cohort's average in every lab")
+    return sentence_case(line or "close to the cohort's average in every measurement")
 
 
 def _course_in_words(row: Any) -> str:
@@ -170,45 +158,55 @@ def _course_in_words(row: Any) -> str:
 
 
 def contrasts_part(contrasted: pd.DataFrame) -> Part:
-    shown = contrasted[contrasted["feature"].isin(most_telling(contrasted, MAX_LABS))]
+    shown = contrasted.set_index("feature").loc[most_telling(contrasted, MAX_LABS)].reset_index()
     caption = (
-        "A group's mean normal score in each lab. Level is a patient's mean, slope their trend, "
-        "bend a fall and rise (or, below 0, a rise and fall), and spread how much their values "
-        "vary. Orange is above the cohort and purple below; n/e is not estimable."
+        "A group's mean normal score in each measurement, from the largest difference down. Level "
+        "is a patient's mean, slope their trend, bend a fall and rise (or, below 0, a rise and "
+        "fall), and spread how much their values vary. Orange is above the cohort and purple "
+        "below; n/e is not estimable."
     )
-    return [Captioned(Drawing("contrasts", plot_contrasts, shown), caption)]
+    return [
+        Picture.of(
+            Drawing("contrasts", plot_contrasts, shown),
+            "What sets each group apart, all patients",
+            caption,
+        )
+    ]
 
 
 def trajectories_part(context: Context, contrasted: pd.DataFrame) -> Part:
     cohort, width = context.cohort, context.cohort.description.bin_hours
     shown = [cohort.features.index(name) for name in most_telling(contrasted, LABS)]
     names = [context.with_units[cohort.features[f]] for f in shown]
-    counted = [cohort.units[f] == COUNT_UNIT for f in shown]
+    counts = [cohort.units[f] == COUNT_UNIT or context.flags[f] for f in shown]
     table = trajectories(
         cohort.X[context.rows][:, :, shown],
         context.labels,
         context.k,
         names,
-        counted,
+        counts,
         context.patient,
     )
-    clock, table["time"] = "the time step", table["step"] + 1
+    axis, table["time"] = "Time step", table["step"] + 1
     if width:
-        unit, hours = ("days", 24) if width >= 24 else ("hours", 1)
-        clock, table["time"] = (
-            f"{unit} into the observation window",
-            (table["step"] + 0.5) * width / hours,
-        )
+        unit, hours = clock(width * cohort.X.shape[1])
+        axis, table["time"] = unit.capitalize(), (table["step"] + 0.5) * width / hours
     caption = (
         f"Each group's median, with its 95% interval, where {SMALL_CELL} or more patients were "
         "measured. Nothing is imputed."
     )
-    caption += " Counts of events are shown as means." * any(counted)
-    caption += f" These are the {LABS} labs in which groups differ most." * (
+    caption += " Counts, and features that are 1 or 0, are shown as means." * any(counts)
+    caption += f" These are the {LABS} measurements in which groups differ most." * (
         len(cohort.features) > LABS
     )
-    options = {"k": context.k, "clock": clock}
-    return [Captioned(Drawing("trajectories", plot_trajectories, table, options), caption)]
+    options = {"k": context.k, "axis": axis}
+    return [
+        Picture.of(
+            Drawing("trajectories", plot_trajectories, table, options),
+            "Each group's course over the observation window, all patients",
+            caption,
+        )
+    ]
 
 
 def plot_contrasts(table: pd.DataFrame) -> Figure:
@@ -230,12 +228,13 @@ def plot_contrasts(table: pd.DataFrame) -> Figure:
         axes.set_title(ASPECTS[aspect])
     label = "Standard deviations from the cohort"
     figure.colorbar(image, ax=grid, label=label, location="bottom", shrink=0.5, aspect=35, pad=0.02)
-    figure.suptitle("What sets each group apart, all patients")
     return figure
 
 
-def plot_trajectories(table: pd.DataFrame, k: int, clock: str) -> Figure:
+def plot_trajectories(table: pd.DataFrame, k: int, axis: str) -> Figure:
     figure, grid = panels(table["feature"].nunique(), 1.45)
+    for axes in grid[-4:]:
+        axes.set_xlabel(axis, size=7.5)
     for axes, (feature, rows) in zip(grid, table.groupby("feature", sort=False), strict=True):
         for name, colour, marker in group_styles(k):
             own = rows[rows["group"] == name]
@@ -258,6 +257,5 @@ def plot_trajectories(table: pd.DataFrame, k: int, clock: str) -> Figure:
         if rows["value"].isna().all():
             axes.text(0.5, 0.5, "not estimable", ha="center", transform=axes.transAxes)
             axes.set(xticks=[], yticks=[])
-    figure.suptitle(f"Measured values against {clock}, all patients")
     group_legend(figure, k, "-")
     return figure

@@ -1,31 +1,39 @@
-"""What did the study find? The opening of the report, and the order of its parts."""
+"""What did the study find? The top of the report, and the order of its parts."""
 
-from typing import Any
+from itertools import compress
 
 import pandas as pd
 
-from subpheno.analysis import Captioned, Context, Part
+from subpheno.analysis import Context
 from subpheno.analysis.agreement import choice_part, embedding_part
+from subpheno.analysis.answers import opening
+from subpheno.analysis.audit import audit_part
+from subpheno.analysis.baselines import baselines_part
 from subpheno.analysis.course import course_part
-from subpheno.analysis.external import external_part
+from subpheno.analysis.flow import attrition_part, flow_part
+from subpheno.analysis.kdigo import kdigo_part
 from subpheno.analysis.labs import contrasts, contrasts_part, describe, trajectories_part
-from subpheno.analysis.profile import profile_part
+from subpheno.analysis.profile import later_part, profile_part
 from subpheno.analysis.recognition import recognition_part
-from subpheno.analysis.risk import ratios_part
-from subpheno.analysis.validity import validation_part, verdict
+from subpheno.analysis.refits import refits_part
+from subpheno.analysis.risk import adjusters, outcomes_part, reference_group
+from subpheno.analysis.treatment import treatment_part
+from subpheno.analysis.validity import gaps_part
 from subpheno.data import SYNTHETIC
-from subpheno.method.outcome import giveaways, group_table
-from subpheno.parallel import within_memory
-from subpheno.report import Block, Note, Picture, Section, Table, groups_table, render_page
+from subpheno.method.outcome import group_table
+from subpheno.report import Note, Page, Section, Table, groups_table
+from subpheno.report.checklist import checklist
 from subpheno.report.methods import methods
-from subpheno.report.style import draw, group_palette
-from subpheno.report.words import listing, outcome_heading, sentence_case
-from subpheno.sampling import MAX_JUDGED, sample
+from subpheno.store.members import shared_record
+from subpheno.words import listing, readable_names
 
 
-def write_report(context: Context) -> str:
-    """Run every analysis, save its tables and figures, and return the page."""
-    clustering, cohort = context.clustering, context.cohort
+def compose(context: Context) -> Page:
+    """Run every analysis and save its tables. Clinical content comes first."""
+    clustering, cohort, findings = context.clustering, context.cohort, context.findings
+    study = clustering.study
+    adjusters(cohort.table, context.settings.comparing.adjust_for)  # to refuse before the wait
+    reference_group(context.settings.comparing.reference, context.k)
     contrasted = contrasts(
         context.means,
         context.summaries,
@@ -34,53 +42,83 @@ def write_report(context: Context) -> str:
         cohort.features,
         context.patient,
     )
-    members = {files.n: files.record for files in clustering.members}
-    parts: dict[str, Part] = {
-        "Patients": _patients(context),
-        "The choice of k": choice_part(context),
-        "Who is in each group": [
-            *contrasts_part(contrasted),
-            *embedding_part(context),
+    main = {
+        "Who the groups are": [
+            *flow_part(context),
             *profile_part(context),
-            *ratios_part(context),
+            *contrasts_part(contrasted),
         ],
-        "Over time": [*trajectories_part(context, contrasted), *course_part(context)],
-        "Recognising the groups": recognition_part(context),
-        "Validation": validation_part(context),
-        "External cohorts": external_part(context),
-        "Methods": [*methods(clustering.study, clustering.record, members, context.findings)],
+        "Their course": [*trajectories_part(context, contrasted), *kdigo_part(context)],
+        "Their outcomes": [*outcomes_part(context), *course_part(context), *later_part(context)],
+        "Treatment by group": treatment_part(context),
     }
-    drawings = [b.drawing for part in parts.values() for b in part if isinstance(b, Captioned)]
-    pngs = draw(context.outputs, drawings, within_memory(context.settings.workers, len(cohort.X)))
+    supplement = {"The choice of k": [*choice_part(context), *embedding_part(context)]}
+    if findings:
+        supplement["Gaps and refits"] = [*gaps_part(findings), *refits_part(findings)]
+        supplement["Baselines and audit"] = [
+            *baselines_part(findings, study.outcome),
+            *audit_part(findings),
+        ]
+    supplement["Recognising the groups"] = recognition_part(context)
+    supplement["The data"] = attrition_part(context)
+    if context.locked:
+        supplement["The data"].append(
+            Note(f"What more columns would show. {' '.join(context.locked)}")
+        )
+    sections = [Section(title, part) for title, part in main.items()]
+    sections += [Section(title, part, supplement=True) for title, part in supplement.items()]
+    members = {files.n: files.record for files in clustering.members}
+    groups, glance = _glance(context, contrasted)
+    return Page(
+        subtitle=_subtitle(context),
+        k=context.k,
+        sections=sections,
+        warnings=_warnings(context),
+        glance=glance,
+        methods=methods(study, clustering.record, members, findings, context.methods),
+        checklist=checklist(bool(cohort.description.bin_hours), bool(findings)),
+        **opening(context, groups),
+    )
 
-    def placed(block: Block | Captioned) -> Block:
-        if isinstance(block, Captioned):
-            return Picture(pngs[block.drawing.name], block.caption)
-        return block
 
-    sections = [Section(title, list(map(placed, part))) for title, part in parts.items() if part]
-    return render_page(sections, **_opening(context, contrasted))
-
-
-def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
-    clustering, cohort, findings = context.clustering, context.cohort, context.findings
-    about, units = cohort.description, dict(zip(cohort.features, cohort.units, strict=True))
-    groups = group_table(clustering.labels, clustering.study.y, context.judged, context.k, cohort)
-    columns = {f"{outcome_heading(about)}\n{context.whose}": groups}
+def _glance(context: Context, contrasted: pd.DataFrame) -> tuple[pd.DataFrame, Table]:
+    study, cohort = context.clustering.study, context.cohort
+    groups, tested = (
+        group_table(context.clustering.labels, study.outcome, rows, context.k, study.cohort.patient)
+        for rows in (context.judged, study.test)
+    )
+    columns = {f"{study.outcome.heading}\n{context.whose}": groups}
     if context.everyone:
-        tested = group_table(
-            clustering.labels, clustering.study.y, clustering.study.test, context.k, cohort
-        )
         columns["As a check\ntest patients alone"] = tested
-        groups = groups.join(tested.loc[:, "patients":].add_prefix("test_"))
-    by_group = contrasted.groupby("group", sort=False)
-    groups["description"] = [describe(rows, units) for _, rows in by_group]
+        groups = groups.join(tested.iloc[:, 3:].add_prefix("test_"))
+    units = dict(zip(cohort.features, cohort.units, strict=True))
+    flags = list(compress(cohort.features, context.flags))
+    groups["description"] = [
+        describe(rows, units, flags) for _, rows in contrasted.groupby("group", sort=False)
+    ]
     context.outputs.table("tables/summary.csv", groups.assign(outcomes_from=context.whose))
-    warnings = [f"{SYNTHETIC}."] * about.synthetic
-    if about.matched:
-        warnings.append(
-            "Cases were matched with controls, so no share on this page is an absolute risk."
-        )
+    caption = f"Numbered by {study.supervision.ordering} in development patients."
+    return groups, groups_table(groups, columns, study.outcome, "The groups at a glance", caption)
+
+
+def _subtitle(context: Context) -> str:
+    clustering, source = context.clustering, context.cohort.description.source
+    text = f"From {source}. " * bool(source) + "Test patients took no part in making the groups."
+    if clustering.study.supervision.present and clustering.out_of_bag:
+        text += " Every patient's group comes from networks that never saw their outcome."
+    elif clustering.study.outcome.present and clustering.out_of_bag:
+        text += " Nor did any patient's outcome."
+    if len(context.rows) < context.cohort.measured.sum():
+        text += f' In descriptions, "all patients" is a random sample of {len(context.rows):,}.'
+    return text
+
+
+def _warnings(context: Context) -> list[str]:
+    clustering, cohort = context.clustering, context.cohort
+    warnings = [
+        f"{SYNTHETIC}." * cohort.description.synthetic,
+        clustering.study.outcome.caveat(cohort),
+    ]
     if context.everyone and not clustering.out_of_bag:
         warnings.append(
             "Outcomes here include patients who trained the model, so the differences between "
@@ -91,49 +129,9 @@ def _opening(context: Context, contrasted: pd.DataFrame) -> dict[str, Any]:
             "Other software made representations, and nothing shows that it did not see the test "
             "patients."
         )
-    rows = sample(clustering.study.development, MAX_JUDGED)
-    if found := giveaways(cohort.X[rows], clustering.study.y[rows]):
-        names = listing([cohort.features[f] for f in found])
+    if accepted := shared_record(clustering.members).get("giveaways"):
         warnings.append(
-            f"Accepted with --accept_feature, though it all but gives the outcome away: {names}."
+            "Accepted with --accept_feature, though it all but gives the outcome or the treatment "
+            f"away: {listing(readable_names(accepted))}."
         )
-    subtitle = (
-        "Groups are numbered by the outcome's rate in development patients. Test patients took "
-        "no part in making them."
-    )
-    if clustering.out_of_bag:
-        subtitle += " Every patient's group comes from networks that never saw their outcome."
-    if len(context.rows) < cohort.measured.sum():
-        subtitle += f' In descriptions, "all patients" is a random sample of {len(context.rows):,}.'
-    unchecked = "Not validated: 03_validate.py has not been run on these groups."
-    return {
-        "title": f"{context.k} subphenotypes in {cohort.measured.sum():,} patients",
-        "subtitle": (f"From {about.source}. " if about.source else "") + subtitle,
-        "warnings": warnings,
-        "groups": groups_table(groups, columns, about.matched),
-        "verdict": verdict(findings) if findings else unchecked,
-        "colours": group_palette(context.k),
-    }
-
-
-def _patients(context: Context) -> Part:
-    about = context.cohort.description
-    if not about.attrition:
-        return [Note("Attrition: not shown. It comes with a cohort built by 00_build_cohort.py.")]
-    context.outputs.table("tables/attrition.csv", pd.DataFrame(about.attrition))
-    steps = [
-        (step["step"], _count(step["excluded"]) if i else "", _count(step["remaining"]))
-        for i, step in enumerate(about.attrition)
-    ]
-    counts = [(sentence_case(reason), _count(n)) for reason, n in about.counts.items()]
-    tables: Part = [
-        Table(pd.DataFrame(steps, columns=["", "Excluded", "Remaining"])),
-        Table(pd.DataFrame(counts, columns=["While reading the source", "Number"])),
-    ]
-    kept = ["all"] if about.settings.get("all_stays") else about.settings.get("keep")
-    notes: Part = [f"Exclusions that were turned off: {', '.join(kept)}."] if kept else []
-    return tables[: 1 + bool(counts)] + notes
-
-
-def _count(value: Any) -> str:
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    return [warning for warning in warnings if warning]

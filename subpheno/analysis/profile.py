@@ -1,24 +1,29 @@
-"""Who is in each group? The clinical profile, comorbidities and KDIGO stage."""
+"""Who is in each group? The table of characteristics, and comorbidities."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import PathPatch, Wedge
-from matplotlib.path import Path as Outline
 
-from subpheno.analysis import Captioned, Context, Part
+from subpheno.analysis import Context, Outcomes
 from subpheno.cohort.sources.sheets import NUMERIC
-from subpheno.data import group_name
+from subpheno.data import Cohort, Description, group_name, group_names
 from subpheno.patients import SMALL_CELL, enough
-from subpheno.report import Note, Table
-from subpheno.report.style import MAX_LABS, Drawing, group_palette, new_figure, shorten
-from subpheno.report.words import known, number
+from subpheno.report import Drawing, Note, Part, Picture, Table
+from subpheno.report.style import MAX_LABS, group_palette, new_figure, shorten
+from subpheno.sampling import MAX_DESCRIBED, sample
+from subpheno.words import known, number, readable, sentence_case
 
 MAX_LEVELS = 12  # the commonest are listed and the rest are pooled
-OUTCOMES = ("hospital_days", "followup_days", "followup_death")
+BOOKKEPT = ("id", "patient", "split", "set_id")
+SEXES_IN_WORDS = {"F": "female", "M": "male"}
+LATER = {  # what is known only after the window
+    "hospital_days": "days in hospital",
+    "followup_days": "days of follow-up",
+    "outcome_days": "days to the outcome or the end of follow-up",
+    "followup_death": "death in follow-up",
+}
 
 
 def profile(
@@ -128,139 +133,119 @@ def _levels(column: pd.Series, patient: np.ndarray) -> dict[str, np.ndarray]:
     return {level: np.where(known, inside, np.nan) for level, inside in levels.items()}
 
 
-def counts_by_group(levels: pd.Series, labels: np.ndarray) -> pd.DataFrame:
-    """A row a `group` and `level` that some `patients` have."""
-    pairs = pd.DataFrame({"label": labels, "level": levels.to_numpy()}).dropna()
-    table = pairs.groupby(["label", "level"]).size().rename("patients").reset_index()
-    return table.assign(group=table["label"].map(group_name))[["group", "level", "patients"]]
+def covariate_name(column: str, about: Description) -> str:
+    return (
+        about.severity
+        if column == "severity" and about.severity
+        else LATER.get(column) or readable(column)
+    )
+
+
+def level_name(column: str, level: str, about: Description) -> str:
+    """
+    >>> level_name("kdigo_stage", "2", Description()), level_name("sex", "F", Description())
+    ('KDIGO stage 2', 'Sex: female')
+    """
+    name = sentence_case(covariate_name(column, about))
+    if level in ("", "yes") and column != "treatment":
+        return name
+    level = SEXES_IN_WORDS.get(level, level) if column == "sex" else level
+    return f"{name} {level}" if column == "kdigo_stage" else f"{name}: {level}"
+
+
+def shareable(table: pd.DataFrame, patient: np.ndarray) -> pd.DataFrame:
+    """The covariates that may be described: none that singles patients out, and no daily stage."""
+    names = [c for c in table if c not in BOOKKEPT and not c.startswith("kdigo_day")]
+    return table[[name for name in names if not is_identifier(table[name], patient)]]
+
+
+def cohort_profile(cohort: Cohort) -> pd.DataFrame:
+    """`profile` of the covariates at the start, for the whole cohort."""
+    rows = sample(np.flatnonzero(cohort.measured), MAX_DESCRIBED)
+    table = shareable(cohort.table.iloc[rows], patient := cohort.patient[rows])
+    found = profile(table.drop(columns=list(LATER), errors="ignore"), 0 * rows, 0, patient)
+    return found.drop(columns="smd")
 
 
 def profile_part(context: Context) -> Part:
-    covariates = _covariates(context)
-    return [*_profile(context, covariates), *_comorbidities(context, covariates), *_stages(context)]
-
-
-def _covariates(context: Context) -> pd.DataFrame:
-    table = context.cohort.table.iloc[context.rows].drop(
-        columns=["id", "patient", "split"], errors="ignore"
-    )
-    return table[
-        [
-            name
-            for name in table
-            if name != "set_id" and not is_identifier(table[name], context.patient)
-        ]
+    about, table = context.cohort.description, context.cohort.table.iloc[context.rows]
+    covariates = shareable(table, context.patient)
+    hidden = [
+        c for c in table if c not in (*covariates, *BOOKKEPT) and not c.startswith("kdigo_day")
     ]
-
-
-def _profile(context: Context, covariates: pd.DataFrame) -> Part:
-    labs = pd.DataFrame(context.means, columns=list(context.with_units.values()))
-    later = [name for name in covariates if name in OUTCOMES or name.startswith("kdigo_day")]
-    judged = context.judged
-    parts = {
-        "labs": profile(labs, context.labels, context.k, context.patient),
-        "covariates": profile(
-            covariates.drop(columns=later), context.labels, context.k, context.patient
-        ),
-        "course": profile(
-            context.cohort.table.iloc[judged][later],
-            context.clustering.labels[judged],
-            context.k,
-            context.cohort.patient[judged],
-        ),
-    }
-    who = {"labs": "all patients", "covariates": "all patients", "course": context.whose}
-    context.outputs.table(
-        "tables/profile.csv",
-        pd.concat(t.assign(patients=who[name]) for name, t in parts.items() if len(t)),
-    )
-    captions = {
-        "labs": (
-            "Each patient's mean labs, all patients: median and interquartile range. SMD is the "
-            "largest standardised mean difference between a group and the rest, with far outliers "
-            "drawn in; complete is no overlap at all, and n/e is not estimable. There are no "
-            "p-values, because these labs made the groups."
-        ),
-        "covariates": (
-            "Covariates, all patients: median and interquartile range, or number and share of "
-            "those known."
-        ),
-        "course": f"The later course, {context.whose}.",
-    }
-    blocks: Part = [_in_words(table, captions[name]) for name, table in parts.items() if len(table)]
-    if hidden := [
-        c
-        for c in context.cohort.table
-        if c not in (*covariates, "id", "patient", "split", "set_id")
-    ]:
-        blocks.append(Note(f"Not shown, as they could identify patients: {', '.join(hidden)}."))
-    blocks.append(
-        Note(
-            f"What fewer than {SMALL_CELL} different patients stand behind is withheld, here and "
-            "in "
-            'every figure and table. Rarer categories are pooled as "(others)".'
-        )
-    )
+    outcome = context.clustering.study.outcome[context.rows]
+    copies = [c for c in covariates if outcome.varies and (covariates[c] == outcome.strata).all()]
+    covariates = covariates.drop(columns=[*LATER, *copies], errors="ignore")
     if covariates.shape[1] == 0:
-        blocks.append(context.needs("The profile of covariates", "age, sex or any other column"))
-    return blocks
+        context.needs("Who the patients are", "age, sex or any other column")
+    names = zip(context.with_units.values(), context.flags, strict=True)
+    features = pd.DataFrame(
+        np.where(context.flags, np.ceil(context.means), context.means),
+        columns=[f"{name}, at any time" if flag else name for name, flag in names],
+    )
+    parts = [profile(t, context.labels, context.k, context.patient) for t in (covariates, features)]
+    saved = [t.assign(patients="all patients") for t in parts]
+    saved.append(_later(context.outcomes).assign(patients=context.whose))
+    context.outputs.table("tables/profile.csv", pd.concat(t for t in saved if len(t)))
+
+    sizes = np.bincount(context.labels, minlength=context.k)
+    first = {"": "Patients", "All": f"{sizes.sum():,}", "SMD": ""}
+    first |= {group_name(g): f"{n:,} ({n / sizes.sum():.0%})" for g, n in enumerate(sizes)}
+    rows = [first, *in_words(parts[0], about), *in_words(parts[1])]
+    caption = (
+        "Median and interquartile range, or number and share of those known. A measurement is each "
+        "patient's mean in the observation window. SMD is the largest standardised mean difference "
+        "between a group and the rest, with far outliers drawn in; complete is no overlap, and n/e "
+        "is not estimable. There are no p-values, because the measurements made the groups. What "
+        f"fewer than {SMALL_CELL} patients stand behind is withheld, and rare categories are "
+        "pooled."
+    )
+    columns = ["", "All", *group_names(context.k), "SMD"]
+    title = "Characteristics of the patients, by group"
+    blocks: Part = [Table(pd.DataFrame(rows, columns=columns), title, caption, name="profile")]
+    if hidden:
+        blocks.append(Note(f"Not shown, as they could identify patients: {', '.join(hidden)}."))
+    return [*blocks, *_comorbidities(context, covariates)]
+
+
+def _later(judged: Outcomes) -> pd.DataFrame:
+    return profile(judged.table.filter(LATER), judged.labels, judged.k, judged.patient)
+
+
+def later_part(context: Context) -> Part:
+    later = _later(context.outcomes)
+    cells = pd.DataFrame(in_words(later, context.cohort.description))
+    caption = "Median and interquartile range, or number and share. Times are as observed."
+    return [Table(cells, f"The later course, {context.whose}", caption)] if len(later) else []
 
 
 def _comorbidities(context: Context, covariates: pd.DataFrame) -> Part:
     columns = covariates.filter(regex="^comorbidity_").dropna(axis=1, how="all")
     if columns.shape[1] == 0:
-        return [context.needs("Comorbidities", "0-or-1 columns named comorbidity_*")]
+        return context.needs("Comorbidities", "0-or-1 columns named comorbidity_*")
     columns = columns[columns.mean().sort_values(ascending=False, kind="stable").index[:MAX_LABS]]
     table = profile(columns, context.labels, context.k, context.patient).query("group != 'All'")
-    table = table.assign(
-        comorbidity=table["variable"].str.removeprefix("comorbidity_").str.replace("_", " ")
-    )
-    drawing = Drawing(
-        "comorbidities",
-        plot_comorbidities,
-        table[["comorbidity", "group", "known", "count", "share"]],
-        {"k": context.k},
-    )
-    return [Captioned(drawing, "A bubble's area is the share of the group with that comorbidity.")]
+    table = table.assign(comorbidity=table["variable"].map(readable))
+    shown = table[["comorbidity", "group", "known", "count", "share"]]
+    drawing = Drawing("comorbidities", plot_comorbidities, shown, {"k": context.k})
+    caption = "A bubble's area is the share of the group with that comorbidity."
+    return [Picture.of(drawing, "Comorbidities by group, all patients", caption)]
 
 
-def _stages(context: Context) -> Part:
-    stages = context.cohort.table.reindex(columns=["kdigo_stage"])["kdigo_stage"].iloc[context.rows]
-    if stages.isna().all():
-        return [context.needs("Groups against KDIGO stage", "kdigo_stage")]
-    drawing = Drawing(
-        "kdigo_chord", plot_chord, counts_by_group(stages, context.labels), {"k": context.k}
-    )
-    return [
-        Captioned(
-            drawing,
-            "A ribbon's width is the number of patients who are in that group and at that stage.",
-        )
-    ]
-
-
-def _in_words(table: pd.DataFrame, caption: str) -> Table:
+def in_words(table: pd.DataFrame, about: Description | None = None) -> list[dict[str, str]]:
+    """`profile` with a column a group. With `about`, its variables are columns of data.csv."""
     rows = []
     for (variable, level), cells in table.groupby(["variable", "level"], sort=False):
-        name = f"{variable}: {level}" if level not in ("", "yes") else variable
-        missing = cells["missing"].iloc[0]
-        row = {"": name + (f"\n{missing:,} missing" if missing else "")}
-        row |= {cell.group: _summary(cell) for cell in cells.itertuples()}
-        largest = cells["smd"].abs().max()
-        rows.append(
-            row
-            | {
-                "SMD": "complete"
-                if np.isinf(largest)
-                else f"{largest:.2f}"
-                if known(largest)
-                else "n/e"
-            }
-        )
-    return Table(pd.DataFrame(rows), caption)
+        name = level_name(variable, level, about) if about else variable
+        missing, largest = cells["missing"].iloc[0], cells["smd"].abs().max()
+        row = {"": name + (f"\n{missing:,.0f} missing" if missing else "")}
+        row |= {cell.group: summary_cell(cell) for cell in cells.itertuples()}
+        largest = "complete" if np.isinf(largest) else f"{largest:.2f}" if known(largest) else "n/e"
+        rows.append(row | {"SMD": largest})
+    return rows
 
 
-def _summary(cell: Any) -> str:
+def summary_cell(cell: Any) -> str:
     if not known(cell.share if cell.level else cell.median):
         return "withheld" if cell.known else "n/e"
     if cell.level:
@@ -270,7 +255,7 @@ def _summary(cell: Any) -> str:
 
 def plot_comorbidities(table: pd.DataFrame, k: int) -> Figure:
     names, colours = list(table["comorbidity"].unique()), group_palette(k)
-    figure = new_figure(0.9 + 0.3 * len(names), min(7.2, 3.2 + 0.6 * k))
+    figure = new_figure(0.6 + 0.3 * len(names), min(7.2, 3.2 + 0.6 * k))
     axes = figure.subplots()
     x, y = table["group"].map(list(colours).index), table["comorbidity"].map(names.index)
     area = 260 * table["share"].fillna(0) / max(table["share"].max(), 0.01)
@@ -282,71 +267,4 @@ def plot_comorbidities(table: pd.DataFrame, k: int) -> Figure:
     axes.set_xticks(range(k), list(colours))
     axes.set_yticks(range(len(names)), list(map(shorten, names)))
     axes.set(xlim=(-0.55, k - 0.45), ylim=(len(names) - 0.4, -0.6))
-    figure.suptitle("Comorbidities: share of each group, all patients")
     return figure
-
-
-def plot_chord(table: pd.DataFrame, k: int) -> Figure:
-    """Groups on the left, KDIGO stages on the right, and ribbons for the patients they share."""
-    figure = new_figure(4.8, 5.6)
-    axes = figure.subplots()
-    colours, total = group_palette(k), table["patients"].sum()
-    groups = _arcs(table.groupby("group", sort=False)["patients"].sum() / total, 266, -1)
-    stages = _arcs(table.groupby("level")["patients"].sum() / total, -86, 1)
-    for name, (start, end) in groups.items():
-        _arc(axes, start, end, colours[name], name)
-    for stage, (start, end) in stages.items():
-        _arc(axes, start, end, str(0.8 - 0.2 * stage), f"Stage {stage:g}" if stage else "No AKI")
-    left, right = ({name: start for name, (start, _) in arcs.items()} for arcs in (groups, stages))
-    for group, stage, patients in table[["group", "level", "patients"]].to_numpy():
-        a, b = (
-            np.ptp(arcs[name]) * patients / table.loc[table[key] == name, "patients"].sum()
-            for arcs, name, key in ((groups, group, "group"), (stages, stage, "level"))
-        )
-        _ribbon(
-            axes, (left[group], left[group] - a), (right[stage] + b, right[stage]), colours[group]
-        )
-        left[group] -= a
-        right[stage] += b
-    axes.set(xlim=(-1.45, 1.5), ylim=(-1.22, 1.22), aspect="equal")
-    axes.axis("off")
-    figure.suptitle(f"Groups against KDIGO stage, all {total:,} staged patients")
-    return figure
-
-
-def _arcs(shares: pd.Series, first: float, direction: int) -> dict:
-    """Start and end angles along 172 degrees, with gaps that keep small arcs' labels apart."""
-    gap = min(6, 60 / len(shares))
-    spans = shares * (172 - gap * (len(shares) - 1))
-    ends = (spans + gap).cumsum() - gap
-    return {
-        name: (first + direction * (ends[name] - spans[name]), first + direction * ends[name])
-        for name in shares.index
-    }
-
-
-def _on_circle(degrees: np.ndarray | float) -> np.ndarray:
-    return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=-1)
-
-
-def _arc(axes: Axes, start: float, end: float, colour: str, name: str) -> None:
-    axes.add_patch(Wedge((0, 0), 1.08, min(start, end), max(start, end), width=0.07, fc=colour))
-    x, y = 1.14 * _on_circle((start + end) / 2)
-    axes.text(x, y, name, ha="left" if x > 0 else "right", va="center")
-
-
-def _ribbon(
-    axes: Axes, source: tuple[float, float], target: tuple[float, float], colour: str
-) -> None:
-    one, other = (_on_circle(np.linspace(*arc, 12)) for arc in (source, target))
-    points = [*one, (0, 0), *other, (0, 0), one[0]]
-    edge = [Outline.LINETO] * 11 + [Outline.CURVE3] * 2
-    axes.add_patch(
-        PathPatch(
-            Outline(points, [Outline.MOVETO, *edge, *edge]),
-            fc=colour,
-            ec="white",
-            lw=0.3,
-            alpha=0.65,
-        )
-    )

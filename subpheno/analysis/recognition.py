@@ -13,15 +13,15 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import cohen_kappa_score
 from sklearn.tree import DecisionTreeClassifier
 
-from subpheno.analysis import Captioned, Context, Part
+from subpheno.analysis import Context
 from subpheno.data import group_name
-from subpheno.method.outcome import auroc
+from subpheno.method.outcome.scores import auroc
 from subpheno.method.preprocess import course_summaries, lab_summaries, patient_means, varied
 from subpheno.patients import SMALL_CELL, enough_by_column
-from subpheno.report import numbers_table
-from subpheno.report.style import GREY, Drawing, panels, shorten
-from subpheno.report.words import number
+from subpheno.report import Drawing, Part, Picture, numbers_table
+from subpheno.report.style import GREY, panels, shorten
 from subpheno.sampling import MAX_EXPLAINED, MAX_FOREST, sample
+from subpheno.words import counted, number
 
 TOP = 6  # summaries shown for each group
 RULE_LABS, RULE_DEPTH = 5, 5
@@ -225,24 +225,29 @@ def recognition_part(context: Context) -> Part:
     fills = ", ".join(f"{with_units[lab]} {number(value)}" for lab, value in rule.fills.items())
     missed = [name for name in found.scores["group"] if name not in set(rule.leaves["group"])]
     return [
-        "A random forest on each lab's mean, first, last, lowest and highest value, its change "
-        f"and its spread, fitted on development patients, gives {found.accuracy:.0%} of "
+        "A random forest on each measurement's mean, first, last, lowest and highest value, its "
+        f"change and its spread, fitted on development patients, gives {found.accuracy:.0%} of "
         f"{is_test.sum():,} test patients their group.",
         numbers_table(
-            found.scores, scores, "The forest on test patients: each group against the rest."
+            found.scores,
+            scores,
+            "The random forest on test patients",
+            "Each group against the rest.",
         ),
-        Captioned(
+        Picture.of(
             Drawing("shap", plot_shap, found.shap, summary=strength),
+            "SHAP values: what the forest recognises each group by, test patients",
             "A dot is a patient. Dots right of the line pushed the forest towards that group. "
             "This explains the grouping, not the causes of the outcome.",
         ),
-        f"A short rule on {len(rule.fills)} lab summaries agrees with the full model for "
+        f"A short rule on {counted(len(rule.fills), 'value')} agrees with the full model for "
         f"{rule.accuracy:.0%} of test patients (kappa {number(rule.kappa)})."
         + (f" It never gives {', '.join(missed)}." if missed else ""),
         numbers_table(
             rule.leaves,
             lines,
-            "The rule. A lab's name alone is its mean in the window, its change is that of a "
+            "A short rule for the groups",
+            "A measurement's name alone is its mean in the window, its change is that of a "
             "straight line from the first step to the last, and its spread is its standard "
             f"deviation. Where one is unknown, use: {fills}.",
             2,
@@ -276,5 +281,4 @@ def plot_shap(table: pd.DataFrame) -> Figure:
     )
     bar.set_ticks([0, 1], labels=["low", "high"])
     figure.supxlabel("SHAP value: change in the forest's probability of the group")
-    figure.suptitle("What the forest recognises each group by, test patients")
     return figure

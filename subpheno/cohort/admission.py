@@ -25,7 +25,9 @@ from subpheno.data import (
     left_out,
 )
 from subpheno.errors import InputError
+from subpheno.method.outcome.survival import CENSORED, COMPETING, EVENT
 from subpheno.settings import EXCLUSIONS, CohortSettings
+from subpheno.words import DAY, duration
 
 STAYS_AT_ONCE = 10_000  # stays staged and binned at a time, which bounds the working memory
 
@@ -90,21 +92,21 @@ def drop_implausible(records: Records) -> Records:
 
 
 def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
-    hours, bin_hours = settings.window_hours, settings.bin_hours or min(6, settings.window_hours)
+    hours, bin_hours = settings.window, settings.step
+    asked = settings.reading.tables.outcome_type
     counts = Counter(records.description.counts)
     features = _features(records, settings, counts)
     if stop := next((records.unread[name] for name in features if name in records.unread), ""):
         raise InputError(stop)
     if records.no_clock and bin_hours < 24:
         raise InputError(records.no_clock)
-    if (
-        records.stays["outcome"].isna().all()
-        and "no_outcome" not in settings.keep
-        and not settings.all_stays
-    ):
+    keep = {*(EXCLUSIONS if settings.all_stays else settings.keep)}
+    absent = records.stays["outcome"].isna().all()
+    keep |= {"no_outcome"} if absent and asked == "none" else set()
+    if absent and "no_outcome" not in keep:
         raise InputError(
             f"{records.description.source}: no stay has an outcome. Name its column with "
-            "--outcome_column or, for new patients to assign, pass --keep no_outcome."
+            "--outcome_column or, if there is none, pass --outcome_type none or --keep no_outcome."
         )
     if records.aki and not {CREATININE, URINE} & set(records.events.codes):
         raise InputError(
@@ -132,9 +134,11 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
     if staged:
         stays = stays.drop(columns=staged[0].columns, errors="ignore").join(pd.concat(staged))
 
-    attrition = Attrition(len(stays), "Stays in the source")
-    for name, reason, excluded in _exclusions(stays, X, hours, records.aki):
-        if not settings.all_stays and name not in settings.keep:
+    y, stays = _outcomes(records, stays, hours, asked)
+    rows = "Patients" if stays["patient"].is_unique else "Stays" if records.aki else "Records"
+    attrition = Attrition(len(stays), f"{rows} in the source")
+    for name, reason, excluded in _exclusions(stays, X, y, hours, records.aki):
+        if name not in keep:
             attrition.exclude(reason, excluded)
     if not attrition.kept.any():
         worst = max(attrition.steps, key=lambda step: step["excluded"])
@@ -143,10 +147,11 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
             f'{len(stays):,} went for "{worst["step"]}". Check the times and their unit, or pass '
             f"--keep with any of {', '.join(EXCLUSIONS)}."
         )
-    y = stays["outcome"].to_numpy(float, na_value=np.nan)[attrition.kept]
+    y = y[attrition.kept]
     table = stays[attrition.kept].drop(columns=list(BOOKKEEPING), errors="ignore")
     description = replace(
         records.description,
+        outcome_type=None if absent else asked,
         features=features,
         units=[records.labs[name].unit for name in features],
         bin_hours=bin_hours,
@@ -154,21 +159,51 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
         attrition=attrition.steps,
         counts=dict(counts),
     )
-    unknown = np.isnan(y)
+    whole = y.ndim == 1 and np.isin(y, (0, 1)).all()
     table = table.dropna(axis=1, how="all").reset_index(drop=True)
     return Cohort(
         X[attrition.kept],
-        None if unknown.all() else y if unknown.any() else y.astype(int),
+        None if np.isnan(y).all() else y.astype(int) if whole else y,
         table,
         description,
     )
 
 
+def _outcomes(
+    records: Records, stays: pd.DataFrame, hours: float, asked: str | None
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """y, and the stays with what it leaves unsaid about follow-up."""
+    y, source = stays["outcome"].to_numpy(float, na_value=np.nan), records.description.source
+    if asked == "continuous" and np.isin(y[~np.isnan(y)], (0, 1)).all():
+        raise InputError(
+            f"{source}: its outcome is yes or no. Leave out --outcome_type continuous."
+        )
+    times = stays.reindex(columns=["outcome_hours", "exit_hours", "followup_days", "hospital_days"])
+    times = times.astype(float) * [1, 1, DAY, DAY]
+    in_hospital = records.description.ends_the_stay
+    timed = (records.censored and not in_hospital) or (y == COMPETING).any()
+    if asked in ("binary", "continuous") or not (timed or asked == "survival"):
+        if times["outcome_hours"][y != 1].notna().any():
+            stays = stays.assign(outcome_days=(times["outcome_hours"] / DAY).round(4))
+        return y if asked == "continuous" else np.where(y == COMPETING, 0, y), stays
+    if in_hospital:  # those who are discharged can no longer die there
+        y, times = np.where(y == CENSORED, COMPETING, y), times.drop(columns="followup_days")
+    ends = times.bfill(axis=1).iloc[:, 0].to_numpy()
+    if np.isnan(ends[~np.isnan(y)]).mean() > 0.5 or np.isnan(ends[y == EVENT]).all():
+        raise InputError(
+            f"{source}: a survival outcome needs the time of each event, or of the end of "
+            "follow-up, and most are missing. Name their column with --outcome_time_column."
+        )
+    days = np.where(ends > hours, (ends - hours) / DAY, np.nan)
+    return np.column_stack([y, days]), stays.assign(outcome_hours=ends)
+
+
 def _exclusions(
-    stays: pd.DataFrame, X: np.ndarray, hours: float, aki: bool
+    stays: pd.DataFrame, X: np.ndarray, y: np.ndarray, hours: float, aki: bool
 ) -> Iterator[tuple[str, str, np.ndarray | pd.Series]]:
     """The rules that this source has the facts for: name in --keep, reason, and whom they leave
     out."""
+    window = duration(hours)
     if aki:
         if "age" in stays and stays["age"].notna().any():
             yield "children", "Under 18, or age unknown", ~(stays["age"].astype(float) >= 18)
@@ -177,20 +212,20 @@ def _exclusions(
             yield "later_stays", "Not the patient's first stay", later
         if "esrd" in stays:
             yield "esrd", "End-stage renal disease", stays["esrd"] == 1
-        yield "no_aki", f"No AKI within {hours:g} h", ~(stays["kdigo_stage"] >= 1)
+        yield "no_aki", f"No AKI within {window}", ~(stays["kdigo_stage"] >= 1)
     days = stays.filter(["hospital_days", "followup_days"]).astype(float) * 24
     exits = days.join(stays.filter(["exit_hours", "outcome_hours"]).astype(float))
     if exits.shape[1]:
         gone = exits.min(axis=1) < hours
         if "outcome_hours" in stays:  # the window includes its last instant
-            gone |= (stays["outcome_hours"] <= hours) & (stays["outcome"] == 1)
+            gone |= (stays["outcome_hours"] <= hours) & ((stays["outcome"] == 1) | (y.ndim == 2))
         what = "Had the outcome, died or left" if "outcome_hours" in stays else "Died or left"
-        yield "short_stays", f"{what} within {hours:g} h", gone
+        yield "short_stays", f"{what} within {window}", gone
     elif stays["outcome"].notna().any():
         unchecked = "Outcome in the window: could not be checked, as nothing dates it"
         yield "short_stays", unchecked, np.zeros(len(stays), bool)
-    yield "no_outcome", "Outcome unknown", stays["outcome"].isna()
-    yield "no_labs", f"No lab within {hours:g} h", ~has_values(X)
+    yield "no_outcome", "Outcome unknown", np.isnan(np.c_[y]).any(axis=1)
+    yield "no_labs", f"No measurement within {window}", ~has_values(X)
 
 
 def _features(records: Records, settings: CohortSettings, counts: Counter[str]) -> list[str]:
@@ -210,7 +245,7 @@ def _features(records: Records, settings: CohortSettings, counts: Counter[str]) 
     if len(labs) <= settings.matching.max_features:
         return labs
     seen = events.take(
-        (events.time >= 0) & (events.time <= settings.window_hours) & ~np.isnan(events.value)
+        (events.time >= 0) & (events.time <= settings.window) & ~np.isnan(events.value)
     )
     pairs = np.unique(seen.stay.astype(np.int64) * len(events.codes) + seen.code)
     n_stays = dict(

@@ -81,5 +81,5 @@ def around(
     first = pd.Series(start).groupby(owner).min().reindex(events.stay[outside]).to_numpy()
     counts["results before the window, not in X"] += int((events.time[outside] < first).sum())
     counts["results after the window, not in X"] += int((events.time[outside] >= first).sum())
-    counts["results of patients with no stay, not in X"] += int(np.isnan(first).sum())
+    counts["results of patients who are not listed, not in X"] += int(np.isnan(first).sum())
     return replace(cut, time=time, value=events.value[cut.value])

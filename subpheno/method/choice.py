@@ -15,6 +15,7 @@ from subpheno.errors import TooFew
 from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Member
 from subpheno.method.gaps import MIN_SHARE, Islands, cross_fitted_positions, find_islands
+from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import COURSE, LEVEL, VIEWS
 from subpheno.method.votes import COMMON, OWN, WHITENED, common_scale, out_of_bag_risk, own_scale
 from subpheno.parallel import run_tasks
@@ -44,7 +45,7 @@ class Patients:
     members: dict[int, Member]  # without the representations of other software
     unseen: dict[int, np.ndarray]  # empty unless members were hidden from them
     inputs: np.ndarray  # [N, T, F] the level view
-    y: np.ndarray
+    outcome: Outcome
     patient: np.ndarray
 
     def take(self, rows: np.ndarray, dims: Iterable[int]) -> "Patients":
@@ -53,7 +54,7 @@ class Patients:
             self.members,
             {n: unseen[rows] for n, unseen in self.unseen.items()},
             self.inputs[rows],
-            self.y[rows],
+            self.outcome[rows],
             self.patient[rows],
         )
 
@@ -75,14 +76,14 @@ class Patients:
 
     def _risk(self) -> np.ndarray:
         z = {n: rows for n, rows in self.representations.items() if n in self.members}
-        if not z or not self.y.any():
-            return np.zeros(len(self.y))
+        if not z or not self.outcome.present:
+            return np.zeros(len(self.outcome))
         log_odds = np.column_stack([(z[n] - z[n].mean(axis=0)) @ self.members[n].risk for n in z])
         if not self.unseen:
             return log_odds.mean(axis=1)
         unseen = np.column_stack([self.unseen[n] for n in z])
         return out_of_bag_risk(
-            log_odds, unseen, np.array([self.members[n].view for n in z]), self.y
+            log_odds, unseen, np.array([self.members[n].view for n in z]), self.outcome
         )
 
 
@@ -155,6 +156,7 @@ def choose(
     summarise: Callable[[np.ndarray], np.ndarray],
     ks: Sequence[int],
     settings: ClusterSettings,
+    labels_only: bool = False,
 ) -> Choice:
     """A partition for each of `ks`, and the one to report. `summarise` is rows' `gap_summaries`."""
     voting, rows = settings.voting, sample(one_row_each(patients.patient), MAX_SEARCHED)
@@ -195,6 +197,8 @@ def choose(
         partitions = dict(zip(ks, run("Voting", strata), strict=True))
         sources = dict.fromkeys(ks, (space.view, space.scale))
 
+    if labels_only and settings.k:
+        return Choice(Consensus(settings.k, partitions), "", count, sources, pd.DataFrame())
     halves = [partial(_between_halves, searched, sources, voting, i) for i in range(HALVINGS)]
     stability = pd.concat(run("Refitting on halves", halves)).groupby("k").mean()
     k, reason = choose_k(stability, count, natural.view if natural else "")
@@ -221,7 +225,9 @@ def choose_k(stability: pd.DataFrame, natural: int, view: str) -> tuple[int, str
     """From a row a k, with `min_jaccard` and `smallest_share`. Also returns the reason."""
     if natural:
         k = int(np.clip(natural, stability.index.min(), stability.index.max()))
-        found = f"{natural} natural clusters, with gaps between them in the {view} of the labs"
+        found = (
+            f"{natural} natural clusters, with gaps between them in the {view} of the measurements"
+        )
         return k, found if k == natural else f"the nearest allowed to the {found}"
     holds = stability[
         (stability["min_jaccard"] >= STABLE) & (stability["smallest_share"] >= SMALLEST)
@@ -294,7 +300,7 @@ def _between_halves(
     own.
     """
     seed = derive_seed(voting.seed, halving, 3)
-    side = draw_folds(patients.y, patients.patient, 2, seed)
+    side = draw_folds(patients.outcome.strata, patients.patient, 2, seed)
     halves = [
         patients.take(np.flatnonzero(side == i), [n for v in VIEWS for n in patients.dims(v)[i::2]])
         for i in (0, 1)
@@ -302,7 +308,7 @@ def _between_halves(
     spaces = {
         (view, scale): [half.space(view, scale, voting) for half in halves]
         for view, scale in set(sources.values())
-        if all(half.dims(view) and len(half.y) >= max(sources) for half in halves)
+        if all(half.dims(view) and len(half.outcome) >= max(sources) for half in halves)
     }
     rows = []
     for k, source in sources.items():

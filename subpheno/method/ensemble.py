@@ -16,16 +16,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subpheno.data import Study
 from subpheno.errors import InputError, TooFew
+from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import LEVEL, VIEWS, Scaler, varied
+from subpheno.method.study import Study
 from subpheno.parallel import LARGE, at_most, run_tasks
 from subpheno.patients import BLOCK, SMALL_CELL
 from subpheno.sampling import MAX_TRAINING, MAX_VALIDATION, derive_seed, draw_folds, sample
 from subpheno.settings import Training, Workers
 
 Network = Callable[..., Any]  # a `build_model`, as in networks.py
-History = list[dict[str, float]]  # an epoch's losses and AUROC, as "train/loss" and so on
+History = list[dict[str, float]]  # an epoch's losses and accuracy, as "train/loss" and so on
 WORKERS_A_GPU = 4
 TEAM, WIDEST_IN_TEAM = 4, 64  # members that stacked.py can train as one computation
 
@@ -59,7 +60,7 @@ class Examples:
 
     inputs: np.ndarray  # [views, N, T, F] float32, standardised and filled
     measured: np.ndarray  # [N, T, F] bool: for the loss alone
-    y: np.ndarray  # [N] all 0 where there is no outcome
+    outcome: Outcome
 
 
 class Lesson(NamedTuple):
@@ -102,7 +103,7 @@ class Ensemble:
         examples = Examples(
             np.stack([series[rows] for series in inputs.values()]),
             ~np.isnan(X[rows]) & self.scaler.informative,
-            study.y[rows],
+            study.supervision[rows],
         )
         shown = {view: series[:1] for view, series in inputs.items()} if large else inputs
         job, tasks, seen = partial(_train, examples, shown, recipe, self.network), [], {}
@@ -180,12 +181,14 @@ def _lesson(
         train, valid = np.flatnonzero(~is_valid), sample(np.flatnonzero(is_valid), MAX_VALIDATION)
         return Lesson(view, train, valid, len(train)), None
     checked = min(MAX_VALIDATION, len(rows) // 8)
-    if not study.y.any():  # there is no outcome to hide
+    if not study.supervision.present:  # there is no outcome to hide
         everyone = np.arange(len(rows))
         return Lesson(view, everyone, everyone[:checked], len(rows)), None
     seed = derive_seed(recipe.seed, role.halving, 2)
-    inside = draw_folds(study.y[rows], study.cohort.patient[rows], 2, seed) == role.side
-    seen = np.zeros(len(study.y), bool)
+    inside = (
+        draw_folds(study.supervision[rows].strata, study.cohort.patient[rows], 2, seed) == role.side
+    )
+    seen = np.zeros(len(study), bool)
     seen[rows[inside]] = True
     train, others = np.flatnonzero(inside), np.flatnonzero(~inside)
     if not (len(train) and len(others)):

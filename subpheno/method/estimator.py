@@ -18,32 +18,18 @@ from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from subpheno.arrays import (
-    as_dataset,
-    as_series,
-    known_outcomes,
-    uncoded,
-    unpadded,
-    without_codes,
-    without_padding,
-)
-from subpheno.data import (
-    MIN_TRAINING,
-    NO_GROUP,
-    Cohort,
-    Description,
-    Study,
-    group_names,
-    has_values,
-)
+from subpheno.arrays import as_dataset, as_series, uncoded, unpadded, without_codes, without_padding
+from subpheno.data import MIN_TRAINING, NO_GROUP, Cohort, Description, group_names, has_values
 from subpheno.errors import InputError, TooFew
 from subpheno.method.choice import Patients, choose
 from subpheno.method.consensus import Consensus, labels_of
 from subpheno.method.ensemble import TEAM, Ensemble, Network, roles
 from subpheno.method.gaps import gap_summaries
-from subpheno.method.outcome import group_table, risk_ranks
+from subpheno.method.outcome import group_table
+from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import Scaler, patient_means
 from subpheno.method.reference import Reference, lab_medians
+from subpheno.method.study import Study, outcomes_of
 from subpheno.parallel import run_tasks, within_memory
 from subpheno.patients import BLOCK
 from subpheno.sampling import MAX_FITTED, MAX_PROFILED, draw_folds, sample
@@ -61,6 +47,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
     ----------
     n_clusters : the number of groups, or None to choose it from `k_min` to `k_max`.
     hidden_dims : one network is trained for each. None is the default of step 01.
+    outcome_type : "continuous" for such a y, or "none" to train without it. None goes by y's shape.
     network : a function like `subpheno.networks.build_model`, which None stands for.
     training, voting : the flags of steps 01 and 02 by name, such as `{"epoch": 20}`.
     zeros : whether all-zero steps at a record's ends are "values" or "padding". None looks at X.
@@ -83,6 +70,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         *,
         k_min: int = ClusterSettings.k_min,
         k_max: int = ClusterSettings.k_max,
+        outcome_type: str | None = None,
         network: Network | None = None,
         training: dict[str, Any] | None = None,
         voting: dict[str, Any] | None = None,
@@ -93,37 +81,53 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         scheduler: str | None = None,
     ) -> None:
         self.n_clusters, self.k_min, self.k_max = n_clusters, k_min, k_max
-        self.hidden_dims, self.network = hidden_dims, network
+        self.hidden_dims, self.network, self.outcome_type = hidden_dims, network, outcome_type
         self.training, self.voting, self.zeros = training, voting, zeros
         self.cuda, self.n_jobs, self.scheduler = cuda, n_jobs, scheduler
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, *, valid: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        *,
+        valid: Any = None,
+        labels_only: bool = False,
+    ) -> Self:
         """Every row is a development patient. Rows that share one of `groups` are one patient's.
 
-        Without y the networks only rebuild the labs. `valid` matters only with `out_of_bag` off:
+        y is 1 or 0, or [N, 2] of an event and its days, or a number. Without it the networks only
+        rebuild the labs. `valid` matters only with `out_of_bag` off:
         it marks the rows that check the networks and do not train them, by default an eighth.
+        `labels_only` is for refits: it leaves out all that `labels_` and `predict` do not need.
         """
         study = self._study(X, y, groups, valid)
         first, second = self._settings()
-        dims, workers = first.hidden_dims, within_memory(first.workers, len(study.y))
+        dims, workers = first.hidden_dims, within_memory(first.workers, len(study))
         range_of_k(second, study, len(dims))  # to refuse before the wait
         ensemble = Ensemble.untrained(study, first.training, self.network)
         trained = ensemble.train(
             study, roles(dims, first.training), first.training, workers, first.cuda
         )
         representations = {member.hidden_dim: z for member, z, _ in trained}
-        return self.fit_consensus(study, ensemble, dict(sorted(representations.items())))
+        return self.fit_consensus(
+            study, ensemble, dict(sorted(representations.items())), labels_only
+        )
 
     def fit_consensus(
-        self, study: Study, ensemble: Ensemble | None, representations: Mapping[int, np.ndarray]
+        self,
+        study: Study,
+        ensemble: Ensemble | None,
+        representations: Mapping[int, np.ndarray],
+        labels_only: bool = False,
     ) -> Self:
         """The second half of `fit`. It learns from development patients, and labels everyone.
 
         A representation that no member of `ensemble` made is clustered as it is.
         """
         cohort, development, settings = study.cohort, study.development, self._settings()[1]
-        settings = replace(settings, workers=within_memory(settings.workers, len(study.y), most=2))
+        settings = replace(settings, workers=within_memory(settings.workers, len(study), most=2))
         ks, rows = (
             range_of_k(settings, study, len(representations)),
             sample(development, MAX_FITTED),
@@ -142,12 +146,14 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
                 members,
                 {n: mask[rows] for n, mask in unseen.items()},
                 scaler.transform(X),
-                study.y[rows],
+                study.supervision[rows],
                 cohort.patient[rows],
             )
-            self.choice_ = choose(patients, lambda few: gap_summaries(X[few], scaler), ks, settings)
+            self.choice_ = choose(
+                patients, lambda few: gap_summaries(X[few], scaler), ks, settings, labels_only
+            )
         consensus, counted = self.choice_.consensus, unseen if covered else None
-        self.out_of_bag_ = covered or not study.y.any()
+        self.out_of_bag_ = covered or not study.supervision.present
         self.votes_, self.n_clusters_ = consensus.votes(representations), consensus.k
         self.assignments_ = consensus.assign(self.votes_, cohort.measured, counted)
         self.consensus_ = self._by_risk(consensus, study)
@@ -160,9 +166,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
         k, rows, about = consensus.k, sample(development, MAX_PROFILED), cohort.description
         judged = np.flatnonzero(cohort.measured) if self.out_of_bag_ else study.test
-        self.groups_ = group_table(
-            labels, study.y, judged if study.y.any() else judged[:0], k, cohort
-        )
+        self.groups_ = group_table(labels, study.outcome, judged, k, cohort.patient)
+        self.outcome_ = study.outcome[judged[:0]]  # its kind, for the words of that table
         self.profile_ = lab_medians(
             patient_means(cohort.X[rows]), labels[rows], k, cohort.features, cohort.patient[rows]
         )
@@ -205,7 +210,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         table, rows, partitions = self.assignments_, study.development, {}
         for k, partition in consensus.partitions.items():
             labels = labels_of(table[f"k{k}"])
-            ranks = risk_ranks(labels[rows], study.y[rows], k)
+            ranks = study.supervision[rows].ranks(labels[rows], k)
             partitions[k] = partition.relabelled(ranks)
             table[f"k{k}"] = pd.Categorical.from_codes(
                 np.r_[ranks, NO_GROUP][labels], group_names(k)
@@ -228,21 +233,26 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         return RepresentSettings.from_flags(flags), ClusterSettings.from_flags(flags)
 
     def _study(self, X: Any, y: Any, groups: Any, valid: Any) -> Study:
-        X, y = as_dataset((X, y))
-        y = np.zeros(len(X), np.int8) if y is None else known_outcomes(y)
+        given, seed = isinstance(y, Outcome), self._settings()[0].training.seed
+        X, values = as_dataset((X, None if given else y))
         patient = np.arange(len(X)) if groups is None else np.asarray(groups)
-        for name, given in (("groups", patient), ("valid", valid)):
-            if given is not None and (np.shape(given) != y.shape or pd.isna(given).any()):
+        for name, column in (("groups", patient), ("valid", valid)):
+            if column is not None and (np.shape(column) != (len(X),) or pd.isna(column).any()):
                 raise InputError(f"{name} must have one value for each of X's {len(X):,} rows.")
-        cohort = uncoded(unpadded(Cohort(X, y, pd.DataFrame({"id": patient})), self.zeros))
+        cohort = uncoded(unpadded(Cohort(X, values, pd.DataFrame({"id": patient})), self.zeros))
+        outcome, supervision = (y, y) if given else outcomes_of(cohort, self.outcome_type)
         if valid is None:
-            valid = draw_folds(y, cohort.patient, 8, self._settings()[0].training.seed) == 0
-        study = Study(cohort, y, np.where(valid, "valid", "train"))
-        train = y[study.rows("train")]
-        if len(train) < MIN_TRAINING or np.ptp(train) < np.ptp(y) or not len(study.rows("valid")):
+            valid = draw_folds(supervision.strata, cohort.patient, 8, seed) == 0
+        study = Study(cohort, outcome, supervision, np.where(valid, "valid", "train"))
+        train = supervision[study.rows("train")]
+        if (
+            len(train) < MIN_TRAINING
+            or train.varies < train.present
+            or not len(study.rows("valid"))
+        ):
             raise TooFew(
                 f"too few patients: {len(train)} would train the networks. It takes "
-                f"{MIN_TRAINING}, with and without the outcome, and one more to check them."
+                f"{MIN_TRAINING} whose outcomes differ, and one more to check them."
             )
         return study
 

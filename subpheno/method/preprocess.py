@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from subpheno.patients import BLOCK, enough_by_column
 
@@ -93,6 +94,12 @@ def lab_summaries(X: np.ndarray) -> dict[str, np.ndarray]:
         "lowest": lowest,
         "highest": highest,
     }
+
+
+def normal_scores(values: np.ndarray) -> np.ndarray:
+    """Each column's ranks as quantiles of the standard normal distribution."""
+    ranks = pd.DataFrame(values).rank()
+    return ndtri((ranks / (ranks.count() + 1)).to_numpy())
 
 
 def varied(X: np.ndarray, patient: np.ndarray) -> np.ndarray:

@@ -7,13 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binom
 
-from subpheno.data import Cohort, Description, Lab, group_names
+from subpheno.arrays import uncoded_values
+from subpheno.data import Cohort, Description, Lab, group_name
 from subpheno.errors import InputError
+from subpheno.method.outcome.base import Z
 from subpheno.method.preprocess import Scaler, patient_means
-from subpheno.patients import SMALL_CELL, enough_by_column, one_row_each
+from subpheno.patients import SMALL_CELL, design_effect, enough, enough_by_column, one_row_each
 from subpheno.sampling import MAX_REFERENCE, sample
 from subpheno.units import conversion
+from subpheno.words import duration
 
 RARE, FAR_LESS = 0.05, 2  # a lab that the study hardly had; and so many times less often measured
 COHORT = 50  # patients from which a batch is expected to look like a cohort
@@ -25,10 +29,11 @@ class Reference:
     quantiles: np.ndarray  # [3, F] 5%, 50% and 95% of patients' means
     covariance: np.ndarray  # [F, F] of patients' standardised means
     measured: np.ndarray | None = None  # [F] the share of patients who have each; not in format 1
+    steps: np.ndarray | None = None  # [F] and of time steps
 
     @classmethod
     def fit(cls, X: np.ndarray, scaler: Scaler, patient: np.ndarray) -> "Reference":
-        means = patient_means(X[sample(one_row_each(patient), MAX_REFERENCE)])
+        means = patient_means(X := X[sample(one_row_each(patient), MAX_REFERENCE)])
         shown = (~np.isnan(means)).sum(axis=0) >= SMALL_CELL
         means = np.where(shown & scaler.informative, means, np.nan)
         factors = np.where(scaler.logged, np.exp(2 * scaler.scale.clip(0.8, 3)), 0)
@@ -36,9 +41,8 @@ class Reference:
         z = np.nan_to_num(scaler.standardise(means)).astype(float)
         seen = (~np.isnan(means)).astype(float)
         lengths, axes = np.linalg.eigh(z.T @ z / (seen.T @ seen).clip(1))
-        return cls(
-            limits.T, quantiles.T, (axes * lengths.clip(0.05)) @ axes.T, seen.mean(axis=0).round(2)
-        )
+        shares = seen.mean(axis=0).round(2), (~np.isnan(X)).mean(axis=(0, 1)).round(2)
+        return cls(limits.T, quantiles.T, (axes * lengths.clip(0.05)) @ axes.T, *shares)
 
     @property
     def rare(self) -> np.ndarray:
@@ -70,11 +74,29 @@ class Reference:
 def lab_medians(
     means: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str], patient: np.ndarray
 ) -> pd.DataFrame:
-    """A row a group and lab: the `median` of patients' `means`, NaN in a small cell."""
-    median = pd.DataFrame(means).groupby(labels).median().reindex(range(k)).to_numpy(float)
-    median = np.where(large_cells(means, labels, k, patient), median, np.nan)
-    names = {"group": np.repeat(group_names(k), len(features)), "feature": list(features) * k}
-    return pd.DataFrame(names | {"median": median.ravel().round(5)})
+    """A row a group and lab: the `median` of patients' `means`, from `low` to `high`."""
+    rows = []
+    for label in range(k):
+        own, who = means[labels == label].astype(float), patient[labels == label]
+        for name, values, seen in zip(features, own.T, ~np.isnan(own.T), strict=True):
+            rows.append((group_name(label), name, *typical(values[seen], who[seen])))
+    return pd.DataFrame(rows, columns=["group", "feature", "median", "low", "high"]).round(5)
+
+
+def typical(values: np.ndarray, patient: np.ndarray, mean: bool = False) -> tuple[float, ...]:
+    """The median or the mean, with its 95% interval. NaN where too few stand behind it."""
+    if not enough(patient) or (mean and values.any() and not enough(patient[values != 0])):
+        return np.nan, np.nan, np.nan
+    n, centre = len(values), float(values.mean() if mean else np.median(values))
+    effect = design_effect(values - centre if mean else np.sign(values - centre), patient)
+    if mean:
+        margin = Z * values.std(ddof=1) * np.sqrt(effect / n)
+        return centre, max(centre - margin, 0), centre + margin
+    ordered = np.sort(values)
+    rank = round(binom.ppf(0.025, round(n / effect), 0.5) * effect)  # exact, from order statistics
+    if rank <= np.bincount(pd.factorize(patient)[0]).max():  # the end could be one outlier's value
+        return centre, np.nan, np.nan
+    return centre, ordered[rank - 1], ordered[n - rank]
 
 
 def large_cells(values: np.ndarray, labels: np.ndarray, k: int, patient: np.ndarray) -> np.ndarray:
@@ -85,12 +107,17 @@ def large_cells(values: np.ndarray, labels: np.ndarray, k: int, patient: np.ndar
 
 
 def align(
-    cohort: Cohort, model: Description, steps: int, used: np.ndarray, rare: np.ndarray
+    cohort: Cohort,
+    model: Description,
+    steps: int,
+    used: np.ndarray,
+    rare: np.ndarray,
+    labs: dict[str, Lab],
 ) -> tuple[Cohort, list[str]]:
     """The cohort with the model's features and steps, and notes on what that took.
 
     `used` is [F]: which of its features the model makes use of. One that is `rare` in the study
-    never stops it.
+    never stops it. Other units are converted, with what `labs` knows of each.
     """
     names = model.features or [f"feature {i + 1}" for i in range(len(used))]
     notes = _check_steps(cohort, model, steps)
@@ -99,15 +126,19 @@ def align(
     for f in np.flatnonzero(column >= 0):
         series = cohort.X[:, :steps, column[f]]
         X[:, : series.shape[1], f] = series
-        if model.units and not same_unit(unit := cohort.units[column[f]], model.units[f], names[f]):
-            if rare[f]:
-                X[:, :, f] = np.nan
-                notes.append(f"{names[f]} is in {unit}, not {model.units[f]}, so it is not used.")
-                continue
+        unit, wanted = cohort.units[column[f]], model.units[f] if model.units else ""
+        if math.isclose(factor := unit_factor(unit, wanted, names[f], labs), 1):
+            continue
+        if math.isnan(factor) and not rare[f]:
             raise InputError(
-                f"{names[f]} is in {unit}, but the model's is in {model.units[f]}. Convert it, or "
-                "correct the unit in the .json file."
+                f"{names[f]} is in {unit}, but the model's is in {wanted}. Convert it, or correct "
+                "the unit in the .json file."
             )
+        X[:, :, f] = factor * uncoded_values(X[:, :, f].ravel()).reshape(-1, steps)
+        done = (
+            f"so it was converted to {wanted}" if factor > 0 else f"not {wanted}, so it is not used"
+        )
+        notes.append(f"{names[f]} is in {unit}, {done}.")
     empty = np.isnan(X).all(axis=(0, 1))
     needed = used & ~rare
     absent = (empty if len(X) >= COHORT else column < 0) & needed  # a few may lack any lab
@@ -185,8 +216,8 @@ def _check_steps(cohort: Cohort, model: Description, steps: int) -> list[str]:
     own, given = cohort.description.bin_hours, cohort.X.shape[1]
     if own and model.bin_hours and not np.isclose(own, model.bin_hours):
         raise InputError(
-            f"its time steps are {own:g} h wide, but the model's are {model.bin_hours:g} h. Build "
-            f"it again with --bin_hours {model.bin_hours:g}."
+            f"its time steps are {duration(own)} wide, but the model's are "
+            f"{duration(model.bin_hours)}. Build it again with --bin_hours {model.bin_hours:g}."
         )
     if given == steps:
         return []
@@ -202,14 +233,15 @@ def _check_steps(cohort: Cohort, model: Description, steps: int) -> list[str]:
     ]
 
 
-def same_unit(first: str, second: str, name: str) -> bool:
-    """A unit that is not stated fits any. An equivalent is a mole only for singly charged ions.
+def unit_factor(given: str, wanted: str, name: str, labs: dict[str, Lab]) -> float:
+    """NaN if it is not known. A unit that is not stated fits any.
 
-    >>> same_unit("mEq/L", "mmol/l", "sodium"), same_unit("mEq/L", "mmol/L", "Calcium")
-    (True, False)
+    >>> unit_factor("mEq/L", "mmol/l", "Na", {}), unit_factor("mEq/L", "mmol/L", "iCa", {})
+    (1.0, 0.5)
     """
-    charge = 2 if re.search(r"(?i)calcium|magnesium|phosph|sul[fp]|\b(i?ca|mg)\b", name) else 1
-    return not (first and second) or math.isclose(conversion(first, Lab(second, charge=charge)), 1)
+    charge = 2 if re.search(r"(?i)calcium|magnesium|sul[fp]|\b(i?ca|mg)\b", name) else 1
+    lab = labs.get(_key(name), Lab(charge=np.nan if "phos" in name.lower() else charge))
+    return conversion(given, replace(lab, unit=wanted)) if given and wanted else 1.0
 
 
 def _key(name: str) -> str:

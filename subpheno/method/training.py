@@ -10,11 +10,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Examples, History, Lesson, Member, Network
-from subpheno.method.outcome import auroc
+from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import VIEWS
 from subpheno.method.stacked import Stacked
 from subpheno.networks import Autoencoder, build_model
@@ -127,15 +126,14 @@ def _fit(
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, recipe.lr, epochs * updates + 1)
     views = np.array([lesson.view for lesson in lessons])[:, None]
     valid = np.stack([lesson.valid for lesson in lessons])
-    rates = [(examples.y[lesson.train].sum() + 0.5) / (len(lesson.train) + 1) for lesson in lessons]
-    prior = torch.tensor(rates, dtype=torch.float32, device=device).logit()[:, None]
+    targets = torch.tensor(examples.outcome.targets, dtype=torch.float32, device=device)
     histories: list[History] = [[] for _ in streams]
     best_loss, best_state = math.inf, None
 
     for epoch in range(epochs):
-        supervised = epoch >= recipe.pre_epoch and bool(examples.y.any())
+        supervised = epoch >= recipe.pre_epoch and examples.outcome.present
         weights = recipe.lambda_AE, recipe.lambda_outcome * supervised
-        learning, checking = Tally(weights), Tally(weights)
+        learning, checking = Tally(weights, examples.outcome), Tally(weights, examples.outcome)
         team.train()
         order = [
             np.resize(
@@ -144,7 +142,9 @@ def _fit(
             for lesson, s in zip(lessons, streams, strict=True)
         ]
         for rows in np.array_split(np.stack(order), updates, axis=1):
-            loss = learning.add(*losses(team, examples, views, rows, streams, prior, device))
+            loss = learning.add(
+                rows, *losses(team, examples, views, rows, streams, targets, device)
+            )
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -154,7 +154,7 @@ def _fit(
         fixed = [torch.Generator().manual_seed(0) for _ in streams]  # hides the same every epoch
         with torch.no_grad():
             for rows in np.array_split(valid, math.ceil(valid.shape[1] / 256), axis=1):
-                checking.add(*losses(team, examples, views, rows, fixed, prior, device))
+                checking.add(rows, *losses(team, examples, views, rows, fixed, targets, device))
         for i, history in enumerate(histories):
             history.append(learning.summary("train", i) | checking.summary("valid", i))
             if not math.isfinite(history[-1]["train/loss"]):
@@ -210,46 +210,47 @@ def losses(
     views: np.ndarray,
     rows: np.ndarray,
     streams: list[torch.Generator],
-    prior: Tensor,
+    targets: Tensor,
     device: str,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each member's reconstruction loss, outcome loss, log-odds and outcomes, for [M, B] rows.
-
-    `prior` is the log-odds among its patients, so that its supervisor starts calibrated.
-    """
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each member's reconstruction loss, outcome loss and scores, for [M, B] rows."""
     x = torch.from_numpy(examples.inputs[views, rows]).to(device)  # [M, B, T, F]
-    y = torch.from_numpy(examples.y[rows]).to(device, torch.float32)  # [M, B]
+    value, offset = targets[torch.from_numpy(rows)].unbind(2)  # [M, B]
     chance = torch.stack([torch.rand(x.shape[1], 1, x.shape[3], generator=s) for s in streams])
     hidden = (chance < HIDDEN_SHARE).numpy()  # [M, B, 1, F]
     rebuilt, log_odds = team(x, x * torch.from_numpy(~hidden).to(device, torch.float32))
     scored = torch.from_numpy((examples.measured[rows] & hidden).astype(np.float32)).to(device)
     error = (x - rebuilt) * scored  # only what was measured, and what the decoder was not shown
     reconstruction = (error * error).sum((1, 2, 3)) / scored.sum((1, 2, 3)).clamp(min=1)
-    outcome = binary_cross_entropy_with_logits(log_odds + prior, y, reduction="none").mean(1)
-    return reconstruction, outcome, log_odds, y
+    return reconstruction, examples.outcome.loss(log_odds + offset, value).mean(1), log_odds
 
 
 class Tally:
     """An epoch's batches, for the curves."""
 
-    def __init__(self, weights: tuple[float, float]) -> None:
-        self.weights = weights
+    def __init__(self, weights: tuple[float, float], outcome: Outcome) -> None:
+        self.weights, self.outcome = weights, outcome
         self.totals: list[Tensor] = []
-        self.predictions: list[Tensor] = []
+        self.scores: list[Tensor] = []
+        self.rows: list[np.ndarray] = []
 
-    def add(self, reconstruction: Tensor, outcome: Tensor, log_odds: Tensor, y: Tensor) -> Tensor:
+    def add(
+        self, rows: np.ndarray, reconstruction: Tensor, outcome: Tensor, score: Tensor
+    ) -> Tensor:
         """Returns the loss to descend. Members share no weights, so their losses simply add."""
         loss = self.weights[0] * reconstruction + self.weights[1] * outcome
-        with torch.no_grad():
-            self.totals.append(torch.stack([loss, reconstruction, outcome]) * y.shape[1])
-            self.predictions.append(torch.stack([log_odds, y]))
+        self.totals.append(torch.stack([loss, reconstruction, outcome]).detach() * rows.shape[1])
+        self.scores.append(score.detach())
+        self.rows.append(rows)
         return loss.sum()
 
     def summary(self, split: str, member: int) -> dict[str, float]:
-        log_odds, y = torch.cat(self.predictions, dim=2)[:, member].cpu().numpy()
-        means = (torch.stack(self.totals)[:, :, member].sum(dim=0) / len(y)).tolist()
-        names = [f"{split}/{name}" for name in ("loss", "reconstruction", "outcome", "auroc")]
-        return dict(zip(names, [*means, auroc(y, log_odds)], strict=True))
+        rows, score = np.hstack(self.rows)[member], torch.hstack(self.scores)[member].cpu().numpy()
+        means = (torch.stack(self.totals)[:, :, member].sum(dim=0) / len(rows)).tolist()
+        found = dict(zip(("loss", "reconstruction", "outcome"), means, strict=True))
+        if self.outcome.present:
+            found[self.outcome.key] = self.outcome[rows].accuracy(score)
+        return {f"{split}/{name}": value for name, value in found.items()}
 
 
 def encode(member: Member, inputs: np.ndarray, network: Network | None = None) -> np.ndarray:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
+from subpheno.method.outcome.base import Outcome
 from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 
@@ -76,7 +76,7 @@ def common_scale(z: np.ndarray, inputs: np.ndarray, risk: np.ndarray) -> np.ndar
 
 
 def out_of_bag_risk(
-    log_odds: np.ndarray, unseen: np.ndarray, views: np.ndarray, y: np.ndarray
+    log_odds: np.ndarray, unseen: np.ndarray, views: np.ndarray, outcome: Outcome
 ) -> np.ndarray:
     """[N] calibrated log-odds, from the [N, members] `log_odds` of members that did not see a
     patient.
@@ -89,10 +89,10 @@ def out_of_bag_risk(
     counts = np.column_stack([unseen[:, views == v].sum(axis=1) for v in np.unique(views)])
     scores = sums / counts.clip(1)
     scores = (scores - scores.mean(axis=0)) / scores.std(axis=0).clip(1e-9)
-    if np.ptp(y) == 0 or not (slopes := LogisticRegression().fit(scores, y).coef_[0].clip(0)).any():
-        return np.zeros(len(y))
+    if not outcome.varies or not (slopes := outcome.slopes(scores).clip(0)).any():
+        return np.zeros(len(scores))
     risk = scores @ slopes
-    evidence = len(y) * np.corrcoef(risk, y)[0, 1] ** 2
+    evidence = len(risk) * np.corrcoef(risk, outcome.excess)[0, 1] ** 2
     return risk * max(0.0, 1 - CHANCE / evidence)
 
 

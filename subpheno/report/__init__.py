@@ -1,80 +1,113 @@
-"""The report: one page with nothing outside it. Every text is escaped."""
+"""What a report is made of. `page.py` numbers and renders it, and `manuscript.py` exports it."""
 
-import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from subpheno.report.words import NOT_ESTIMABLE, known, outcomes
+from subpheno.method.outcome.base import Outcome
+from subpheno.words import NOT_ESTIMABLE, known
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """`plot(numbers, **options)` is the figure, so the CSV saved with it is all that it shows.
+
+    Where `numbers` has a row a patient, `summary` is saved in its place.
+    """
+
+    name: str
+    plot: Callable[..., Any]
+    numbers: pd.DataFrame
+    options: dict[str, Any] = field(default_factory=dict)
+    summary: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
 class Picture:
-    png: bytes
+    """A figure's place on the page. Without a `drawing`, an earlier step drew it."""
+
+    name: str
+    title: str
     caption: str
+    drawing: Drawing | None = None
 
-    @property
-    def uri(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
-
-    @property
-    def inches(self) -> float:
-        """The width that it was drawn for, so that type is the same size in every figure."""
-        return int.from_bytes(self.png[16:20]) / 300
+    @classmethod
+    def of(cls, drawing: Drawing, title: str, caption: str) -> "Picture":
+        return cls(drawing.name, title, caption, drawing)
 
 
 @dataclass(frozen=True)
 class Table:
     cells: pd.DataFrame  # of text; a line break starts a second, smaller line
+    title: str
     caption: str = ""
     text_columns: int = 1  # the leading columns that hold words and not numbers
+    name: str = ""  # by which other text refers to it
 
 
 @dataclass(frozen=True)
 class Note:
-    """Why something is not shown, and what would show it."""
+    """What qualifies a result, or why one is not shown."""
 
     text: str
 
 
 Block = str | Picture | Table | Note
+Part = list[Block]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Section:
     title: str
-    blocks: list[Block] = field(default_factory=list)
+    blocks: Part
+    supplement: bool = False
+    folder: str = ""  # of its figures, within the page's own
 
 
-def render_page(sections: list[Section], **answer: Any) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("report.html").render(sections=sections, **answer)
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    k: int
+    sections: list[Section]
+    headline: str = ""  # a weak or null result
+    warnings: list[str] = field(default_factory=list)
+    answers: list[list[str]] = field(default_factory=list)  # question, answer in a word, and why
+    glance: Table | None = None
+    methods: list[str] = field(default_factory=list)
+    checklist: list[list[str]] = field(default_factory=list)  # item, what it asks, and where
+
+    @property
+    def drawings(self) -> list[Drawing]:
+        blocks = (block for section in self.sections for block in section.blocks)
+        return [b.drawing for b in blocks if isinstance(b, Picture) and b.drawing]
 
 
-def groups_table(table: pd.DataFrame, columns: dict[str, pd.DataFrame], matched: bool) -> Table:
+def groups_table(
+    table: pd.DataFrame,
+    columns: dict[str, pd.DataFrame],
+    outcome: Outcome,
+    title: str,
+    caption: str,
+) -> Table:
     """`columns` has the outcomes to show, by heading."""
     cells = {"Group": table["group"]}
     if "description" in table:
         cells["What sets it apart (group median)"] = table["description"]
-    cells["Patients"] = [f"{row.size:,}\n{row.share:.0%}" for row in table.itertuples()]
-    for heading, rates in columns.items():
-        if rates["patients"].any():
-            cells[heading] = ["\n".join(outcomes(row, matched)) for row in rates.itertuples()]
-    return Table(pd.DataFrame(cells), text_columns=1 + ("description" in table))
+    cells["Patients"] = [f"{row.size:,.0f}\n{row.share:.0%}" for row in table.itertuples()]
+    for heading, rows in columns.items() if outcome.present else ():
+        cells[heading] = ["\n".join(outcome.cell(row)) for row in rows.itertuples()]
+    return Table(pd.DataFrame(cells), title, caption, 1 + ("description" in table))
 
 
 def numbers_table(
-    table: pd.DataFrame, columns: dict[str, tuple[str, str]], caption: str, text_columns: int = 1
+    table: pd.DataFrame,
+    columns: dict[str, tuple[str, str]],
+    title: str,
+    caption: str = "",
+    text_columns: int = 1,
 ) -> Table:
     """`columns` gives each column's heading and format; an empty format is for text."""
     cells = {
@@ -84,4 +117,4 @@ def numbers_table(
         ]
         for name, (heading, form) in columns.items()
     }
-    return Table(pd.DataFrame(cells), caption, text_columns)
+    return Table(pd.DataFrame(cells), title, caption, text_columns)

@@ -4,7 +4,6 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -22,9 +21,10 @@ from matplotlib.transforms import Bbox
 
 from subpheno.data import SYNTHETIC, group_name
 from subpheno.parallel import run_tasks
-from subpheno.report.words import NOT_ESTIMABLE
+from subpheno.report import Drawing
 from subpheno.settings import Workers
 from subpheno.store.results import Outputs
+from subpheno.words import NOT_ESTIMABLE
 
 WIDTH = 7.2  # inches: two columns of a journal page
 BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#8c8c8c", "#222222"
@@ -50,7 +50,7 @@ NODE = 0.14  # half the width of a column's bar
 
 
 def group_palette(k: int) -> dict[str, str]:
-    """By name. Groups are numbered by rising risk, so their colours run from blue to red."""
+    """By name. From blue to red, as groups with an outcome are numbered by rising risk."""
     return {group_name(i): to_hex(RISK(share)) for i, share in enumerate(np.linspace(0, 1, k))}
 
 
@@ -240,28 +240,8 @@ def alluvial(
     axes.spines[:].set_visible(False)
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """`plot(numbers, **options)` is the figure, so the CSV saved with it is all that it shows.
-
-    Where `numbers` has a row a patient, `summary` is saved in its place.
-    """
-
-    name: str
-    plot: Callable[..., Any]
-    numbers: pd.DataFrame
-    options: dict[str, Any] = field(default_factory=dict)
-    summary: pd.DataFrame | None = None
-
-
-def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> dict[str, bytes]:
-    """Returns each PNG by name."""
-    stamp, pngs = SYNTHETIC if outputs.synthetic else "", {}
+def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> None:
+    stamp = SYNTHETIC if outputs.synthetic else ""
     tasks = [partial(render, partial(d.plot, d.numbers, **d.options), stamp) for d in drawings]
-    pictures = run_tasks(tasks, len(tasks), workers, "Drawing")
-    for drawing, (png, pdf) in zip(drawings, pictures, strict=True):
-        outputs.figure(
-            drawing.name, png, pdf, drawing.numbers if drawing.summary is None else drawing.summary
-        )
-        pngs[drawing.name] = png
-    return pngs
+    for d, files in zip(drawings, run_tasks(tasks, len(tasks), workers, "Drawing"), strict=True):
+        outputs.figure(d.name, *files, d.numbers if d.summary is None else d.summary)

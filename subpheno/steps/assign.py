@@ -4,14 +4,21 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
-from subpheno.analysis.external import compare
+from subpheno.analysis.external import NewCohort, cohorts_part, compare, groups_part
+from subpheno.data import SYNTHETIC
 from subpheno.errors import about
-from subpheno.settings import AssignSettings
+from subpheno.method.outcome import new_outcome
+from subpheno.patients import enough
+from subpheno.report import Page, Section
+from subpheno.report.manuscript import publish_report
+from subpheno.report.page import PAGE, Layout, pack
+from subpheno.report.style import draw
+from subpheno.settings import AssignSettings, Workers
 from subpheno.store.code import read_loader
 from subpheno.store.datasets import read_cohort
-from subpheno.store.files import write_csv
+from subpheno.store.files import read_json, write_bytes, write_csv, write_json
 from subpheno.store.models import FrozenModel
-from subpheno.store.results import EXTERNAL, publishing, running
+from subpheno.store.results import EXTERNAL, INTERPRETATION, RESULTS, publishing, running
 
 log = logging.getLogger(__name__)
 
@@ -19,25 +26,58 @@ log = logging.getLogger(__name__)
 @running("05")
 def assign(settings: AssignSettings) -> None:
     path, model = Path(settings.file), FrozenModel.load(settings.model_path, settings.edits.model)
-    cohort = read_cohort(path, read_loader(settings.edits))
+    given = read_cohort(path, read_loader(settings.edits))
     with about(path):
-        cohort, notes = model.conform(cohort, settings.accept_shift)
+        outcome = new_outcome(given, model.estimator.outcome_)
+        cohort, notes = model.conform(given, settings.accept_shift)
     assigned = model.estimator.set_params(**asdict(settings.workers)).assign(cohort.X)
     if empty := int((~cohort.measured).sum()):
         notes.append(f"Patients with no measurement, and so no group: {empty:,}.")
     for note in notes:
         log.info(note)
 
-    folder = EXTERNAL / path.stem
+    folder, described = EXTERNAL / path.stem, enough(cohort.patient[cohort.measured])
     synthetic = cohort.description.synthetic or model.description.synthetic
     with publishing(folder / "comparison.json", synthetic) as outputs:
         outputs.record |= {
             "model": model.id,
-            "settings": {"accept_shift": settings.accept_shift},
+            "settings": {"accept_shift": settings.accept_shift} | asdict(settings.comparing),
             "source": cohort.description.source,
             "k": model.k,
             "notes": notes,
+            "described": described,
         }
         write_csv(outputs.path("assignments.csv"), cohort.table[["id"]].join(assigned))
-        compare(outputs, model, cohort, assigned, path.stem)
-    log.info(f"\nWrote {folder / 'assignments.csv'}.")
+        new = NewCohort(path.stem, model, cohort, outcome, assigned, settings, outputs)
+        compare(new)
+        if described:
+            _describe(new, notes)
+    log.info(
+        f"\nWrote {folder / 'assignments.csv'}" + ", and report.html beside it" * described + "."
+    )
+    if (
+        INTERPRETATION.exists()
+        and read_json(INTERPRETATION)["inputs"] == model.id
+        and (RESULTS / PAGE).exists()
+    ):
+        publish_report()
+
+
+def _describe(new: NewCohort, notes: list[str]) -> None:
+    """The cohort's own page, which also joins the study's report."""
+    sections = [
+        Section(f"Other patients: {new.name}", groups_part(new, notes)),
+        Section(f"The cohort {new.name}", cohorts_part(new), supplement=True),
+    ]
+    page = Page(
+        title=f"The {new.model.k} groups of a frozen model in {new.name}",
+        subtitle="",
+        k=new.model.k,
+        sections=sections,
+        warnings=[f"{SYNTHETIC}."] * new.outputs.synthetic,
+        answers=new.answers,
+        methods=[" ".join(new.methods)],
+    )
+    draw(new.outputs, page.drawings, Workers(n_jobs=1))
+    write_json(new.outputs.path(PAGE), pack(page))
+    write_bytes(new.outputs.path("report.html"), Layout.of(page, new.outputs.staging).html())

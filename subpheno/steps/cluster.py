@@ -2,18 +2,20 @@
 
 import logging
 import textwrap
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from subpheno.analysis.agreement import agreement
-from subpheno.data import Study
+from subpheno.analysis.profile import cohort_profile
+from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.method.consensus import labels_of, similarity
 from subpheno.method.estimator import Subphenotyper
+from subpheno.method.study import Study
 from subpheno.parallel import within_memory
 from subpheno.report.style import draw
-from subpheno.report.words import log_groups
+from subpheno.report.terminal import log_groups
 from subpheno.sampling import MAX_FITTED
 from subpheno.settings import ClusterSettings, DataFiles
 from subpheno.store.code import read_loader
@@ -33,6 +35,7 @@ from subpheno.store.pickles import write_pickle
 from subpheno.store.results import (
     CLUSTERING,
     INTERPRETATION,
+    REPORT,
     VALIDATION,
     Outputs,
     estimator_for,
@@ -60,6 +63,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
         n_clusters=settings.k,
         k_min=settings.k_min,
         k_max=settings.k_max,
+        outcome_type=None if study.supervision.present else "none",
         **asdict(settings.workers),
     )
     model.fit_consensus(study, read_ensemble(found), representations)
@@ -67,7 +71,9 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     k, ks, hashes = model.n_clusters_, list(model.votes_), member_hashes(found)
     foreign = [f.path.name for f in found if f.record is None]
     identity = digest(study.id, hashes, asdict(settings.voting), ks, k)
-    with publishing(CLUSTERING, about.synthetic, outdates=(INTERPRETATION, VALIDATION)) as outputs:
+    with publishing(
+        CLUSTERING, about.synthetic, outdates=(REPORT, INTERPRETATION, VALIDATION)
+    ) as outputs:
         outputs.record |= {
             "id": identity,
             "k": k,
@@ -76,6 +82,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
             "votes_from": model.choice_.sources[k],
             "out_of_bag": model.out_of_bag_,
             "ks": ks,
+            "sizes": {n: model.assignments_[f"k{n}"].value_counts(sort=False).tolist() for n in ks},
             "voting": asdict(settings.voting),
             "fitted_patients": min(len(study.development), MAX_FITTED),
             "data_files": asdict(files),
@@ -84,12 +91,13 @@ def consensus_clustering(settings: ClusterSettings) -> None:
             "foreign": foreign,
             "labels": digest(model.labels_),
         }
-        workers = within_memory(settings.workers, len(study.y), most=2)
+        workers = within_memory(settings.workers, len(study), most=2)
         selection, drawings = agreement(model, study, representations, workers)
         write_csv(outputs.path("k_selection.csv"), selection[SELECTION_COLUMNS])
         _save(outputs, model, study, settings.save_matrix)
         if not foreign:
-            FrozenModel.of(model, about, identity).save(outputs.path("model"))
+            frozen = FrozenModel.of(model, about, identity)
+            replace(frozen, covariates=cohort_profile(study.cohort)).save(outputs.path("model"))
         draw(outputs, drawings, workers)
 
     log.info(
@@ -102,7 +110,12 @@ def consensus_clustering(settings: ClusterSettings) -> None:
         )
     if not model.out_of_bag_:
         log.info(textwrap.fill(IN_BAG, 100))
-    log_groups(model.groups_, about, "all patients" if model.out_of_bag_ else "test patients")
+    whose = "all patients" if model.out_of_bag_ else "test patients"
+    log_groups(model.groups_, study.outcome, whose)
+    for remark in filter(
+        None, [study.outcome.caveat(study.cohort), f"{SYNTHETIC}." * about.synthetic]
+    ):
+        log.info(textwrap.fill(remark, 100))
 
 
 def _read(settings: ClusterSettings) -> tuple[list[MemberFiles], DataFiles, Study]:
@@ -116,9 +129,9 @@ def _read(settings: ClusterSettings) -> tuple[list[MemberFiles], DataFiles, Stud
     files = DataFiles.from_flags(shared_record(found).get("data_files", {}) | typed)
     study = read_study(files, read_loader(settings.edits))
     check_members(found, study)
-    if settings.save_matrix and len(study.y) > MAX_MATRIX:
+    if settings.save_matrix and len(study) > MAX_MATRIX:
         raise InputError(
-            f"--save_matrix would take {4e-9 * len(study.y) ** 2:,.1f} GB for each k, and its "
+            f"--save_matrix would take {4e-9 * len(study) ** 2:,.1f} GB for each k, and its "
             f"limit is {MAX_MATRIX:,} patients. Leave it out: nothing else needs the matrix."
         )
     return found, files, study

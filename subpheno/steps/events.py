@@ -9,15 +9,17 @@ import numpy as np
 
 from subpheno.cohort.admission import admission_cohort, drop_implausible
 from subpheno.cohort.sources import read_source
-from subpheno.data import SYNTHETIC, UNNAMED, Cohort, Description
+from subpheno.data import SYNTHETIC, Cohort, Description
 from subpheno.errors import InputError
-from subpheno.report.words import log_attrition, number
+from subpheno.method.outcome import outcome_of
+from subpheno.report.terminal import log_attrition
 from subpheno.sampling import draw_folds
 from subpheno.settings import SOURCES, CohortSettings, WindowSettings
 from subpheno.store.datasets import DATASET, check_free, write_cohort
 from subpheno.store.files import digest, versions
 from subpheno.store.results import RESULTS, publishing
 from subpheno.windows.matching import Histories, histories, match
+from subpheno.words import duration, number
 
 log = logging.getLogger(__name__)
 WINDOWS = RESULTS / "windows" / "windows.json"
@@ -38,10 +40,13 @@ def build_cohort(settings: CohortSettings) -> None:
             "--target, --observation_days and --prediction_days go together. "
             "06_feature_windows.py helps to choose the windows."
         )
-    window = None if targeted else settings.window_hours
+    window = None if targeted else settings.window
     records = drop_implausible(
         read_source(settings.source, settings.path, settings.reading, window)
     )
+    if settings.outcome_name:
+        named = replace(records.description, outcome=settings.outcome_name)
+        records = replace(records, description=named)
     if targeted:
         from subpheno.windows.selection import target_cohort  # its statistics are slow to import
 
@@ -80,12 +85,11 @@ def _summarise(cohort: Cohort, path: Path) -> None:
         )
         span = f"{number(low)} to {number(high)}" if share else ""
         log.info(f"{name:<{width}}  {unit:<10}{share:>9.0%}  {span}")
-    named = f" ({about.outcome})" * (about.outcome != UNNAMED)
-    cases = f"{np.count_nonzero(cohort.y == 1):,} patients have the outcome{named}."
+    outcome = outcome_of(cohort)
     log.info(
-        f"\nWrote {path}: {patients:,} patients, {steps} steps of {about.bin_hours:g} h and "
-        f"{features} features, with {np.isnan(cohort.X).mean():.0%} of cells unmeasured. "
-        + ("There is no outcome: this is for 05_assign.py." if cohort.y is None else cases)
+        f"\nWrote {path}: {patients:,} patients, {steps} steps of {duration(about.bin_hours or 0)} "
+        f"and {features} features, with {np.isnan(cohort.X).mean():.0%} of cells unmeasured. "
+        f"{outcome.tally} {outcome.caveat(cohort)}".strip()
     )
 
 

@@ -1,37 +1,37 @@
 """Step 04: the report."""
 
-import logging
+from dataclasses import asdict
 
 from subpheno.analysis import Context
-from subpheno.analysis.overview import write_report
+from subpheno.analysis.overview import compose
+from subpheno.parallel import within_memory
+from subpheno.report.manuscript import publish_report
+from subpheno.report.page import PAGE, pack
+from subpheno.report.style import draw
 from subpheno.settings import InterpretSettings
 from subpheno.store.code import read_loader
-from subpheno.store.files import write_bytes
+from subpheno.store.files import write_json
 from subpheno.store.results import (
     INTERPRETATION,
-    RESULTS,
     publishing,
     read_clustering,
     read_validation,
     running,
 )
 
-log = logging.getLogger(__name__)
-
 
 @running("04")
 def interpret(settings: InterpretSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
-    findings = read_validation(clustering)
-    with publishing(INTERPRETATION, clustering.study.cohort.description.synthetic) as outputs:
+    findings, study = read_validation(clustering), clustering.study
+    with publishing(INTERPRETATION, study.cohort.description.synthetic) as outputs:
         context = Context(clustering, findings, settings, outputs)
+        chosen = {"outcomes_from": "all" if context.everyone else "test", "seed": settings.seed}
         outputs.record |= {
             "inputs": clustering.record["id"],
-            "settings": {
-                "outcomes_from": "all" if context.everyone else "test",
-                "seed": settings.seed,
-            },
+            "settings": chosen | asdict(settings.comparing) | asdict(settings.trial),
         }
-        page = write_report(context)
-        write_bytes(outputs.path("report.html"), page.encode())
-    log.info(f"The report: {(RESULTS / 'report.html').resolve()}")
+        page = compose(context)
+        draw(outputs, page.drawings, within_memory(settings.workers, len(study)))
+        write_json(outputs.path(PAGE), pack(page))
+    publish_report()

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from subpheno.data import SYNTHETIC, Study
+from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.outcome import giveaways
+from subpheno.method.outcome.binary import Binary
 from subpheno.method.preprocess import Scaler
+from subpheno.method.study import Study
 from subpheno.parallel import within_memory
 from subpheno.sampling import MAX_JUDGED, sample
 from subpheno.settings import RepresentSettings
@@ -40,7 +42,7 @@ def get_representations(settings: RepresentSettings) -> None:
             f"--input_dim is {settings.input_dim}, but {settings.files.filename_data} has "
             f"{X.shape[2]} features: X is {X.shape}. Leave the flag out, or check X's layout."
         )
-    _refuse_giveaways(study, settings)
+    accepted = _giveaways(study, settings)
     ensemble = Ensemble.untrained(study, settings.training, network)
     _introduce(study, ensemble.scaler)
 
@@ -56,11 +58,12 @@ def get_representations(settings: RepresentSettings) -> None:
         "data_files": asdict(settings.files),
         "log_path": settings.log_path,
         "synthetic": synthetic,
+        "giveaways": accepted,
     }
     wanted = sorted(set(settings.hidden_dims))
     if moved := make_room(recipe_id, wanted):
         log.info(f"Moved {len(moved)} members of other data, settings or code to {REPLACED}/.")
-    aurocs, workers = {}, within_memory(settings.workers, len(X))
+    accuracies, workers = {}, within_memory(settings.workers, len(X))
     while todo := still_to_train(wanted, settings.training):  # again if another call added members
         for member, z, history in ensemble.train(
             study, todo, settings.training, workers, settings.cuda
@@ -70,32 +73,40 @@ def get_representations(settings: RepresentSettings) -> None:
             write_member(
                 member, ensemble.scaler, z, record | {"epochs": len(history), "role": todo[n]}
             )
-            aurocs[n] = history[-1]["valid/auroc"]
-    kept = len(set(wanted) - set(aurocs))
-    log.info(f"Trained {len(aurocs)} members and kept {kept} finished ones, in {REPRESENTATIONS}/.")
-    if aurocs and np.isfinite(scores := list(aurocs.values())).all():
-        log.info(
-            f"Validation AUROC in the last epoch: {min(scores):.2f} to {max(scores):.2f}. "
-            f"For the curves: tensorboard --logdir {settings.log_path}"
-        )
-
-
-def _refuse_giveaways(study: Study, settings: RepresentSettings) -> None:
-    rows, accepted = (
-        sample(study.development, MAX_JUDGED),
-        {name.casefold() for name in settings.accept_feature},
+            accuracies[n] = history[-1].get(f"valid/{study.supervision.key}", np.nan)
+    kept = len(set(wanted) - set(accuracies))
+    log.info(
+        f"Trained {len(accuracies)} members and kept {kept} finished ones, in {REPRESENTATIONS}/."
     )
-    found = {
-        study.cohort.features[f]: a
-        for f, a in giveaways(study.cohort.X[rows], study.y[rows]).items()
-    }
-    if names := [name for name in found if name.casefold() not in accepted]:
-        raise InputError(
-            f"{Path(settings.files.input_path, settings.files.filename_data)}: {names[0]} alone "
-            f"all but gives the outcome away (AUROC {found[names[0]]:.2f}), so it may record it or "
-            "follow from it. Leave it out of X or, if it was truly known in the window, pass "
-            f"--accept_feature {' '.join(map(repr, names))}."
+    if accuracies and np.isfinite(scores := list(accuracies.values())).all():
+        log.info(
+            f"Validation {study.supervision.measure} in the last epoch: {min(scores):.2f} to "
+            f"{max(scores):.2f}. For the curves: tensorboard --logdir {settings.log_path}"
         )
+
+
+def _giveaways(study: Study, settings: RepresentSettings) -> list[str]:
+    """Refuse features that tell the outcome or the treatment. Returns those that were accepted."""
+    rows, cohort = sample(study.development, MAX_JUDGED), study.cohort
+    accepted, told = {name.casefold() for name in settings.accept_feature}, {}
+    told["the outcome"] = rows, study.outcome[rows]
+    if "treatment" in cohort.table and len(
+        rows := rows[cohort.table["treatment"].notna().to_numpy()[rows]]
+    ):
+        arms = cohort.table["treatment"].iloc[rows]
+        told["the treatment"] = rows, Binary((arms == arms.mode().iloc[0]).to_numpy(int))
+    everything: list[str] = []
+    for what, (rows, outcome) in told.items():
+        found = {cohort.features[f]: a for f, a in giveaways(cohort.X[rows], outcome).items()}
+        if names := [name for name in found if name.casefold() not in accepted]:
+            raise InputError(
+                f"{Path(settings.files.input_path, settings.files.filename_data)}: {names[0]} "
+                f"alone all but gives {what} away ({outcome.measure} {found[names[0]]:.2f}), so it "
+                "may record it or follow from it. Leave it out of X or, if it was truly known in "
+                f"the window, pass --accept_feature {' '.join(map(repr, names))}."
+            )
+        everything += found
+    return everything
 
 
 def _introduce(study: Study, scaler: Scaler) -> None:

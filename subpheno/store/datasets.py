@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import LAYOUT, as_dataset, known_outcomes, uncoded, unpadded
+from subpheno.arrays import LAYOUT, as_dataset, uncoded, unpadded
 from subpheno.cohort.sources.sheets import covariates, read_sheet
-from subpheno.data import MIN_TRAINING, SPLITS, Cohort, Description, Study
+from subpheno.data import MIN_TRAINING, SPLITS, Cohort, Description
 from subpheno.errors import InputError, about
+from subpheno.method.study import Study, outcomes_of
 from subpheno.sampling import draw_split
 from subpheno.settings import DataFiles, Dialect
 from subpheno.store.files import digest, lock, read_json, write_csv, write_json
@@ -124,8 +125,9 @@ def read_study(files: DataFiles, loader: Loader | None) -> Study:
     path = Path(files.input_path, files.filename_data)
     cohort = read_cohort(path, loader)
     with about(path):
-        y = known_outcomes(cohort.y)
-    from_files, from_column = _split_files(cohort, y, files, loader), _split_column(cohort, path)
+        outcome, supervision = outcomes_of(cohort, files.outcome_type)
+    strata = supervision.strata
+    from_files, from_column = _split_files(cohort, files, loader), _split_column(cohort, path)
     if from_files is not None and from_column is not None and (from_files != from_column).any():
         raise InputError(
             f"{path.with_suffix('.csv')}: its split column and the split files disagree, first in "
@@ -134,12 +136,14 @@ def read_study(files: DataFiles, loader: Loader | None) -> Study:
     cohort = unpadded(cohort)
     split = from_column if from_files is None else from_files
     if split is None:
-        split = draw_split(y, cohort.unit, files.split_seed)
+        split = draw_split(strata, cohort.unit, files.split_seed)
     elif "valid" not in split:
         train = np.flatnonzero(split == "train")
-        drawn = draw_split(y[train], cohort.patient[train], files.split_seed)
+        drawn = draw_split(strata[train], cohort.patient[train], files.split_seed)
         split[train[drawn == "valid"]] = "valid"
-    study = Study(uncoded(cohort), y, split, digest(cohort.X, y, split))
+    unsupervised = ["none"] * (supervision is not outcome)
+    identity = digest(cohort.X, outcome.y, split, *unsupervised)
+    study = Study(uncoded(cohort), outcome, supervision, split, identity)
     _check_split(study, path)
     return study
 
@@ -158,9 +162,7 @@ def _split_column(cohort: Cohort, path: Path) -> np.ndarray | None:
     return split.to_numpy("U5")
 
 
-def _split_files(
-    cohort: Cohort, y: np.ndarray, files: DataFiles, loader: Loader | None
-) -> np.ndarray | None:
+def _split_files(cohort: Cohort, files: DataFiles, loader: Loader | None) -> np.ndarray | None:
     """Find the rows of ready-made splits by content. Identical rows are handed out in order."""
     paths = {}
     for name in SPLITS:
@@ -174,14 +176,17 @@ def _split_files(
     if not paths:
         return None
     free = defaultdict(list)
+    y = np.zeros(len(cohort.X)) if cohort.y is None else cohort.y
     for row in reversed(range(len(y))):
         free[_content(cohort.X[row], y[row])].append(row)
     split = np.full(len(y), "", "U5")
     for name, path in paths.items():
         X, outcomes = read_arrays(path, loader)
-        if outcomes is None:
+        if outcomes is None and cohort.y is not None:
             raise InputError(f"{path}: it has no y. A ready-made split is the pair (X, y).")
-        for i, key in enumerate(map(_content, X, outcomes)):
+        for i, key in enumerate(
+            map(_content, X, np.zeros(len(X)) if outcomes is None else outcomes)
+        ):
             if key not in free:
                 raise InputError(
                     f"{path}: its row {i} is not in {files.filename_data}. Save the splits from "
@@ -200,11 +205,11 @@ def _split_files(
     return split
 
 
-def _content(series: np.ndarray, outcome: float) -> str:
+def _content(series: np.ndarray, outcome: Any) -> str:
     """The same for equal rows, whatever their padding and whichever NaN they hold."""
     used = np.flatnonzero(np.nan_to_num(series).any(axis=1))
     values = series[: used[-1] + 1 if len(used) else 0] + np.float32(0)  # -0 becomes 0
-    return digest(np.where(np.isnan(values), np.float32("inf"), values), float(outcome))
+    return digest(np.where(np.isnan(values), np.float32("inf"), values), outcome.tolist())
 
 
 def _check_split(study: Study, path: Path) -> None:
@@ -222,8 +227,8 @@ def _check_split(study: Study, path: Path) -> None:
             f"{len(test)} test patients have a measurement. It takes {MIN_TRAINING}, 1 and 1, and "
             "hundreds for groups worth reporting."
         )
-    if study.y[train].min() == study.y[train].max():
+    if study.supervision.present and not study.supervision[train].varies:
         raise InputError(
-            f"{path}: y is {study.y[train[0]]} for every training patient. Add patients with the "
-            "other outcome, or change the split."
+            f"{path}: y is {study.outcome.y[train].flat[0]:g} for every training patient. Add "
+            "patients with the other outcome, or change the split."
         )

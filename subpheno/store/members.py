@@ -17,10 +17,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.data import SYNTHETIC, Study
+from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Ensemble, History, Member, Network, Role, roles
 from subpheno.method.preprocess import LEVEL, Scaler
+from subpheno.method.study import Study
 from subpheno.settings import Training
 from subpheno.store.files import (
     FORMAT,
@@ -70,7 +71,7 @@ class MemberFiles:
         )
 
     def representation(self, study: Study) -> np.ndarray:
-        n_patients = len(study.y)
+        n_patients = len(study)
         try:
             content = read_pickle(self.path)
             rows = np.asarray(content, None if self.record else float)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from subpheno.arrays import as_series, uncoded, unpadded
+from subpheno.cohort.sources.definitions import built_in_labs
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, about
 from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.estimator import Subphenotyper
+from subpheno.method.outcome import pack_outcome, unpack_outcome
 from subpheno.method.reference import Reference, align, differences
 from subpheno.method.votes import Voter
 from subpheno.settings import Edits
@@ -33,7 +35,16 @@ from subpheno.store.files import (
 from subpheno.store.members import pack_member, unpack_member, unpack_scaler
 
 log = logging.getLogger(__name__)
-SAVED = ("n_clusters", "k_min", "k_max", "training", "voting", "zeros", "random_state")
+SAVED = (
+    "n_clusters",
+    "k_min",
+    "k_max",
+    "outcome_type",
+    "training",
+    "voting",
+    "zeros",
+    "random_state",
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class FrozenModel:
     estimator: Subphenotyper
     description: Description  # the `features`, `units` and `bin_hours` that it expects, if known
     id: str
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)  # the study's, in aggregate
 
     @classmethod
     def of(cls, estimator: Subphenotyper, described: Description, id: str = "") -> "FrozenModel":
@@ -69,7 +81,12 @@ class FrozenModel:
         try:
             with about(path):
                 description = Description(**content["description"])
-            model = cls(_unpack(content, arrays), description, content["id"])
+            model = cls(
+                _unpack(content, arrays, description),
+                description,
+                content["id"],
+                _frame(content.get("covariates", {})),
+            )
             sizes = {len(description.features), len(description.units)} - {0}
             if sizes - {len(model.estimator.ensemble_.scaler.mean)} or model.estimator.steps_ < 1:
                 raise ValueError("its features or steps are not those of arrays.npz")
@@ -100,8 +117,10 @@ class FrozenModel:
             "parameters": {name: getattr(model, name) for name in SAVED},
             "description": asdict(self.description),
             "out_of_bag": model.out_of_bag_,
+            "outcome": pack_outcome(model.outcome_),
             "groups": model.groups_.to_dict("list"),
             "profile": model.profile_.assign(feature=names).to_dict("list"),
+            "covariates": self.covariates.to_dict("list"),
             "arrays": digest(folder / "arrays.npz"),
             "versions": versions(),
         }
@@ -110,6 +129,11 @@ class FrozenModel:
     @property
     def k(self) -> int:
         return self.estimator.n_clusters_
+
+    @property
+    def supervised(self) -> bool:
+        """Whether an outcome took part in making the groups, and so orders them."""
+        return self.estimator.outcome_.present and self.estimator.outcome_type != "none"
 
     @property
     def needs_model_file(self) -> bool:
@@ -143,8 +167,14 @@ class FrozenModel:
         """Check a cohort and lay it out as the model's. Also returns notes on what that took."""
         scaler, reference = self.estimator.ensemble_.scaler, self.estimator.reference_
         cohort = unpadded(cohort, "values" if self.description.zeros == "values" else None)
+        labs = built_in_labs() if cohort.description.units else {}
         cohort, notes = align(
-            cohort, self.description, self.estimator.steps_, scaler.informative, reference.rare
+            cohort,
+            self.description,
+            self.estimator.steps_,
+            scaler.informative,
+            reference.rare,
+            labs,
         )
         cohort = uncoded(cohort, reference.limits)
         return cohort, notes + differences(cohort, reference, scaler, accept_shift)
@@ -181,7 +211,9 @@ def _pack(model: Subphenotyper) -> dict[str, Any]:
     }
 
 
-def _unpack(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Subphenotyper:
+def _unpack(
+    content: dict[str, Any], arrays: dict[str, np.ndarray], about: Description
+) -> Subphenotyper:
     dims, ks = content["hidden_dims"], content["ks"]
     given = {name: value for name, value in content.get("parameters", {}).items() if name in SAVED}
     model = Subphenotyper(hidden_dims=dims, n_jobs=1, **given)
@@ -192,6 +224,7 @@ def _unpack(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Subphenot
     model.ensemble_ = Ensemble(unpack_scaler(arrays), members)
     model.consensus_ = Consensus(model.n_clusters_, partitions)
     model.out_of_bag_ = content.get("out_of_bag", False)
+    model.outcome_ = unpack_outcome(content.get("outcome", {}), about)
     model.reference_ = Reference(**section(arrays, "reference"))
     model.groups_, model.profile_ = _frame(content["groups"]), _frame(content["profile"])
     return model
@@ -217,7 +250,9 @@ def _partition_of_format_1(arrays: dict[str, np.ndarray], k: int, dims: list[int
 def _frame(columns: dict[str, list]) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            name: pd.Series(cells, dtype=str if name in ("group", "feature") else float)
+            name: pd.Series(
+                cells, dtype=str if name in ("group", "feature", "variable", "level") else float
+            )
             for name, cells in columns.items()
         }
     )

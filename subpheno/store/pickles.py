@@ -167,9 +167,18 @@ def _build_array(item: _StandIn, built: dict[int, Any]) -> Any:
 
 
 def _array(content: Any, described: _StandIn, shape: tuple[int, ...], fortran: bool) -> np.ndarray:
-    dtype = np.dtype(str(described.arguments[0])).newbyteorder(described.state[1])
+    dtype = _dtype(described)
     if dtype.hasobject:
         return np.fromiter(content, object).reshape(shape)
     raw = content.encode("latin1") if isinstance(content, str) else content  # from Python 2
     array = np.frombuffer(raw, dtype).reshape(shape, order="F" if fortran else "C")
     return array.astype(dtype.newbyteorder("="))  # a copy, which can be written to
+
+
+def _dtype(described: _StandIn) -> np.dtype:
+    dtype = np.dtype(str(described.arguments[0])).newbyteorder(described.state[1])
+    if not (names := described.state[3]):
+        return dtype
+    formats, offsets = zip(*(described.state[4][name][:2] for name in names), strict=True)
+    layout: Any = {"names": names, "formats": list(map(_dtype, formats)), "offsets": offsets}
+    return np.dtype(layout | {"itemsize": dtype.itemsize})  # as scikit-survival's outcomes are

@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from subpheno.data import Study
 from subpheno.errors import InputError
 from subpheno.method.estimator import Subphenotyper
 from subpheno.method.preprocess import LEVEL
+from subpheno.method.study import Study
 from subpheno.settings import DataFiles, Edits
 from subpheno.store.code import network_digest, read_network
 from subpheno.store.datasets import Loader, read_study
@@ -40,6 +40,8 @@ RESULTS = Path("results")
 CLUSTERING = RESULTS / "clustering.json"
 VALIDATION = RESULTS / "validation.json"
 INTERPRETATION = RESULTS / "interpretation.json"
+REPORT = RESULTS / "report.json"
+REFIT_LABELS = "refit_labels.pkl"
 EXTERNAL = RESULTS / "external"
 RUNNING = RESULTS / ".running"
 SIDE_BY_SIDE = [{"01"}, {"05"}, {"01", "05"}, {"03", "05"}]  # steps that may overlap
@@ -199,11 +201,6 @@ def read_externals() -> dict[str, dict[str, Any]]:
     }
 
 
-def read_figure(folder: Path, name: str) -> bytes | None:
-    path = folder / "figures" / f"{name}.png"
-    return path.read_bytes() if path.exists() else None
-
-
 @contextmanager
 def running(step: str) -> Iterator[None]:
     """Refuse to overlap a step whose files this one reads or replaces.
@@ -227,3 +224,9 @@ def running(step: str) -> Iterator[None]:
         yield
     finally:
         own.release()
+
+
+def read_refit_labels() -> np.ndarray:
+    """[refits, N] everyone's labels in step 03's refits, -1 where they were not sampled."""
+    path = RESULTS / REFIT_LABELS
+    return read_pickle(path) if path.exists() else np.empty((0, 0), int)

@@ -12,9 +12,10 @@ import pandas as pd
 from subpheno.cohort.admission import Attrition
 from subpheno.cohort.binning import in_windows
 from subpheno.cohort.kdigo import stages
-from subpheno.data import BOOKKEEPING, YEAR, Events, Records
+from subpheno.data import BOOKKEEPING, Events, Records
 from subpheno.errors import InputError
 from subpheno.settings import Matching
+from subpheno.words import YEAR
 
 PROBES = 128  # candidates tried at random before all are, which keeps the time linear
 SECOND = 1 / 3600

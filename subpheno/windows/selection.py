@@ -181,7 +181,7 @@ def target_cohort(records: Records, settings: CohortSettings) -> Cohort:
         )
 
     hours = observation * 24
-    bin_hours, is_count = settings.bin_hours or hours / 8, chosen["statistic"] == "count"
+    bin_hours, is_count = settings.step, chosen["statistic"] == "count"
     valued, counted = list(chosen.index[~is_count]), list(chosen.index[is_count])
     X = np.concatenate(
         [

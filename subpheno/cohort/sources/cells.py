@@ -4,6 +4,7 @@ A column of text arrives as categories, so each distinct spelling is parsed once
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
@@ -235,8 +236,8 @@ def _day_first(texts: pd.Series, order: str | None) -> bool:
     return order == "dmy"
 
 
-def answers(column: pd.Series, yes: str | None = None) -> np.ndarray:
-    """1 for yes, 0 for no and NaN for a blank. With `yes`, any other word is no.
+def answers(column: pd.Series, yes: str | None = None, competing: Sequence[str] = ()) -> np.ndarray:
+    """1 for yes, 0 for no, 2 for `competing` and NaN for a blank. With `yes`, other words are no.
 
     >>> answers(pd.Series(["Yes", "0", "", "Expired"])).tolist()
     [1.0, 0.0, nan, 1.0]
@@ -244,14 +245,21 @@ def answers(column: pd.Series, yes: str | None = None) -> np.ndarray:
     texts, rows = spellings(column)
     words = texts.str.lower().str.replace(r"[.,]0+$", "", regex=True)
     unknown = is_blank(texts) | (words == "unknown")
-    if yes is not None:
-        if not (named := words == yes.strip().lower()).any():
-            found = ", ".join(texts[~unknown].head(6))
-            raise InputError(f"no cell is {yes!r}; it has {found}. Correct --event_value.")
-        return np.where(unknown, np.nan, named)[rows]
-    if (odd := ~(words.isin(YES | NO) | unknown)).any():
+
+    def named(values: Sequence[str], flag: str) -> pd.Series:
+        for value in values:
+            if not (words == value.strip().lower()).any():
+                found = ", ".join(texts[~unknown].head(6))
+                raise InputError(f"no cell is {value!r}; it has {found}. Correct {flag}.")
+        return words.isin([value.strip().lower() for value in values])
+
+    other = named(competing, "--competing_value")
+    event = words.isin(YES) if yes is None else named([yes], "--event_value")
+    if yes is None and (odd := ~(event | words.isin(NO) | other | unknown)).any():
         raise InputError(f"{texts[odd].iloc[0]!r} is neither yes nor no. Write 1 or 0.")
-    return np.select([words.isin(YES), words.isin(NO)], [1.0, 0.0], np.nan)[rows]
+    if yes is not None and (event & other).any():
+        raise InputError(f"{yes!r} is both --event_value and --competing_value. Correct one.")
+    return np.select([unknown, other, event], [np.nan, 2.0, 1.0], 0.0)[rows]
 
 
 def labels(column: pd.Series) -> pd.Categorical:

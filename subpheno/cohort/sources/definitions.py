@@ -1,6 +1,7 @@
 """Labs and diagnoses, which are defined in the CSV files beside this module."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,11 @@ def lab_definitions(
     if len(twice := table["item"][table["item"].str.casefold().duplicated()]):
         raise InputError(f"{reading.labs}: item {twice.iloc[0]!r} is in two labs. Keep it in one.")
     return labs, table
+
+
+@cache
+def built_in_labs() -> dict[str, Lab]:
+    return lab_definitions("table", Reading())[0]
 
 
 def _definitions(sheet: Sheet, source: str) -> pd.DataFrame:

@@ -13,9 +13,10 @@ from subpheno.cohort.sources.formats import no_column, read_parquet
 from subpheno.cohort.sources.measurements import define_labs
 from subpheno.cohort.sources.sheets import SEXES, identifiers, read_sheet
 from subpheno.cohort.sources.stays import number_stays
-from subpheno.data import UNNAMED, YEAR, Description, Events, Records
+from subpheno.data import UNNAMED, Description, Events, Records
 from subpheno.errors import InputError
 from subpheno.settings import Dialect, Reading
+from subpheno.words import YEAR
 
 SUBJECT = ("subject_id", "patient_id")  # since version 0.3.1, and before it
 SPLIT_OF = {"train": "train", "tuning": "valid", "held_out": "test"}

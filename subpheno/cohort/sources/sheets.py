@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import missing_codes
+from subpheno.arrays import uncoded_values
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import column_key, no_column, read_frame
 from subpheno.errors import InputError, about
 from subpheno.settings import Dialect
 
 IDENTIFIERS = ("id", "patient")
-NUMERIC = re.compile(r"age|severity|hospital_days|followup_days")
+NUMERIC = re.compile(r"age|severity|(?:hospital|followup|outcome)_days")
 STAGES = re.compile(r"kdigo_(stage|day[1-7])")
 YES_OR_NO = re.compile(r"followup_death|esrd|comorbidity_.+")
 APOSTROPHE = re.compile(r"^'(?=[=+\-@])")  # it keeps a spreadsheet from running the text
@@ -70,10 +70,12 @@ class Sheet:
         with self.about(name):
             return cells.dates(column, self.dialect.date_order)
 
-    def answers(self, name: str, yes: str | None = None) -> np.ndarray:
+    def answers(
+        self, name: str, yes: str | None = None, competing: Sequence[str] = ()
+    ) -> np.ndarray:
         column = self[name]
         with self.about(name):
-            return cells.answers(column, yes)
+            return cells.answers(column, yes, competing)
 
 
 def read_sheet(
@@ -131,12 +133,12 @@ def covariates(sheet: Sheet, skip: Collection[str] = ()) -> pd.DataFrame:
             key = "sex"
         if key in IDENTIFIERS:
             columns[key] = identifiers(sheet, key)
-        elif key in ("site", "sex", "split"):
+        elif key in ("site", "sex", "split", "treatment"):
             names = _categories(column).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
             known = names.str.lower().map(SEXES) if key == "sex" else names
             columns[key] = known.fillna(names)
         elif NUMERIC.fullmatch(key):
-            columns[key] = _without_codes(sheet.numbers(key))
+            columns[key] = uncoded_values(sheet.numbers(key))
         elif STAGES.fullmatch(key):
             columns[key] = _stages(sheet, key)
         elif YES_OR_NO.fullmatch(key):
@@ -145,7 +147,7 @@ def covariates(sheet: Sheet, skip: Collection[str] = ()) -> pd.DataFrame:
             parsed = sheet.results(key)
             name = APOSTROPHE.sub("", str(column.name))
             columns[name] = (
-                _categories(column) if parsed.text.any() else _without_codes(parsed.values)
+                _categories(column) if parsed.text.any() else uncoded_values(parsed.values)
             )
     return pd.DataFrame(columns)
 
@@ -158,10 +160,6 @@ def identifiers(sheet: Sheet, name: str) -> pd.Series:
         with sheet.about(name):
             raise InputError(f"data row {(names == '').argmax() + 1} is blank. Fill it in.")
     return names
-
-
-def _without_codes(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isin(values, missing_codes(values)), np.nan, values)
 
 
 def _categories(column: pd.Series) -> pd.Series:

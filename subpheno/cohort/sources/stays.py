@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from subpheno.arrays import uncoded_values
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import column_key
 from subpheno.cohort.sources.sheets import Sheet, covariates, identifiers
-from subpheno.data import YEAR
 from subpheno.errors import InputError
 from subpheno.settings import HOURS, Tables
+from subpheno.words import YEAR
 
 SERIAL_DATES = (25_000, 60_000)  # 1968 to 2064, as a spreadsheet counts days
 WHEN = "(?:date|time|datetime|dt)"
@@ -66,6 +67,10 @@ def read_stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.D
     link = names.stay_column or names.patient_column
     timing = _timing_columns(sheet, names) if windowed else {}
     birth = next((key for key in sheet.columns if re.fullmatch(BIRTHS, key)), None)
+    if windowed and (names.treatment_column in sheet or names.treatment_column != "treatment"):
+        arms, named = sheet[names.treatment_column], column_key(names.treatment_column)
+        others = {key: column for key, column in sheet.columns.items() if key != named}
+        sheet = replace(sheet, columns=others | {"treatment": arms})
     roles = [link, names.patient_column, names.outcome_column, birth or link]
     roles += [part for name in (names.start_column, *timing) for part in parts(sheet, name)]
     stays = covariates(sheet, skip={column_key(name) for name in roles})
@@ -86,7 +91,7 @@ def read_stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.D
         return stays[~id_keys(key).duplicated()]
 
     given = names.outcome_column in sheet or names.outcome_column != Tables.outcome_column
-    stays["outcome"] = sheet.answers(names.outcome_column, names.event_value) if given else np.nan
+    stays["outcome"] = read_outcomes(sheet, names) if given else np.nan
     started = dated or names.start_column in sheet or names.start_column != Tables.start_column
     on_calendar = started and (dated or is_dated(sheet, names.start_column))
     start = np.zeros(len(key))
@@ -109,6 +114,17 @@ def read_stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.D
     if "end_hours" in stays and "hospital_days" not in stays:
         stays["hospital_days"] = (stays["end_hours"] / 24).round(4)
     return number_stays(stays, id_keys(patient), start)
+
+
+def read_outcomes(sheet: Sheet, names: Tables) -> np.ndarray:
+    column = sheet[names.outcome_column]
+    if names.outcome_type == "continuous":
+        return uncoded_values(sheet.numbers(names.outcome_column))
+    try:
+        return sheet.answers(str(column.name), names.event_value, names.competing_value)
+    except InputError as error:
+        others = ", or pass --event_value, --competing_value or --outcome_type continuous."
+        raise InputError(re.sub(r"(?<=Write 1 or 0)\.$", others, str(error))) from None
 
 
 def _timing_columns(sheet: Sheet, names: Tables) -> dict[str, str]:

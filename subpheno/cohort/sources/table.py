@@ -30,6 +30,7 @@ from subpheno.cohort.sources.stays import (
     link_ids,
     parts,
     read_hours,
+    read_outcomes,
     read_stays,
     stay_of_rows,
 )
@@ -39,7 +40,8 @@ from subpheno.settings import Reading, Tables
 
 OUTCOME_NAMES = {"outcome": UNNAMED} | dict.fromkeys(("died", "dead", "mortality"), "death")
 COVARIATES = (
-    rf"age|sex|gender|site|split|severity|hospital_days|followup_.+|comorbidity_.+|esrd|{BIRTHS}"
+    r"age|sex|gender|site|split|severity|treatment|hospital_days|followup_.+|comorbidity_.+|esrd|"
+    + BIRTHS
 )
 ID_LIKE = r"(?:.*_)?(?:mrn|no|nr|num|number)|.*(?:patient|subject).*|.*id"
 NUMBERING = r"(?:.+_)(?:id|no|nr|seq)|id|mrn|row|line|index|seq|visit.*|unnamed.*|accession.*"
@@ -97,8 +99,20 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         else outcome
     )
     description = Description(source=path.name, outcome=outcome, counts=dict(ledger.counts))
+    timed = any(parts(one, names.outcome_time_column)[0] in one for one in (sheet, listed or sheet))
+    censored = (
+        windowed and timed and stays["outcome_hours"][stays["outcome"] == 0].notna().mean() > 0.5
+    )
     return Records(
-        stays, events, description, found, names.aki, dated, unread=ledger.unread, no_clock=no_clock
+        stays,
+        events,
+        description,
+        found,
+        names.aki,
+        dated,
+        censored=bool(censored),
+        unread=ledger.unread,
+        no_clock=no_clock,
     )
 
 
@@ -160,7 +174,8 @@ def _filled(sheet: Sheet, ids: pd.Series, names: Tables) -> pd.Series:
 
 def _is_covariate(name: str, names: Tables) -> bool:
     key = column_key(name)
-    return key == column_key(names.outcome_column) or bool(re.fullmatch(COVARIATES, key))
+    roles = map(column_key, (names.outcome_column, names.treatment_column))
+    return key in roles or bool(re.fullmatch(COVARIATES, key))
 
 
 def _sort_columns(
@@ -185,7 +200,15 @@ def _sort_columns(
             key
         }:
             continue
-        if key in forced or (not long and ledger.knows(str(column.name))):
+        if windowed and key == column_key(names.treatment_column):
+            if not is_constant(column, stay, repeated=False):
+                with sheet.about(str(column.name)):
+                    raise InputError(
+                        "it changes within patients. Give each one arm, such as their first. If "
+                        "it is a measurement, rename it."
+                    )
+            constant.append(key)
+        elif key in forced or (not long and ledger.knows(str(column.name))):
             labs.append(key)
         elif key in of_stay or re.fullmatch(COVARIATES, key):
             constant.append(key)
@@ -201,7 +224,7 @@ def _sort_columns(
     hint = " (see --measurements)" * (not long)
     _leave_out(
         ledger,
-        f"as they describe the stay{hint}",
+        f"as they describe the patient{hint}",
         [spelled[k] for k in constant if k not in of_stay or listed],
     )
     _leave_out(ledger, f"as they only number the rows{hint}", [spelled[key] for key in numbering])
@@ -247,9 +270,7 @@ def _stays(
         own = first_cells(sheet, [*map(column_key, keys), *constant], stay, order)
         stays = read_stays(own, names, dated, windowed)
         if windowed and names.outcome_column in sheet:
-            _date_the_outcome(
-                stays, sheet.answers(names.outcome_column, names.event_value), stay, time
-            )
+            _follow_the_outcome(stays, sheet, names, stay, time)
         stays = stays if windowed else stays.sort_values("id")
         return stays.reset_index(drop=True), identifiers(own, link)[stays.index]
     if extra := [
@@ -264,16 +285,28 @@ def _stays(
     return stays.reset_index(drop=True), identifiers(listed, link)[stays.index]
 
 
-def _date_the_outcome(
-    stays: pd.DataFrame, outcome: np.ndarray, stay: np.ndarray, time: np.ndarray
+def _follow_the_outcome(
+    stays: pd.DataFrame, sheet: Sheet, names: Tables, stay: np.ndarray, time: np.ndarray
 ) -> None:
-    """An outcome that turns from 0 to 1 down a stay's rows happens at its first 1."""
-    rows = pd.DataFrame({"outcome": outcome, "at": np.where(outcome == 1, time, np.nan)})
+    """An outcome that turns from 0 to an event down a stay's rows happens at the first such row."""
+    outcome = read_outcomes(sheet, names)
+    rows = pd.DataFrame({"outcome": outcome, "at": np.where(outcome > 0, time, np.nan)})
     found = rows[stay >= 0].groupby(stay[stay >= 0], sort=False)
-    if (found["outcome"].min() < found["outcome"].max()).any():
-        stays["outcome"] = found["outcome"].max().to_numpy()
-        hours = found["at"].min().to_numpy() - stays["start"]
-        stays["outcome_hours"] = np.fmin(stays.get("outcome_hours", np.nan), hours)
+    if not (found["outcome"].min() < found["outcome"].max()).any():
+        return
+    if names.outcome_type == "continuous":
+        with sheet.about(names.outcome_column):
+            raise InputError("it changes within patients. Give each their one final value.")
+    first = rows[(stay >= 0) & (outcome > 0)].sort_values("at", kind="stable")["outcome"]
+    stays["outcome"] = (
+        first.groupby(stay[first.index])
+        .first()
+        .reindex(found.size().index)
+        .fillna(found["outcome"].max())
+        .to_numpy()
+    )
+    hours = found["at"].min().to_numpy() - stays["start"]
+    stays["outcome_hours"] = np.fmin(stays.get("outcome_hours", np.nan), hours)
 
 
 def _results(
@@ -287,9 +320,7 @@ def _results(
     """Each event's row of the sheet, code and value. Rows that cannot be used are counted."""
     code = cells.labels(sheet[names.code_column]) if labs is None else None
     link, kept = names.stay_column or names.patient_column, owner >= 0
-    ledger.counts[f"rows whose {link} is blank or not among the stays, dropped"] += int(
-        (~kept).sum()
-    )
+    ledger.counts[f"rows whose {link} is blank or not listed, dropped"] += int((~kept).sum())
     for part, absent in {"time": np.isnan(time), "code": code is not None and code.isna()}.items():
         ledger.counts[f"rows with no {part}, dropped"] += (lost := int((kept & absent).sum()))
         if lost > max(MOST_DROPPED * kept.sum(), FEW):

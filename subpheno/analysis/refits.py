@@ -1,0 +1,209 @@
+"""Do the groups come back? The whole method afresh: on halves of the patients, and without a
+site."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy.optimize import linear_sum_assignment
+from sklearn.base import clone
+from sklearn.metrics import adjusted_rand_score, confusion_matrix, normalized_mutual_info_score
+
+from subpheno.data import group_names
+from subpheno.errors import TooFew
+from subpheno.method.choice import STABLE
+from subpheno.method.estimator import Subphenotyper
+from subpheno.method.outcome.base import Outcome
+from subpheno.method.study import Study
+from subpheno.report import Part, Picture, numbers_table
+from subpheno.report.style import GREY, group_palette, heat_map, intervals, new_figure
+from subpheno.sampling import draw_folds
+from subpheno.words import counted
+
+MIN_SITE = 100  # patients: at a site that is held out, and at the others
+SITE_FITS = 4  # more sites than this are held out several at a time
+DISSOLVED = 0.5  # Jaccard: a group then has no more in common with its twin than not (Hennig 2007)
+
+
+@dataclass(frozen=True)
+class Refit:
+    """One more fit of `model`, to the rows `fitted`."""
+
+    model: Subphenotyper
+    X: np.ndarray
+    outcome: Outcome  # of the rows `fitted`, like `patient`
+    patient: np.ndarray
+    fitted: np.ndarray
+
+    @classmethod
+    def of(
+        cls, model: Subphenotyper, study: Study, rows: np.ndarray, among: np.ndarray, seed: int
+    ) -> "Refit":
+        """It labels `rows`, after a fit to those of them that are `among`."""
+        again, own = clone(model).set_params(random_state=seed, n_jobs=1), rows[among]
+        cohort, fitted = study.cohort, np.flatnonzero(among)
+        return cls(again, cohort.X[rows], study.supervision[own], cohort.patient[own], fitted)
+
+    def __call__(self) -> np.ndarray | None:
+        """Labels, which are out of bag for the rows `fitted`. None if those are too few."""
+        try:
+            self.model.fit(self.X[self.fitted], self.outcome, self.patient, labels_only=True)
+        except TooFew:
+            return None
+        labels = self.model.predict(self.X)
+        labels[self.fitted] = self.model.labels_
+        return labels
+
+
+def halves(study: Study, rows: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Two masks over `rows`: disjoint halves of the development patients among them."""
+    side, development = np.full(len(rows), -1), study.split[rows] != "test"
+    own = rows[development]
+    side[development] = draw_folds(
+        study.supervision[own].strata, study.cohort.patient[own], 2, seed
+    )
+    return [side == 0, side == 1]
+
+
+def held_out_sites(site: pd.Series, patient: np.ndarray) -> list[tuple[list[str], np.ndarray]]:
+    """For each fit: the sites that it leaves out, and a mask of the patients who are left."""
+    sizes = site.value_counts()
+    large = sizes.index[sizes >= MIN_SITE].tolist()
+    folds = [large[i::SITE_FITS] for i in range(min(len(large), SITE_FITS))]
+    found = [(names, ~np.isin(patient, patient[site.isin(names)])) for names in folds]
+    return [(names, rest) for names, rest in found if rest.sum() >= MIN_SITE]
+
+
+def site_agreement(
+    site: pd.Series, names: list[str], reference: np.ndarray, labels: np.ndarray
+) -> list[dict[str, Any]]:
+    masks = {name: (site == name).to_numpy() for name in names}
+    return [
+        {
+            "site": name,
+            "patients": int(own.sum()),
+            "ari": adjusted_rand_score(reference[own], labels[own]),
+        }
+        for name, own in masks.items()
+    ]
+
+
+def paired(labels: np.ndarray, reference: np.ndarray, k: int) -> np.ndarray:
+    """[k] the reference group of each label, one to one, so that most patients agree."""
+    return linear_sum_assignment(confusion_matrix(labels, reference, labels=range(k)), True)[1]
+
+
+def group_stability(
+    reference: np.ndarray, refits: list[tuple[np.ndarray, np.ndarray]], k: int
+) -> pd.DataFrame:
+    """A row a group. Each half's groups are first paired with the study's. Then: the Jaccard
+    overlap of the two halves' versions, with its reading, and where one's patients go in the
+    other."""
+    confusion, jaccard = np.zeros((k, k)), []
+    for pair in refits:
+        first, second = (paired(labels, reference, k)[labels] for labels in pair)
+        counts = confusion_matrix(first, second, labels=range(k))
+        either = counts.sum(axis=0) + counts.sum(axis=1) - counts.diagonal()
+        jaccard.append(counts.diagonal() / either.clip(1))
+        confusion += counts + counts.T
+    mean = np.where(np.bincount(reference, minlength=k), np.mean(jaccard, axis=0), np.nan)
+    bands = [mean >= 0.85, mean >= STABLE, mean > DISSOLVED, mean <= DISSOLVED]
+    table = {
+        "group": group_names(k),
+        "jaccard": mean,
+        "lowest": np.min(jaccard, axis=0),
+        "highest": np.max(jaccard, axis=0),
+        "reading": np.select(
+            bands, ["highly stable", "stable", "doubtful", "dissolved"], "no test patients"
+        ),
+    }
+    shares = confusion / confusion.sum(axis=1, keepdims=True).clip(1)
+    return pd.DataFrame(table).join(pd.DataFrame(shares, columns=group_names(k)))
+
+
+def stability(
+    reference: np.ndarray, refits: list[tuple[np.ndarray, np.ndarray]], k: int
+) -> dict[str, Any]:
+    scores = pd.DataFrame(
+        {
+            "rerun": i + 1,
+            "ari": adjusted_rand_score(*pair),
+            "nmi": normalized_mutual_info_score(*pair),
+        }
+        for i, pair in enumerate(refits)
+    )
+    return {
+        "ari": scores["ari"].mean(),
+        "nmi": scores["nmi"].mean(),
+        "reruns": scores.to_dict("records"),
+        "groups": group_stability(reference, refits, k).to_dict("records"),
+    }
+
+
+def stability_sentence(findings: dict[str, Any]) -> str:
+    if "refit_ari" not in findings:
+        return (
+            "Stability was measured in another way by the version that ran step 03. Run it again."
+        )
+    stability = findings["stability"]
+    if "skipped" in stability:
+        return f"Stability was not tested: {stability['skipped']}."
+    by_reading: dict[str, list[str]] = {}
+    for group in stability["groups"]:
+        by_reading.setdefault(group["reading"], []).append(group["group"])
+    readings = " ".join(
+        f"{reading.capitalize()}: {', '.join(names)}." for reading, names in by_reading.items()
+    )
+    times = f" ({counted(len(stability['reruns']), 'halving')})"
+    return (
+        f"Fitted afresh on two disjoint halves of the development patients{times}, the groups "
+        f"agree with a refit ARI of {stability['ari']:.2f} and NMI of {stability['nmi']:.2f}, "
+        f"where 1 is identical. {readings}"
+    )
+
+
+def sites_sentence(findings: dict[str, Any]) -> str:
+    if not (sites := findings.get("sites")):
+        return ""
+    worst, best = (end(sites, key=lambda row: row["ari"]) for end in (min, max))
+    span = f" to {best['ari']:.2f} ({best['site']})" * (len(sites) > 1)
+    return (
+        "Fitted without a site, the method gives that site's patients the study's groups with an "
+        f"ARI of {worst['ari']:.2f} ({worst['site']}){span}."
+    )
+
+
+def refits_part(findings: dict[str, Any]) -> Part:
+    caption = "Each refit starts again from the raw values."
+    blocks: Part = [
+        stability_sentence(findings),
+        Picture("stability", "The groups in refits on two halves of the patients", caption),
+    ]
+    if sites := findings.get("sites"):
+        columns = {"site": ("Site", ""), "patients": ("Patients", ","), "ari": ("ARI", ".2f")}
+        title = "The groups when a site is held out"
+        blocks.append(numbers_table(pd.DataFrame(sites), columns, title, sites_sentence(findings)))
+    return blocks
+
+
+def plot_stability(table: pd.DataFrame) -> Figure:
+    k = len(table)
+    figure = new_figure(1.5 + 0.27 * k)
+    left, right = figure.subplots(1, 2, width_ratios=(1, 1.3))
+    intervals(
+        left,
+        table["group"],
+        table[["jaccard", "lowest", "highest"]],
+        list(group_palette(k).values()),
+    )
+    for limit, style in ((DISSOLVED, ":"), (STABLE, "--")):
+        left.axvline(limit, c=GREY, lw=0.8, ls=style, zorder=0)
+    left.set(xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], title="Jaccard: mean and range")
+    left.set_xlabel(f"Dissolved up to {DISSOLVED:g}, stable from {STABLE:g}")
+    shares = table.set_index("group")[list(table["group"])] * 100
+    heat_map(right, shares, "Blues", 0, 100, "{:.0f}")
+    right.set(title="Where each group's patients go, %", xlabel="Group in the other half's fit")
+    figure.suptitle("Fits on two halves of the patients, compared on test patients")
+    return figure
