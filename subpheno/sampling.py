@@ -9,6 +9,7 @@ from subpheno.data import SPLITS
 MAX_TRAINING, MAX_VALIDATION = 100_000, 2_000  # for the networks
 MAX_FITTED = 20_000  # development patients whom K-means sees
 MAX_SEARCHED = 3_000  # of those, in the search for natural clusters and the choice of k
+MAX_CALIBRATED = 5_000  # of those, behind the confidence in a group
 MAX_REFERENCE = 20_000  # behind the check of a new cohort's units
 MAX_PROFILED = 100_000  # behind the frozen model's lab medians
 MAX_JUDGED = 20_000  # development patients, and test patients, in step 03

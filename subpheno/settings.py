@@ -293,6 +293,8 @@ class AssignSettings(Settings):
     accept_shift: tuple[str, ...] = flag(
         (), "labs that truly differ this much, in the same units", metavar="LAB"
     )
+    replicate: bool = flag(False, "also fit the method afresh on them, and compare the groups")
+    over_time: bool = flag(False, "also give each patient's group after every time step")
     comparing: Comparing = Comparing()
     workers: Workers = Workers()
     edits: Edits = Edits()
@@ -311,7 +313,8 @@ class RunSettings(Settings):
 
 HOURS = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": DAY}
 HOURS |= {"weeks": 168.0, "months": MONTH, "years": YEAR}
-SOURCES = ("demo", "physionet2012", "mimic-iv", "eicu", "table", "meds")
+SOURCES = ("demo", "physionet2012", "physionet2019", "mimic-iv", "eicu", "table", "meds")
+USUAL, WINDOWS = (48, 6), {"physionet2019": (24, 3)}  # hours of a window and of its steps
 EXCLUSIONS = ("children", "later_stays", "esrd", "no_aki", "short_stays", "no_outcome", "no_labs")
 
 
@@ -418,10 +421,15 @@ class CohortSettings(Settings):
     name: str = flag("data", "write dataset/NAME.pkl, .csv and .json")
     overwrite: bool = flag(False, "replace a dataset of that name")
     window_hours: float | None = flag(
-        None, "the observation window from admission (default: 48)", low=0.01, high=1e6
+        None,
+        "the observation window from admission (default: 48, or 24 for physionet2019)",
+        low=0.01,
+        high=1e6,
     )
     bin_hours: float | None = flag(
-        None, "width of a time step (default: 6, or an eighth of a window given in days)", low=0.01
+        None,
+        "width of a time step (default: 6; 3 for physionet2019; an eighth of a window in days)",
+        low=0.01,
     )
     window_days: float | None = flag(
         None, "the window in days (default: none)", low=0.001, high=4e4
@@ -456,12 +464,14 @@ class CohortSettings(Settings):
     def window(self) -> float:
         """In hours, like `step`."""
         days = self.observation_days or self.window_days
-        return 24 * days if days else self.window_hours or 48
+        return 24 * days if days else self.window_hours or WINDOWS.get(self.source, USUAL)[0]
 
     @property
     def step(self) -> float:
         usual = (
-            self.window / 8 if self.observation_days or self.window_days else min(6, self.window)
+            self.window / 8
+            if self.observation_days or self.window_days
+            else min(WINDOWS.get(self.source, USUAL)[1], self.window)
         )
         return 24 * self.bin_days if self.bin_days else self.bin_hours or usual
 

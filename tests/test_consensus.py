@@ -104,11 +104,11 @@ def test_risk_is_calibrated_out_of_bag_and_fades_where_nothing_is_predicted():
     y, noise = rng.random(4000) < 1 / (1 + np.exp(-truth)), rng.random(4000) < 0.5
     views = np.array(["level"] * 2)
     risk = out_of_bag_risk(
-        np.where(unseen, 3 * truth[:, None], 9 * y[:, None]), unseen, views, y * 1
+        np.where(unseen, 3 * truth[:, None], 9 * y[:, None]), unseen, views, Binary(y * 1)
     )
     assert np.polyfit(truth, risk, 1)[0] == pytest.approx(1, abs=0.1)
     memorised = np.where(unseen, truth[:, None], 9 * noise[:, None])
-    assert not out_of_bag_risk(memorised, unseen, views, noise * 1).any()
+    assert not out_of_bag_risk(memorised, unseen, views, Binary(noise * 1)).any()
 
 
 def test_the_common_scale_is_distance_in_predictions_whatever_the_axes():

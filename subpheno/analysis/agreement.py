@@ -241,8 +241,8 @@ def _blocks(picture: pd.DataFrame) -> pd.DataFrame:
 
 def matrix_table(votes: np.ndarray, partition: Partition) -> pd.DataFrame:
     """Similarities sorted by group, after a `group` column."""
-    labels, confidence = partition.assign(votes)
-    order = np.lexsort((-confidence, labels))
+    labels, near = partition.assign(votes)
+    order = np.lexsort((-near.max(axis=1), labels))
     table = pd.DataFrame(similarity(votes[order]).astype(float).round(3))
     table.insert(0, "group", [group_name(label) for label in labels[order]])
     return table

@@ -143,7 +143,7 @@ def groups_part(new: NewCohort, notes: list[str]) -> Part:
     source = f", from {about.source}" * bool(about.source)
     who = counted(new.groups["size"].sum(), "patient") + source
     lines = [f"{who}, assigned by the frozen model."]
-    new.methods.append(f"The frozen model assigned the cohort {new.name}: {who}.")
+    new.methods.insert(0, f"The frozen model assigned the cohort {new.name}: {who}.")
     for row in new.accuracies:
         if row["k"] == new.model.k:
             estimate = with_interval(row[outcome.key], row["low"], row["high"])

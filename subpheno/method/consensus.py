@@ -6,6 +6,7 @@ matrix, [N, R*c], the similarity is S = B Bᵀ / R.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -110,12 +111,12 @@ class Partition:
     def assign(
         self, votes: np.ndarray, unseen: Mapping[int, np.ndarray] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each patient's group, and their mean similarity to the patients of their nearest centre.
+        """Each patient's group, and [N, k] their mean similarity to each group's patients.
 
         With `unseen`, a patient's votes count only from the members that did not see them.
         """
         length = np.where(self.share.any(axis=0), (self.share * self.pull).sum(axis=0), np.inf)
-        nearest, confidence = np.empty(len(votes), int), np.empty(len(votes))
+        nearest, near = np.empty(len(votes), int), np.zeros((len(votes), self.k), np.float32)
         for first in range(0, len(votes), BLOCK):
             rows = slice(first, first + BLOCK)
             hot = one_hot(votes[rows], len(self.share) // votes.shape[1])
@@ -123,10 +124,11 @@ class Partition:
                 masks = [unseen[n][rows] for n, v in self.voters.items() for _ in v.offsets]
                 counted = np.column_stack(masks)
                 hot.data = (counted / counted.mean(axis=1, keepdims=True)).ravel()
-            nearest[rows] = (length - 2 * (hot @ self.pull)).argmin(axis=1)
-            similar = np.take_along_axis(hot @ self.share, nearest[rows, None], axis=1)
-            confidence[rows] = similar[:, 0] / votes.shape[1]
-        return self.group[nearest], confidence.clip(0, 1)
+            pulled, shared = np.hsplit(hot @ np.hstack([self.pull, self.share]), 2)
+            nearest[rows] = (length - 2 * pulled).argmin(axis=1)
+            for group, similar in zip(self.group, shared.T / votes.shape[1], strict=True):
+                near[rows, group] = np.maximum(near[rows, group], similar)
+        return self.group[nearest], near
 
     def membership(self, votes: np.ndarray) -> np.ndarray:
         """[N, k] shares that sum to 1, in inverse proportion to the squared distance of a patient's
@@ -151,10 +153,15 @@ class Consensus:
     k: int  # the chosen one
     partitions: dict[int, Partition]  # by k
 
+    @property
+    def voting(self) -> list[int]:
+        """The members that have a say at some k."""
+        return sorted({n for partition in self.partitions.values() for n in partition.voters})
+
     def votes(self, representations: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
         """By k. Each representation is asked for once, since it may come from the disk."""
         cast: dict[int, dict[int, np.ndarray]] = {k: {} for k in self.partitions}
-        for n in {n for partition in self.partitions.values() for n in partition.voters}:
+        for n in self.voting:
             z = representations[n]
             for k, partition in self.partitions.items():
                 if n in partition.voters:
@@ -163,28 +170,33 @@ class Consensus:
             k: np.hstack([cast[k].pop(n) for n in p.voters]) for k, p in self.partitions.items()
         }
 
-    def assign(
-        self,
-        votes: dict[int, np.ndarray],
-        measured: np.ndarray,
-        unseen: Mapping[int, np.ndarray] | None = None,
-    ) -> pd.DataFrame:
-        """`subphenotype` and `confidence`, then `k2`, `k3`, ...: missing without a measurement.
+    def place(
+        self, representations: Mapping[int, np.ndarray]
+    ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """By k: what `Partition.assign` gives."""
+        return {k: self.partitions[k].assign(v) for k, v in self.votes(representations).items()}
 
-        Groups are categories, whose codes are the labels.
-        """
-        columns = {}
-        for k, partition in self.partitions.items():
-            labels, confidence = partition.assign(votes[k], unseen)
-            labels[~measured] = NO_GROUP
-            columns[f"k{k}"] = pd.Categorical.from_codes(labels, group_names(k))
-            if k == self.k:
-                sure = np.where(measured, confidence.round(4), np.nan)
-        return pd.DataFrame({"subphenotype": columns[f"k{self.k}"], "confidence": sure} | columns)
+
+def assignments(
+    labels: dict[int, np.ndarray], k: int, confidence: np.ndarray, measured: np.ndarray
+) -> pd.DataFrame:
+    """`subphenotype` and `confidence`, then `k2`, `k3`, ...: missing without a measurement."""
+    columns = {f"k{n}": named(np.where(measured, own, NO_GROUP), n) for n, own in labels.items()}
+    sure = np.where(measured, confidence.astype(float).round(4), np.nan)
+    return pd.DataFrame({"subphenotype": columns[f"k{k}"], "confidence": sure} | columns)
+
+
+def named(labels: np.ndarray, k: int) -> pd.Categorical:
+    return pd.Categorical.from_codes(labels, dtype=_names(k))
+
+
+@cache
+def _names(k: int) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(group_names(k))
 
 
 def labels_of(groups: pd.Series) -> np.ndarray:
-    """A column of `Consensus.assign` as integers."""
+    """A column of `assignments` as integers."""
     return groups.cat.codes.to_numpy(np.int64)
 
 

@@ -8,7 +8,7 @@ torch is imported inside the tasks, so that only the processes that need it wait
 
 import bisect
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -121,11 +121,14 @@ class Ensemble:
             bisect.insort(self.members, member, key=lambda member: member.hidden_dim)
             yield member, z, history
 
-    def transform(self, X: np.ndarray) -> dict[int, np.ndarray]:
+    def transform(
+        self, X: np.ndarray, dims: Collection[int] | None = None
+    ) -> dict[int, np.ndarray]:
         """By hidden dimension n: [N, 2n] representations of X, which is in clinical units."""
-        inputs = {view: self.scaler.transform(X, view) for view in {m.view for m in self.members}}
-        encoded = _encode(self.members, inputs, self.network)
-        return {member.hidden_dim: z for member, z in zip(self.members, encoded, strict=True)}
+        members = [m for m in self.members if dims is None or m.hidden_dim in dims]
+        inputs = {view: self.scaler.transform(X, view) for view in {m.view for m in members}}
+        encoded = _encode(members, inputs, self.network)
+        return {member.hidden_dim: z for member, z in zip(members, encoded, strict=True)}
 
     def check(self, steps: int) -> None:
         """Refuse if the network in use is not the one that was trained."""

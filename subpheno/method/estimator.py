@@ -19,10 +19,12 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from subpheno.arrays import as_dataset, as_series, uncoded, unpadded, without_codes, without_padding
-from subpheno.data import MIN_TRAINING, NO_GROUP, Cohort, Description, group_names, has_values
+from subpheno.data import MIN_TRAINING, Cohort, Description
 from subpheno.errors import InputError, TooFew
+from subpheno.method.certainty import Certainty
 from subpheno.method.choice import Patients, choose
-from subpheno.method.consensus import Consensus, labels_of
+from subpheno.method.classifier import Classifier, confidence
+from subpheno.method.consensus import Consensus, assignments, labels_of, named
 from subpheno.method.ensemble import TEAM, Ensemble, Network, roles
 from subpheno.method.gaps import gap_summaries
 from subpheno.method.outcome import group_table
@@ -32,7 +34,7 @@ from subpheno.method.reference import Reference, lab_medians
 from subpheno.method.study import Study, outcomes_of
 from subpheno.parallel import run_tasks, within_memory
 from subpheno.patients import BLOCK
-from subpheno.sampling import MAX_FITTED, MAX_PROFILED, draw_folds, sample
+from subpheno.sampling import MAX_CALIBRATED, MAX_FITTED, MAX_PROFILED, draw_folds, sample
 from subpheno.settings import ClusterSettings, RepresentSettings, Training, Voting
 
 MAX_COLUMNS = 8_000  # votes times k: the side of a matrix that is decomposed
@@ -126,11 +128,11 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
         A representation that no member of `ensemble` made is clustered as it is.
         """
-        cohort, development, settings = study.cohort, study.development, self._settings()[1]
+        cohort, settings = study.cohort, self._settings()[1]
         settings = replace(settings, workers=within_memory(settings.workers, len(study), most=2))
         ks, rows = (
             range_of_k(settings, study, len(representations)),
-            sample(development, MAX_FITTED),
+            sample(study.development, MAX_FITTED),
         )
         members = {member.hidden_dim: member for member in ensemble.members} if ensemble else {}
         unseen = {n: ~member.seen for n, member in members.items() if member.seen is not None}
@@ -139,12 +141,13 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             for view in {member.view for member in members.values()}
         )
         with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
-            X = cohort.X[rows]
+            X, fitted = cohort.X[rows], {n: z[rows] for n, z in representations.items()}
             scaler = ensemble.scaler if ensemble else Scaler.fit(X)
+            hidden = {n: mask[rows] for n, mask in unseen.items()}
             patients = Patients(
-                {n: z[rows] for n, z in representations.items()},
+                fitted,
                 members,
-                {n: mask[rows] for n, mask in unseen.items()},
+                hidden,
                 scaler.transform(X),
                 study.supervision[rows],
                 cohort.patient[rows],
@@ -152,31 +155,44 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             self.choice_ = choose(
                 patients, lambda few: gap_summaries(X[few], scaler), ks, settings, labels_only
             )
-        consensus, counted = self.choice_.consensus, unseen if covered else None
+            self.votes_, counted = (
+                self.choice_.consensus.votes(representations),
+                unseen if covered else None,
+            )
+            self.consensus_, labels = _ordered(self.choice_.consensus, self.votes_, counted, study)
+            self.certainty_ = None
+            if ensemble and members.keys() == representations.keys() and not labels_only:
+                few = sample(np.arange(len(rows)), MAX_CALIBRATED)
+                z = {n: fitted[n][few] for n in self.consensus_.voting}
+                self.certainty_ = Certainty.fit(
+                    X[few], z, ensemble, self.consensus_, settings.voting.seed
+                )
         self.out_of_bag_ = covered or not study.supervision.present
-        self.votes_, self.n_clusters_ = consensus.votes(representations), consensus.k
-        self.assignments_ = consensus.assign(self.votes_, cohort.measured, counted)
-        self.consensus_ = self._by_risk(consensus, study)
-        self.labels_ = labels = labels_of(self.assignments_["subphenotype"])
-        if (found := len(np.unique(labels[development]))) < consensus.k:
+        self.steps_, self.zeros_ = cohort.X.shape[1], cohort.description.zeros
+        if ensemble:
+            self.ensemble_ = ensemble
+            self.reference_ = Reference.fit(cohort.X, scaler, cohort.patient)
+        k = self.consensus_.k
+        sure = confidence(
+            self.certainty_, cohort.X, self.consensus_.partitions[k].assign(self.votes_[k], counted)
+        )
+        return self.report_on(study, assignments(labels, k, sure, cohort.measured))
+
+    def report_on(self, study: Study, assigned: pd.DataFrame) -> Self:
+        """Describe the groups of the chosen k."""
+        cohort, k, labels = study.cohort, self.consensus_.k, labels_of(assigned["subphenotype"])
+        if (found := len(np.unique(labels[study.development]))) < k:
             raise TooFew(
                 f"the development patients fall into only {found} distinct groups, so k cannot be "
-                f"{consensus.k}. Lower --k, or check that their rows differ."
+                f"{k}. Lower --k, or check that their rows differ."
             )
-
-        k, rows, about = consensus.k, sample(development, MAX_PROFILED), cohort.description
+        self.assignments_, self.labels_, self.n_clusters_ = assigned, labels, k
         judged = np.flatnonzero(cohort.measured) if self.out_of_bag_ else study.test
         self.groups_ = group_table(labels, study.outcome, judged, k, cohort.patient)
         self.outcome_ = study.outcome[judged[:0]]  # its kind, for the words of that table
-        self.profile_ = lab_medians(
-            patient_means(cohort.X[rows]), labels[rows], k, cohort.features, cohort.patient[rows]
-        )
-        self.steps_, self.zeros_ = cohort.X.shape[1], about.zeros
-        if ensemble:
-            self.ensemble_, self.reference_ = (
-                ensemble,
-                Reference.fit(cohort.X, scaler, cohort.patient),
-            )
+        rows = sample(study.development, MAX_PROFILED)
+        means = patient_means(cohort.X[rows])
+        self.profile_ = lab_medians(means, labels[rows], k, cohort.features, cohort.patient[rows])
         return self
 
     def fit_predict(self, X: Any, y: Any = None, **more: Any) -> np.ndarray:
@@ -184,19 +200,31 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """[N] each patient's group, or -1 with no measurement."""
-        return labels_of(self.assign(self._checked(X))["subphenotype"])
+        return np.concatenate(self._in_blocks(Classifier.labels, self._checked(X)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[N, k] how near a patient's votes are to each group's. NaN with no measurement."""
-        return np.concatenate(self._in_blocks(_membership, self._checked(X)))
+        return np.concatenate(self._in_blocks(Classifier.membership, self._checked(X)))
 
     def transform(self, X: Any) -> np.ndarray:
         """[N, sum of 2n] every member's representation, side by side."""
-        return np.concatenate(self._in_blocks(_joined, self._checked(X)))
+        return np.concatenate(self._in_blocks(Classifier.joined, self._checked(X)))
 
     def assign(self, X: np.ndarray) -> pd.DataFrame:
         """The columns of `assignments.csv`, for an X that is laid out as in `fit`."""
-        return pd.concat(self._in_blocks(_assignments, X), ignore_index=True)
+        return pd.concat(self._in_blocks(Classifier.assign, X), ignore_index=True)
+
+    def over_time(self, X: Any) -> pd.DataFrame:
+        """A row a patient (`id`, their row of X) and `step`, from 1: the `subphenotype` in which
+        they are likeliest to end, and that probability, from what was known by then."""
+        X = as_series(X)
+        work = partial(Classifier.over_time, steps=X.shape[1], padded=self.zeros_ == "padding")
+        labels, sure = np.concatenate(self._in_blocks(work, self._checked(X))).reshape(-1, 2).T
+        row, step = np.divmod(np.arange(len(labels)), X.shape[1])
+        groups = named(labels.astype(int), self.n_clusters_)
+        return pd.DataFrame(
+            {"id": row, "step": step + 1, "subphenotype": groups, "confidence": sure.round(4)}
+        )
 
     def save(self, folder: Any, **description: Any) -> None:
         """Write the frozen model. `description` takes `features`, `units` and `bin_hours`."""
@@ -204,19 +232,6 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
         check_is_fitted(self)
         FrozenModel.of(self, Description(**description)).save(folder)
-
-    def _by_risk(self, consensus: Consensus, study: Study) -> Consensus:
-        """Renumber the groups of every k, in `assignments_` too, by development patients' risk."""
-        table, rows, partitions = self.assignments_, study.development, {}
-        for k, partition in consensus.partitions.items():
-            labels = labels_of(table[f"k{k}"])
-            ranks = study.supervision[rows].ranks(labels[rows], k)
-            partitions[k] = partition.relabelled(ranks)
-            table[f"k{k}"] = pd.Categorical.from_codes(
-                np.r_[ranks, NO_GROUP][labels], group_names(k)
-            )
-        table["subphenotype"] = table[f"k{consensus.k}"]
-        return replace(consensus, partitions=partitions)
 
     def _settings(self) -> tuple[RepresentSettings, ClusterSettings]:
         """The parameters as the flags of steps 01 and 02, which checks them."""
@@ -270,25 +285,26 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
     def _in_blocks(self, work: Callable[..., Any], X: np.ndarray) -> list[Any]:
         starts, workers = range(0, len(X), BLOCK), self._settings()[0].workers
-        tasks = (partial(work, self.ensemble_, self.consensus_, X[i : i + BLOCK]) for i in starts)
+        classifier = Classifier(self.ensemble_, self.consensus_, self.certainty_)
+        tasks = (partial(work, classifier, X[i : i + BLOCK]) for i in starts)
         if len(starts) == 1 and not workers.scheduler:
             return [task() for task in tasks]
         return list(run_tasks(tasks, len(starts), within_memory(workers, len(X)), "Assigning"))
 
 
-def _assignments(ensemble: Ensemble, consensus: Consensus, X: np.ndarray) -> pd.DataFrame:
-    return consensus.assign(consensus.votes(ensemble.transform(X)), has_values(X))
-
-
-def _membership(ensemble: Ensemble, consensus: Consensus, X: np.ndarray) -> np.ndarray:
-    votes = consensus.votes(ensemble.transform(X))[consensus.k]
-    return np.where(
-        has_values(X)[:, None], consensus.partitions[consensus.k].membership(votes), np.nan
-    )
-
-
-def _joined(ensemble: Ensemble, _: Consensus, X: np.ndarray) -> np.ndarray:
-    return np.where(has_values(X)[:, None], np.hstack(list(ensemble.transform(X).values())), np.nan)
+def _ordered(
+    consensus: Consensus,
+    votes: dict[int, np.ndarray],
+    unseen: dict[int, np.ndarray] | None,
+    study: Study,
+) -> tuple[Consensus, dict[int, np.ndarray]]:
+    """The groups of every k, numbered by development patients' outcomes, and everyone's labels."""
+    rows, partitions, labels = study.development, {}, {}
+    for k, partition in consensus.partitions.items():
+        found = partition.assign(votes[k], unseen)[0]
+        ranks = study.supervision[rows].ranks(found[rows], k)
+        partitions[k], labels[k] = partition.relabelled(ranks), ranks.astype(np.int8)[found]
+    return replace(consensus, partitions=partitions), labels
 
 
 def range_of_k(settings: ClusterSettings, study: Study, n_members: int) -> list[int]:

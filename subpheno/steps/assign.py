@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from subpheno.analysis.external import NewCohort, cohorts_part, compare, groups_part
+from subpheno.analysis.replication import replication_part
+from subpheno.analysis.timing import timing_part
 from subpheno.data import SYNTHETIC
 from subpheno.errors import about
 from subpheno.method.outcome import new_outcome
@@ -33,6 +35,13 @@ def assign(settings: AssignSettings) -> None:
     assigned = model.estimator.set_params(**asdict(settings.workers)).assign(cohort.X)
     if empty := int((~cohort.measured).sum()):
         notes.append(f"Patients with no measurement, and so no group: {empty:,}.")
+    if model.estimator.certainty_ is None:
+        notes.append(
+            "The model is from an earlier version: its confidence is a similarity, and no "
+            "probability."
+        )
+    if outcome.timed is not None and given.X.shape[1] > model.estimator.steps_:
+        notes.append("Times to the outcome count from the end of this cohort's own, longer window.")
     for note in notes:
         log.info(note)
 
@@ -41,7 +50,10 @@ def assign(settings: AssignSettings) -> None:
     with publishing(folder / "comparison.json", synthetic) as outputs:
         outputs.record |= {
             "model": model.id,
-            "settings": {"accept_shift": settings.accept_shift} | asdict(settings.comparing),
+            "settings": {
+                name: getattr(settings, name) for name in ("accept_shift", "replicate", "over_time")
+            }
+            | asdict(settings.comparing),
             "source": cohort.description.source,
             "k": model.k,
             "notes": notes,
@@ -50,8 +62,20 @@ def assign(settings: AssignSettings) -> None:
         write_csv(outputs.path("assignments.csv"), cohort.table[["id"]].join(assigned))
         new = NewCohort(path.stem, model, cohort, outcome, assigned, settings, outputs)
         compare(new)
+        sections = []
+        if settings.replicate:
+            sections.append(Section(f"Replication in {new.name}", replication_part(new)))
+        if settings.over_time:
+            with about(settings.model_path):
+                followed = model.follow(cohort, given.X.shape[1])
+            ids = cohort.table["id"].to_numpy()[followed["id"]]
+            write_csv(outputs.path("over_time.csv"), followed.assign(id=ids))
+            if described:
+                sections.append(
+                    Section(f"Over time in {new.name}", timing_part(new, followed, given))
+                )
         if described:
-            _describe(new, notes)
+            _describe(new, notes, sections)
     log.info(
         f"\nWrote {folder / 'assignments.csv'}" + ", and report.html beside it" * described + "."
     )
@@ -63,10 +87,11 @@ def assign(settings: AssignSettings) -> None:
         publish_report()
 
 
-def _describe(new: NewCohort, notes: list[str]) -> None:
+def _describe(new: NewCohort, notes: list[str], further: list[Section]) -> None:
     """The cohort's own page, which also joins the study's report."""
     sections = [
         Section(f"Other patients: {new.name}", groups_part(new, notes)),
+        *further,
         Section(f"The cohort {new.name}", cohorts_part(new), supplement=True),
     ]
     page = Page(

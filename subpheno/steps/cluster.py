@@ -18,7 +18,7 @@ from subpheno.report.style import draw
 from subpheno.report.terminal import log_groups
 from subpheno.sampling import MAX_FITTED
 from subpheno.settings import ClusterSettings, DataFiles
-from subpheno.store.code import read_loader
+from subpheno.store.code import read_loader, read_network
 from subpheno.store.datasets import read_study
 from subpheno.store.files import digest, write_csv
 from subpheno.store.members import (
@@ -66,7 +66,8 @@ def consensus_clustering(settings: ClusterSettings) -> None:
         outcome_type=None if study.supervision.present else "none",
         **asdict(settings.workers),
     )
-    model.fit_consensus(study, read_ensemble(found), representations)
+    network = read_network(settings.edits) if shared_record(found).get("model") else None
+    model.fit_consensus(study, read_ensemble(found, network), representations)
 
     k, ks, hashes = model.n_clusters_, list(model.votes_), member_hashes(found)
     foreign = [f.path.name for f in found if f.record is None]

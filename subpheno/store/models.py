@@ -13,6 +13,7 @@ from subpheno.arrays import as_series, uncoded, unpadded
 from subpheno.cohort.sources.definitions import built_in_labs
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, about
+from subpheno.method.certainty import Certainty
 from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.estimator import Subphenotyper
@@ -153,6 +154,56 @@ class FrozenModel:
         `features` its order must be the model's. A patient with no measurement gets no group.
         `accept_shift` names labs that look like other units but are not.
         """
+        return self.estimator.assign(self._given(X, features, units, bin_hours, accept_shift).X)
+
+    def over_time(
+        self,
+        X: Any,
+        features: Sequence[str] = (),
+        units: Sequence[str] = (),
+        bin_hours: float | None = None,
+        accept_shift: Sequence[str] = (),
+    ) -> pd.DataFrame:
+        """A row a patient and time step: `id` (the row of X), `hours`, and from what was known by
+        then the likeliest final `subphenotype` and its probability, `confidence`.
+
+        X is as in `predict`, and may stop early. With no known bin width, `hours` counts steps.
+        """
+        X = as_series(X)
+        bin_hours = bin_hours or (
+            self.description.bin_hours if X.shape[1] < self.estimator.steps_ else None
+        )
+        return self.follow(self._given(X, features, units, bin_hours, accept_shift), X.shape[1])
+
+    def follow(self, cohort: Cohort, steps: int) -> pd.DataFrame:
+        """`over_time`, for the first `steps` of a cohort that conforms."""
+        table, about = self.estimator.over_time(cohort.X[:, :steps]), self.description
+        hours = table.pop("step") * (about.bin_hours or cohort.description.bin_hours or 1)
+        table.insert(1, "hours", hours.clip(upper=about.window_hours if about.bin_hours else None))
+        return table
+
+    def conform(self, cohort: Cohort, accept_shift: Sequence[str]) -> tuple[Cohort, list[str]]:
+        """Check a cohort and lay it out as the model's. Also returns notes on what that took."""
+        cohort, notes = self.lay_out(cohort, self.estimator.steps_)
+        reference, scaler = self.estimator.reference_, self.estimator.ensemble_.scaler
+        return cohort, notes + differences(cohort, reference, scaler, accept_shift)
+
+    def lay_out(self, cohort: Cohort, steps: int) -> tuple[Cohort, list[str]]:
+        """With the model's features and units, and so many time steps."""
+        used, reference = self.estimator.ensemble_.scaler.informative, self.estimator.reference_
+        cohort = unpadded(cohort, "values" if self.description.zeros == "values" else None)
+        labs = built_in_labs() if cohort.description.units else {}
+        cohort, notes = align(cohort, self.description, steps, used, reference.rare, labs)
+        return uncoded(cohort, reference.limits), notes
+
+    def _given(
+        self,
+        X: Any,
+        features: Sequence[str],
+        units: Sequence[str],
+        bin_hours: float | None,
+        accept_shift: Sequence[str],
+    ) -> Cohort:
         X = as_series(X)
         for name, listed in (("features", features), ("units", units)):
             if len(listed) not in (0, X.shape[2]):
@@ -161,23 +212,7 @@ class FrozenModel:
         cohort, notes = self.conform(Cohort(X, None, pd.DataFrame(), description), accept_shift)
         for note in notes:
             log.warning(note)
-        return self.estimator.assign(cohort.X)
-
-    def conform(self, cohort: Cohort, accept_shift: Sequence[str]) -> tuple[Cohort, list[str]]:
-        """Check a cohort and lay it out as the model's. Also returns notes on what that took."""
-        scaler, reference = self.estimator.ensemble_.scaler, self.estimator.reference_
-        cohort = unpadded(cohort, "values" if self.description.zeros == "values" else None)
-        labs = built_in_labs() if cohort.description.units else {}
-        cohort, notes = align(
-            cohort,
-            self.description,
-            self.estimator.steps_,
-            scaler.informative,
-            reference.rare,
-            labs,
-        )
-        cohort = uncoded(cohort, reference.limits)
-        return cohort, notes + differences(cohort, reference, scaler, accept_shift)
+        return cohort
 
 
 def _read(folder: Path) -> tuple[Path, dict[str, Any], dict[str, np.ndarray]]:
@@ -207,6 +242,7 @@ def _pack(model: Subphenotyper) -> dict[str, Any]:
         "scaler": asdict(model.ensemble_.scaler),
         "reference": {key: a for key, a in asdict(model.reference_).items() if a is not None},
         "member": dict(enumerate(map(pack_member, encoders))),
+        "certainty": asdict(model.certainty_) if model.certainty_ else {},
         "partition": {k: asdict(partition) for k, partition in model.consensus_.partitions.items()},
     }
 
@@ -225,9 +261,17 @@ def _unpack(
     model.consensus_ = Consensus(model.n_clusters_, partitions)
     model.out_of_bag_ = content.get("out_of_bag", False)
     model.outcome_ = unpack_outcome(content.get("outcome", {}), about)
+    model.certainty_ = _certainty(section(arrays, "certainty"), ks)
     model.reference_ = Reference(**section(arrays, "reference"))
     model.groups_, model.profile_ = _frame(content["groups"]), _frame(content["profile"])
     return model
+
+
+def _certainty(saved: dict[str, np.ndarray], ks: list[int]) -> Certainty | None:
+    if not saved:
+        return None
+    by_k = ({k: saved[f"{part}/{k}"] for k in ks} for part in ("forecast", "early", "final"))
+    return Certainty(saved["usual"], saved["knots"], *by_k)
 
 
 def _partition(arrays: dict[str, np.ndarray], k: int, dims: list[int]) -> Partition:

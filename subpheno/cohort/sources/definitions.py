@@ -25,7 +25,8 @@ def lab_definitions(
     A cell of the source's column holds items separated by "|". "item*2" multiplies its values.
     A row of the user's file adds a lab, or changes the cells that it fills in a built-in one.
     """
-    sheets = [read_sheet(HERE / "labs.csv", ["name"], Dialect())] if built_in else []
+    files = [HERE / f"{source}.csv", HERE / "labs.csv"] if built_in else []  # its own, then all's
+    sheets = [read_sheet(file, ["name"], Dialect()) for file in files if file.exists()]
     if reading.labs:
         sheets.append(read_sheet(Path(reading.labs), ["name"], reading.dialect))
     rows: dict[str, dict] = {}

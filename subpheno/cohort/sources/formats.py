@@ -5,9 +5,11 @@ import itertools
 import lzma
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple, TextIO
 from zipfile import BadZipFile
 
 import fsspec
@@ -59,7 +61,7 @@ def read_parquet(paths: Sequence[Path], columns: Sequence[str] | None = None) ->
     from pyarrow import parquet
 
     try:
-        _check_rows(paths[0], sum(parquet.read_metadata(path).num_rows for path in paths))
+        check_rows(paths[0], sum(parquet.read_metadata(path).num_rows for path in paths))
         tables = []
         for path in paths:
             schema = parquet.read_schema(path)
@@ -83,7 +85,7 @@ def _read_statistical(path: Path, kind: str) -> pd.DataFrame:
         frame, meta = getattr(pyreadstat, f"read_{kind}")(str(path), dates_as_pandas_datetime=True)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise InputError(f"{path}: cannot be read ({error}). Save it again, or as CSV.") from None
-    _check_rows(path, len(frame))
+    check_rows(path, len(frame))
     for name, labels in meta.variable_value_labels.items():
         used = set(frame[name].dropna())
         if used <= set(labels) and (not used <= {0, 1} or column_key(name) in ("sex", "gender")):
@@ -96,7 +98,20 @@ def _categorised(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(text, "str")).astype(dict.fromkeys(text, "category"))
 
 
+class Header(NamedTuple):
+    above: int  # lines
+    separator: str
+    names: list[str]
+
+
 def _read_csv(path: Path, names: Sequence[str], encoding: str) -> tuple[pd.DataFrame, str]:
+    with open_text(path, encoding) as file:
+        header = find_header(path, file, names)
+        return read_cells(path, file, header), header.separator
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     opened = partial(fsspec.open, str(path.resolve()), compression="infer", expand=False)
     try:
         with opened("rb") as file:
@@ -106,41 +121,50 @@ def _read_csv(path: Path, names: Sequence[str], encoding: str) -> tuple[pd.DataF
             ).best()
         encoding, found = found.encoding if found else encoding, None  # it holds the whole file
         with opened("rt", encoding=encoding) as file:
-            lines = [file.readline(1_000_000).lstrip("\ufeff") for _ in range(HEADER_SEARCH)]
-            tried = [
-                (
-                    row,
-                    separator,
-                    next(csv.reader([line], delimiter=separator, skipinitialspace=True), []),
-                )
-                for (row, line), separator in itertools.product(enumerate(lines), SEPARATORS)
-            ]
-            row, separator, header = tried[_find_header(path, [t[2] for t in tried], names)]
-            file.seek(0)
-            for _ in range(row):
-                file.readline()
-            frame = pd.read_csv(
-                file,
-                sep=separator,
-                names=range(len(header) + 1),  # one spare, to catch rows with too many cells
-                dtype="category",
-                na_filter=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                nrows=MAX_EVENTS + 2,
-            ).iloc[1:]
+            yield file
     except UnicodeError as error:
         raise InputError(
             f"{path}: not {encoding} text ({error}). Save it as CSV UTF-8, or pass --encoding, "
             "such as cp1250 or gbk."
         ) from None
     except (*DAMAGED, OSError, LookupError) as error:
-        raise InputError(
-            f"{path}: cannot be read as a table ({str(error).strip()}). Check that the file is "
-            "whole, and that cells which hold the separator are in quotes."
-        ) from None
-    _check_rows(path, len(frame))
-    return frame.set_axis([*header, ""], axis=1).set_axis(frame.index + row + 1), separator
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path}: cannot be read as a table ({str(error).strip()}). Check that the file is whole, "
+        "and that cells which hold the separator are in quotes."
+    )
+
+
+def find_header(path: Path, file: TextIO, names: Sequence[str]) -> Header:
+    lines = [file.readline(1_000_000).lstrip("\ufeff") for _ in range(HEADER_SEARCH)]
+    tried = [
+        Header(
+            row, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        )
+        for (row, line), separator in itertools.product(enumerate(lines), SEPARATORS)
+    ]
+    return tried[_likeliest_header(path, [header.names for header in tried], names)]
+
+
+def read_cells(path: Path, file: TextIO, header: Header) -> pd.DataFrame:
+    file.seek(0)
+    for _ in range(header.above):
+        file.readline()
+    frame = pd.read_csv(
+        file,
+        sep=header.separator,
+        names=range(len(header.names) + 1),  # one spare, to catch rows with too many cells
+        dtype="category",
+        na_filter=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        nrows=MAX_EVENTS + 2,
+    ).iloc[1:]
+    check_rows(path, len(frame))
+    return frame.set_axis([*header.names, ""], axis=1).set_axis(frame.index + header.above + 1)
 
 
 def _read_excel(path: Path, names: Sequence[str]) -> pd.DataFrame:
@@ -152,7 +176,7 @@ def _read_excel(path: Path, names: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"{path}: not a readable workbook ({error}). Save it again.") from None
     places = [(name, row) for name in book for row in book[name].index[:HEADER_SEARCH]]
     rows = [list(book[name].loc[row]) for name, row in places]
-    first = _find_header(path, rows, names)
+    first = _likeliest_header(path, rows, names)
     name, row = places[first]
     for (other, _), candidate in zip(places, rows, strict=True):
         if other != name and candidate == rows[first]:
@@ -168,7 +192,7 @@ def _read_excel(path: Path, names: Sequence[str]) -> pd.DataFrame:
     return frame.set_axis(rows[first], axis=1).set_axis(frame.index + 1)
 
 
-def _find_header(path: Path, rows: list[list[str]], names: Sequence[str]) -> int:
+def _likeliest_header(path: Path, rows: list[list[str]], names: Sequence[str]) -> int:
     keys = [{column_key(cell) for cell in row} - {""} for row in rows]
     if not any(keys):
         raise InputError(f"{path}: the file is empty. Export the table again.")
@@ -176,7 +200,7 @@ def _find_header(path: Path, rows: list[list[str]], names: Sequence[str]) -> int
     return max(range(len(rows)), key=lambda i: (found[i], len(keys[i]) > 1, -i))
 
 
-def _check_rows(path: Path, rows: int) -> None:
+def check_rows(path: Path, rows: int) -> None:
     if rows > MAX_EVENTS:
         raise InputError(f"{path}: over the limit of {MAX_EVENTS:,} rows. Export fewer codes.")
 

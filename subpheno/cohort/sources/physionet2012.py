@@ -3,18 +3,15 @@
 import io
 import re
 import shutil
-import tarfile
-import zlib
-from collections.abc import Iterator
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
-from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from subpheno.cohort.sources.archives import PACKED, damaged, files_in
 from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.cohort.sources.sheets import read_sheet
 from subpheno.data import URINE, WEIGHT, Description, Events, Records
@@ -23,7 +20,7 @@ from subpheno.settings import Reading
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
 FILES = [name for part in "abc" for name in (f"Outcomes-{part}.txt", f"set-{part}.tar.gz")]
-SET = re.compile(r"set-([abc])(\.tar\.gz|\.tgz|\.tar|\.zip)?", re.IGNORECASE)
+SET = re.compile(f"set-([abc]){PACKED}", re.IGNORECASE)
 DESCRIPTORS = ["RecordID", "Age", "Gender", "Height", "ICUType"]
 UNITS = {1: "coronary care", 2: "cardiac surgery", 3: "medical", 4: "surgical"}
 
@@ -129,7 +126,8 @@ def _rows(place: Path) -> pd.DataFrame:
     try:
         lines = [
             b"%s,%s" % (record, line)
-            for record, content in _files(place)
+            for name, content in files_in(place, "[0-9]*.txt")
+            for record in [name.stem.encode()]
             for line in content.splitlines()[1:]
             if line.strip()
         ]
@@ -141,24 +139,8 @@ def _rows(place: Path) -> pd.DataFrame:
             time: pd.Timedelta(f"{time}:00").total_seconds() / 3600
             for time in rows["Time"].cat.categories
         }
-    except (ValueError, EOFError, tarfile.TarError, zlib.error, BadZipFile, OSError) as error:
-        raise InputError(f"{place}: damaged ({str(error).strip()}). Download it again.") from None
+    except ValueError as error:
+        raise damaged(place, error) from None
     if rows.empty:
         raise InputError(f"{place}: holds no <RecordID>.txt files. Download it again.")
     return rows.assign(Time=rows["Time"].map(clock).astype(float))
-
-
-def _files(place: Path) -> Iterator[tuple[bytes, bytes]]:
-    """Each stay's RecordID and the contents of its file."""
-    if place.is_dir():
-        yield from ((file.stem.encode(), file.read_bytes()) for file in place.rglob("[0-9]*.txt"))
-        return
-    if place.suffix.lower() == ".zip":
-        with ZipFile(place) as zipped:
-            names = (name for name in zipped.namelist() if Path(name).match("[0-9]*.txt"))
-            yield from ((Path(name).stem.encode(), zipped.read(name)) for name in names)
-        return
-    with tarfile.open(place) as archive:  # read in memory: nothing is unpacked to disk
-        for member in archive:
-            if Path(member.name).match("[0-9]*.txt") and (file := archive.extractfile(member)):
-                yield Path(member.name).stem.encode(), file.read()

@@ -1,7 +1,7 @@
 """A user's table as named columns of cells, and a table of covariates as typed ones."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from subpheno.cohort.sources.formats import column_key, no_column, read_frame
 from subpheno.errors import InputError, about
 from subpheno.settings import Dialect
 
+Reader = Callable[[Path, Sequence[str], str], tuple[pd.DataFrame, str]]
 IDENTIFIERS = ("id", "patient")
 NUMERIC = re.compile(r"age|severity|(?:hospital|followup|outcome)_days")
 STAGES = re.compile(r"kdigo_(stage|day[1-7])")
@@ -79,10 +80,14 @@ class Sheet:
 
 
 def read_sheet(
-    path: Path, required: Sequence[str], dialect: Dialect, expected: Sequence[str] = ()
+    path: Path,
+    required: Sequence[str],
+    dialect: Dialect,
+    expected: Sequence[str] = (),
+    read: Reader = read_frame,
 ) -> Sheet:
     """The header is the first row with most `required` and `expected` columns. Blank rows go."""
-    frame, separator = read_frame(path, [*required, *expected], dialect.encoding)
+    frame, separator = read(path, [*required, *expected], dialect.encoding)
     header = [str(name) for name in frame]
     for name in required:
         if column_key(name) not in map(column_key, header):

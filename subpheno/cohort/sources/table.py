@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ import pandas as pd
 
 from subpheno.cohort.binning import around
 from subpheno.cohort.sources import cells
-from subpheno.cohort.sources.formats import column_key
+from subpheno.cohort.sources.folders import read_folder
+from subpheno.cohort.sources.formats import column_key, read_frame
 from subpheno.cohort.sources.measurements import (
     FEW,
     Ledger,
@@ -122,9 +124,9 @@ def _open(path: Path, reading: Reading, counts: Counter[str]) -> tuple[Sheet, Sh
     flag = "stay_column" if names.stay_column else "patient_column"
     given = getattr(names, flag)
     spellings = [given, *given.split(",")]
-    sheet = read_sheet(
-        path, (), reading.dialect, [*spellings, *parts(None, names.time_column), names.code_column]
-    )
+    expected = [*spellings, *parts(None, names.time_column), names.code_column]
+    reader = partial(read_folder, skip=names.stays) if path.is_dir() else read_frame
+    sheet = read_sheet(path, (), reading.dialect, expected, reader)
     listed = None
     if names.stays:
         expected = [*spellings, names.outcome_column, *parts(None, names.start_column)]
