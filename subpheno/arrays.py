@@ -130,7 +130,8 @@ def without_codes(
     With a study's [2, F] `limits`, a code is one beyond them, so that the batch does not matter.
     """
     counts, cleaned = Counter[float](), X
-    for f in range(X.shape[2]):
+    ends = np.fmin.reduce(X, axis=(0, 1)), np.fmax.reduce(X, axis=(0, 1))
+    for f in np.flatnonzero((ends[0] <= -1) | (ends[1] >= 99)):  # else it holds none
         series = X[:, :, f]
         if limits is None:
             codes = np.array(missing_codes(series.ravel()), X.dtype)

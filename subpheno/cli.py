@@ -32,6 +32,7 @@ class Command:
     settings: type[Settings]
     step: str  # in `steps/`
     summary: str
+    needs: tuple[str, ...] = ()  # the modules that its workers will import
 
 
 COMMANDS = {
@@ -44,21 +45,25 @@ COMMANDS = {
         RepresentSettings,
         ".represent:get_representations",
         "Train a supervised autoencoder for each hidden dimension.",
+        ("method.training",),
     ),
     "cluster": Command(
         ClusterSettings,
         ".cluster:consensus_clustering",
         "Find the subphenotypes by consensus of the representations.",
+        ("analysis.agreement",),
     ),
     "validate": Command(
         ValidateSettings,
         ".validate:validate",
         "Test whether the groups are real, stable and useful.",
+        ("analysis.refits", "method.training"),
     ),
     "interpret": Command(
         InterpretSettings,
         ".interpret:interpret",
         "Describe the groups in results/report.html.",
+        ("analysis.overview",),
     ),
     "assign": Command(
         AssignSettings,
@@ -106,6 +111,7 @@ def _execute(command: Command, given: dict[str, object]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         settings = command.settings.from_flags(given)
+        _prepare(command, settings)
         pkgutil.resolve_name(f"subpheno.steps{command.step}")(settings)
     except InputError as error:
         sys.exit(f"error: {error}")
@@ -115,6 +121,14 @@ def _execute(command: Command, given: dict[str, object]) -> None:
     except KeyboardInterrupt:
         print("\nStopped. Finished work is kept: run the step again to go on.", file=sys.stderr)
         sys.exit(130)
+
+
+def _prepare(command: Command, settings: Any) -> None:
+    from subpheno.parallel import collect_rarely, warm_up  # not for --help
+
+    collect_rarely()
+    if command.needs and not getattr(settings, "k", None):  # another k seldom needs workers
+        warm_up(settings.workers, [f"subpheno.{module}" for module in command.needs])
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:

@@ -1,15 +1,18 @@
 """Run independent tasks here or on a Dask cluster, with the same results either way."""
 
+import atexit
+import gc
+import importlib
 import logging
 import os
 import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack
-from functools import cache
+from contextlib import closing, suppress
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import joblib
@@ -22,6 +25,7 @@ from subpheno.settings import Workers
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 LARGE = 150_000  # patients, beyond which memory counts for more than speed
+MAX_WARMED = 8
 ONE_AT_A_TIME = threading.RLock()  # a Dask worker's threads share torch's seed and plot styles
 # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
@@ -49,28 +53,57 @@ def within_memory(workers: Workers, patients: int, most: int = 8) -> Workers:
 def run_tasks(
     tasks: Iterable[Callable[[], T]], total: int, workers: Workers, title: str
 ) -> Iterator[T]:
-    """Yield each task's result, in order, under a progress bar.
+    """Start the tasks, and return their results in order, under a progress bar. Workers go on while
+    the caller does other things.
 
     Tasks carry their data and return their results: a worker never touches the study's folder.
     """
-    with ExitStack() as stack:
-        if workers.scheduler:
-            stack.enter_context(joblib.parallel_config("dask", client=_client(workers.scheduler)))
-        else:
-            stack.enter_context(
-                joblib.parallel_config("loky", initializer=_follow, initargs=(os.getpid(),))
-            )
+    if workers.scheduler:
+        config = joblib.parallel_config("dask", client=_client(workers.scheduler))
+    else:
+        config = joblib.parallel_config("loky", initializer=_follow, initargs=(os.getpid(),))
+    with config:
         parallel = joblib.Parallel(workers.n_jobs or 1, return_as="generator", batch_size=1)
-        results = parallel(map(joblib.delayed(_run), tasks))
-        stack.callback(results.close)
-        try:
-            quiet = {} if log.isEnabledFor(logging.INFO) else {"disable": True}
+        return _results(parallel(map(joblib.delayed(_run), tasks)), total, title)
+
+
+def _results(results: Any, total: int, title: str) -> Iterator[Any]:
+    quiet = {} if title and log.isEnabledFor(logging.INFO) else {"disable": True}
+    try:
+        with closing(results):
             yield from tqdm(results, title, total, leave=False, mininterval=1, **quiet)
-        except BrokenExecutor:
-            raise InputError(
-                "a worker process was killed, which often means too little memory. Finished work "
-                "is kept: run the step again, perhaps with a smaller --n_jobs."
-            ) from None
+    except BrokenExecutor:
+        raise InputError(
+            "a worker process was killed, which often means too little memory. Finished work is "
+            "kept: run the step again, perhaps with a smaller --n_jobs."
+        ) from None
+
+
+def warm_up(workers: Workers, modules: Sequence[str]) -> None:
+    """Have the workers import what they will need, while this process does the same."""
+    if (
+        workers.scheduler
+        or (n := min(joblib.effective_n_jobs(workers.n_jobs or 1), MAX_WARMED)) < 2
+    ):
+        return
+    done = run_tasks([partial(_load, modules)] * n, n, workers, "")
+
+    def wait() -> None:
+        with suppress(Exception):  # the step's own tasks will report a fault
+            list(done)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def _load(modules: Sequence[str]) -> None:
+    for module in modules:
+        importlib.import_module(module)
+
+
+def collect_rarely() -> None:
+    """Imports make many lasting objects, which by default are searched again and again."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _run(task: Callable[[], T]) -> T:
@@ -82,6 +115,7 @@ def _run(task: Callable[[], T]) -> T:
 def _follow(parent: int) -> None:
     """End this worker when its parent ends, even by a signal that allows no clean-up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    collect_rarely()
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -295,6 +295,7 @@ class AssignSettings(Settings):
     )
     replicate: bool = flag(False, "also fit the method afresh on them, and compare the groups")
     over_time: bool = flag(False, "also give each patient's group after every time step")
+    cuda: int = flag(0, "1: encode the patients on a GPU, if there is one", choices=(0, 1))
     comparing: Comparing = Comparing()
     workers: Workers = Workers()
     edits: Edits = Edits()

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from benchmarks.cohorts import planted
 from subpheno.errors import InputError
+from subpheno.method.encoding import Encoders, n_gpus
 from subpheno.method.ensemble import Examples, Lesson, roles
 from subpheno.method.outcome.binary import Binary
 from subpheno.method.preprocess import Scaler, course_summaries, fill
-from subpheno.method.training import encode, fit_members, losses, n_gpus
+from subpheno.method.training import AdamW, fit_members, losses
 from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor, build_model
 from subpheno.settings import ClusterSettings, RepresentSettings, Training
 
@@ -147,10 +148,15 @@ def test_the_best_epoch_is_the_one_kept():
 def test_a_representation_does_not_depend_on_its_batch(n):
     data = examples(0)
     [(member, _)] = fit(data, data, [n], Training(epoch=1))
-    alone = np.concatenate([encode(member, data.inputs[0, i : i + 1]) for i in range(20)])
-    together = encode(member, data.inputs[0])
+    encoders = Encoders([member], data.inputs.shape[2:], None)
+
+    def encode(inputs):
+        return encoders({"level": inputs})[n]
+
+    alone = np.concatenate([encode(data.inputs[0, i : i + 1]) for i in range(20)])
+    together = encode(data.inputs[0])
     assert np.array_equal(alone, together[:20])
-    assert np.array_equal(encode(member, data.inputs[0, ::-1].copy())[::-1], together)
+    assert np.array_equal(encode(data.inputs[0, ::-1].copy())[::-1], together)
 
 
 def test_a_part_with_the_wrong_shape_is_named():
@@ -239,3 +245,33 @@ def test_any_four_members_hide_every_patient_in_each_view(dims):
     cast = set(roles(dims, Training()).values())
     for view in ("level", "course"):
         assert any(role.view == view and role._replace(side=1 - role.side) in cast for role in cast)
+
+
+@pytest.mark.parametrize("n_layers", [1, 2])
+def test_encoders_give_the_outputs_of_the_network_as_it_is_defined(n_layers):
+    data = examples(0)
+    members = [m for m, _ in fit(data, data, [5, 6, 9], Training(epoch=2, n_layers=n_layers))]
+    encoders = Encoders(members, data.inputs.shape[2:], None)
+    assert len(encoders.runs) == 1 + n_layers
+    for member, z in zip(members, encoders({"level": data.inputs[0]}).values(), strict=True):
+        model = build_model(5, member.hidden_dim, n_layers, 0)
+        model.load_state_dict({name: torch.tensor(w) for name, w in member.weights.items()})
+        assert np.allclose(z, model.encoder(torch.tensor(data.inputs[0])).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("updates", [1, 3, 40])
+def test_the_optimiser_takes_the_steps_of_torchs_own(updates):
+    ours, theirs = (torch.nn.Linear(3, 1) for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    optimiser, reference = (
+        AdamW(ours, Training(), updates),
+        torch.optim.AdamW(theirs.parameters(), weight_decay=1),
+    )
+    schedule = torch.optim.lr_scheduler.OneCycleLR(reference, 0.02, updates + 1)
+    for _ in range(updates):
+        optimiser.descend(ours(torch.eye(3)).exp().sum())
+        reference.zero_grad()
+        theirs(torch.eye(3)).exp().sum().backward()
+        reference.step()
+        schedule.step()
+    assert torch.allclose(ours.weight, theirs.weight, atol=1e-6)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from sklearn.utils.extmath import randomized_svd
 
 from subpheno.analysis import Context
 from subpheno.data import group_name, group_names
@@ -99,14 +98,10 @@ def relative_change(areas: np.ndarray) -> np.ndarray:
 
 
 def agreement(
-    model: Subphenotyper, study: Study, representations: Mapping[int, np.ndarray], workers: Workers
+    model: Subphenotyper, study: Study, workers: Workers
 ) -> tuple[pd.DataFrame, list[Drawing]]:
-    """A row a k, and the figures, from the development patients whom K-means saw."""
-    k, rows, partitions = (
-        model.n_clusters_,
-        sample(study.development, MAX_FITTED),
-        model.consensus_.partitions,
-    )
+    """A row a k, and the figures that hold for any k, from the patients whom K-means saw."""
+    rows, partitions = sample(study.development, MAX_FITTED), model.consensus_.partitions
     labels = {size: labels_of(model.assignments_[f"k{size}"]) for size in partitions}
     tasks = [
         partial(pair_counts, votes[rows], model.random_state) for votes in model.votes_.values()
@@ -116,19 +111,15 @@ def agreement(
         _groups(model.votes_[size][rows], labels[size][rows], size) for size in pairs
     )
     selection = selection_table(pairs, groups).join(model.choice_.stability, on="k")
-    selection["chosen"] = selection["k"] == k
-    shown = sample(rows, MAX_PANEL)
-    panels = planes({n: z[shown] for n, z in representations.items()}, labels[k][shown])
-    centres = by_group(panels, ["hidden_dim", "group"], study.cohort.patient[shown])
+    selection["chosen"] = selection["k"] == model.choice_.k
     drawings = [
-        Drawing("representations", plot_representations, panels, {"k": k}, centres),
-        Drawing("consensus_cdf", plot_cdf, cdf_table(pairs), {"chosen": k}),
+        Drawing("consensus_cdf", plot_cdf, cdf_table(pairs)),
         Drawing("delta_area", plot_delta_area, selection[["k", "area", "delta_area"]]),
         Drawing("k_stability", plot_k_stability, selection),
         Drawing("cluster_consensus", plot_cluster_consensus, groups),
     ]
     if len(partitions) > 1:
-        drawings.insert(1, Drawing("k_flow", plot_k_flow, moves_table(labels)))
+        drawings.insert(0, Drawing("k_flow", plot_k_flow, moves_table(labels)))
     for size, partition in partitions.items():
         picture = matrix_table(model.votes_[size][sample(rows, MAX_PICTURED)], partition)
         options = {"k": size, "patients": len(rows)}
@@ -136,6 +127,17 @@ def agreement(
             Drawing(f"consensus_matrix_{size}", plot_matrix, picture, options, _blocks(picture))
         )
     return selection, drawings
+
+
+def representations_drawing(
+    model: Subphenotyper, study: Study, representations: Mapping[int, np.ndarray]
+) -> Drawing:
+    shown = sample(sample(study.development, MAX_FITTED), MAX_PANEL)
+    panels = planes({n: z[shown] for n, z in representations.items()}, model.labels_[shown])
+    centres = by_group(panels, ["hidden_dim", "group"], study.cohort.patient[shown])
+    return Drawing(
+        "representations", plot_representations, panels, {"k": model.n_clusters_}, centres
+    )
 
 
 def _groups(votes: np.ndarray, labels: np.ndarray, k: int) -> pd.DataFrame:
@@ -270,7 +272,7 @@ def plane(points: np.ndarray, labels: np.ndarray, like: pd.DataFrame | None = No
     """The first two principal components, turned `like` another plane or else so that higher
     groups lie right and up."""
     centred = points - points.mean(axis=0)
-    axes = randomized_svd(centred, min(2, *centred.shape), random_state=0)[2]
+    axes = np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1].T
     flat = np.pad(centred @ axes.T, ((0, 0), (0, 2 - len(axes))))
     guide = labels[:, None] if like is None else like[["x", "y"]].to_numpy()
     flat *= np.where((guide * flat).sum(axis=0) < 0, -1, 1)
@@ -285,13 +287,12 @@ def planes(representations: dict[int, np.ndarray], labels: np.ndarray) -> pd.Dat
     return pd.concat(tables, ignore_index=True)
 
 
-def plot_cdf(table: pd.DataFrame, chosen: int) -> Figure:
+def plot_cdf(table: pd.DataFrame) -> Figure:
     figure = new_figure(3.6, 5.4)
     axes = figure.subplots()
     colours = colormaps["viridis"](np.linspace(0, 0.9, table["k"].nunique()))
     for colour, (k, rows) in zip(colours, table.groupby("k"), strict=True):
-        label, width = (f"k = {k} (chosen)", 2.4) if k == chosen else (f"k = {k}", 1.1)
-        axes.step(rows["similarity"], rows["cdf"], where="post", c=colour, lw=width, label=label)
+        axes.step(rows["similarity"], rows["cdf"], where="post", c=colour, lw=1.2, label=f"k = {k}")
     axes.set(xlim=(0, 1.005), ylim=(0, 1.01), title="Consensus CDF, development patients")
     axes.set(xlabel="Similarity: share of votes that put a pair together", ylabel="Share of pairs")
     figure.legend(loc="outside right center", reverse=True)
@@ -324,7 +325,7 @@ def plot_k_stability(table: pd.DataFrame) -> Figure:
             mfc="none",
             c=BLUE,
             ms=11,
-            label="chosen",
+            label="the default k",
             clip_on=False,
         )
         for meaning, limit in limits.items():

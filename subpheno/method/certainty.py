@@ -120,7 +120,7 @@ class Certainty:
 
 def _thinned(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each record loses a share of its cells or of its features, from none to nearly all."""
-    share, by_feature = rng.random((len(X), 1, 1)), rng.random((len(X), 1, 1)) < 0.5
+    share, by_feature = rng.random((len(X), 1, 1)) ** 2, rng.random((len(X), 1, 1)) < 0.5
     luck = np.where(by_feature, rng.random(X[:, :1].shape), rng.random(X.shape, np.float32))
     return np.where(luck < share, X, np.float32("nan"))
 
@@ -137,7 +137,7 @@ def _terms(X: np.ndarray, steps: Any, usual: np.ndarray, closed: bool) -> np.nda
     values, features = (_amounts(X) / usual[:, steps - 1]).clip(max=1)
     if closed:
         reach = 1 - (~np.isnan(X)).any(axis=2)[:, ::-1].argmax(axis=1) / length
-        return np.column_stack([np.ones(len(X)), values, values**4, features**2, reach, reach**4])
+        return np.column_stack([np.ones(len(X)), values, values**4, features**0.5, reach, reach**4])
     time = steps / length
     return np.column_stack([np.ones(len(X)), time, time**4, values * features])
 

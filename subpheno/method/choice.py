@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score, mutual_info_score
 
 from subpheno.errors import TooFew
-from subpheno.method.consensus import Consensus, Partition
+from subpheno.method.consensus import Partition
 from subpheno.method.ensemble import Member
 from subpheno.method.gaps import MIN_SHARE, Islands, cross_fitted_positions, find_islands
 from subpheno.method.outcome.base import Outcome
@@ -144,11 +144,20 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Choice:
-    consensus: Consensus
+    k: int  # unless another is asked for
     reason: str
     natural: int  # how many natural clusters the development patients show; 0 for a continuum
     sources: dict[int, tuple[str, str]]  # by k: the view and the scale of its votes
     stability: pd.DataFrame  # a row a k: `refit_ari` and `min_jaccard` between halves
+
+    def settled(self, asked: int | None) -> tuple[int, str]:
+        """k and the reason for it."""
+        shown = (
+            f"{self.natural} natural clusters"
+            if self.natural
+            else "no natural clusters, so these are strata"
+        )
+        return (asked, f"set with --k; the data show {shown}") if asked else (self.k, self.reason)
 
 
 def choose(
@@ -157,8 +166,9 @@ def choose(
     ks: Sequence[int],
     settings: ClusterSettings,
     labels_only: bool = False,
-) -> Choice:
-    """A partition for each of `ks`, and the one to report. `summarise` is rows' `gap_summaries`."""
+) -> tuple[dict[int, Partition], Choice]:
+    """A partition for each of `ks`, and the choice among them. `summarise` is rows'
+    `gap_summaries`."""
     voting, rows = settings.voting, sample(one_row_each(patients.patient), MAX_SEARCHED)
     if len(rows) < max(ks):
         raise TooFew(
@@ -198,14 +208,14 @@ def choose(
         sources = dict.fromkeys(ks, (space.view, space.scale))
 
     if labels_only and settings.k:
-        return Choice(Consensus(settings.k, partitions), "", count, sources, pd.DataFrame())
-    halves = [partial(_between_halves, searched, sources, voting, i) for i in range(HALVINGS)]
+        return partitions, Choice(settings.k, "", count, sources, pd.DataFrame())
+    parts = [dict(list(sources.items())[i::2]) for i in range(min(2, len(sources)))]  # to share out
+    halves = [
+        partial(_between_halves, searched, p, voting, i) for i in range(HALVINGS) for p in parts
+    ]
     stability = pd.concat(run("Refitting on halves", halves)).groupby("k").mean()
     k, reason = choose_k(stability, count, natural.view if natural else "")
-    if settings.k:
-        shown = f"{count} natural clusters" if count else "no natural clusters, so these are strata"
-        k, reason = settings.k, f"set with --k; the data show {shown}"
-    return Choice(Consensus(k, partitions), reason, count, sources, stability)
+    return partitions, Choice(k, reason, count, sources, stability)
 
 
 def natural_clusters(candidates: list[Candidate], summaries: np.ndarray) -> Candidate | None:

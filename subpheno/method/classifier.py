@@ -28,7 +28,7 @@ class Classifier:
     def assign(self, X: np.ndarray) -> pd.DataFrame:
         placed = self.consensus.place(self.ensemble.transform(X, self.consensus.voting))
         sure = confidence(self.certainty, X, placed[k := self.consensus.k])
-        return assignments({n: labels for n, (labels, _) in placed.items()}, k, sure, has_values(X))
+        return assignments({n: labels for n, (labels, _) in placed.items()}, k, has_values(X), sure)
 
     def membership(self, X: np.ndarray) -> np.ndarray:
         partition = self.consensus.partitions[self.consensus.k]
@@ -74,6 +74,8 @@ def confidence(certainty: Certainty | None, X: np.ndarray, placed: Placed) -> np
     """With no networks to calibrate it, the patient's mean similarity to their group."""
     labels, near = placed
     if certainty is None:
-        return near[np.arange(len(X)), labels].clip(0, 1)
-    blocks = (slice(first, first + BLOCK) for first in range(0, len(X), BLOCK))
-    return np.concatenate([certainty.confidence(X[b], (labels[b], near[b])) for b in blocks])
+        sure = near[np.arange(len(X)), labels].clip(0, 1).astype(float)
+    else:
+        blocks = (slice(first, first + BLOCK) for first in range(0, len(X), BLOCK))
+        sure = np.concatenate([certainty.confidence(X[b], (labels[b], near[b])) for b in blocks])
+    return np.where(has_values(X), sure.round(4), np.nan)

@@ -7,6 +7,7 @@ matrix, [N, R*c], the similarity is S = B Bᵀ / R.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -116,7 +117,7 @@ class Partition:
         With `unseen`, a patient's votes count only from the members that did not see them.
         """
         length = np.where(self.share.any(axis=0), (self.share * self.pull).sum(axis=0), np.inf)
-        nearest, near = np.empty(len(votes), int), np.zeros((len(votes), self.k), np.float32)
+        nearest, near = np.empty(len(votes), int), np.zeros((len(votes), self.k))
         for first in range(0, len(votes), BLOCK):
             rows = slice(first, first + BLOCK)
             hot = one_hot(votes[rows], len(self.share) // votes.shape[1])
@@ -178,12 +179,11 @@ class Consensus:
 
 
 def assignments(
-    labels: dict[int, np.ndarray], k: int, confidence: np.ndarray, measured: np.ndarray
+    labels: dict[int, np.ndarray], k: int, measured: np.ndarray, confidence: Any = np.nan
 ) -> pd.DataFrame:
     """`subphenotype` and `confidence`, then `k2`, `k3`, ...: missing without a measurement."""
     columns = {f"k{n}": named(np.where(measured, own, NO_GROUP), n) for n, own in labels.items()}
-    sure = np.where(measured, confidence.astype(float).round(4), np.nan)
-    return pd.DataFrame({"subphenotype": columns[f"k{k}"], "confidence": sure} | columns)
+    return pd.DataFrame({"subphenotype": columns[f"k{k}"], "confidence": confidence} | columns)
 
 
 def named(labels: np.ndarray, k: int) -> pd.Categorical:

@@ -10,7 +10,7 @@ import bisect
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -80,6 +80,14 @@ class Ensemble:
     scaler: Scaler
     members: list[Member]
     network: Network | None = None  # None is the built-in one
+    cuda: int = 0  # whether `transform` may use a GPU
+
+    @cached_property
+    def _ready(self) -> dict[tuple[int, ...], Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_ready"}
 
     @classmethod
     def untrained(cls, study: Study, recipe: Training, network: Network | None) -> "Ensemble":
@@ -127,12 +135,13 @@ class Ensemble:
         """By hidden dimension n: [N, 2n] representations of X, which is in clinical units."""
         members = [m for m in self.members if dims is None or m.hidden_dim in dims]
         inputs = {view: self.scaler.transform(X, view) for view in {m.view for m in members}}
-        encoded = _encode(members, inputs, self.network)
-        return {member.hidden_dim: z for member, z in zip(members, encoded, strict=True)}
+        if (key := (X.shape[1], *(m.hidden_dim for m in members))) not in self._ready:
+            self._ready[key] = _encoders(members, X.shape[1:], self.network, self.cuda)
+        return self._ready[key](inputs)
 
-    def check(self, steps: int) -> None:
+    def check(self, steps: int, dims: Collection[int]) -> None:
         """Refuse if the network in use is not the one that was trained."""
-        self.transform(np.zeros((1, steps, len(self.scaler.mean))))
+        self.transform(np.zeros((1, steps, len(self.scaler.mean))), dims)
 
     def _in_blocks(
         self, trained: list[Trained], inputs: dict[str, np.ndarray], workers: Workers
@@ -217,7 +226,7 @@ def _within_gpus(workers: Workers) -> Workers:
     """Each worker holds memory on its GPU."""
     if not shutil.which("nvidia-smi"):
         return workers
-    from subpheno.method.training import n_gpus
+    from subpheno.method.encoding import n_gpus
 
     return at_most(workers, WORKERS_A_GPU * n_gpus()) if n_gpus() else workers
 
@@ -231,16 +240,24 @@ def _train(
     wanted: Sequence[int],
     turn: int | None,
 ) -> list[Trained]:
-    from subpheno.method.training import encode, fit_members, n_gpus
+    from subpheno.method.encoding import n_gpus
+    from subpheno.method.training import fit_members
 
     device = f"cuda:{turn % n_gpus()}" if turn is not None and n_gpus() else "cpu"
     fitted = fit_members(examples, team, wanted, recipe, network, device)
-    return [(m, encode(m, inputs[m.view], network), history) for m, history in fitted]
+    encoded = _encode([member for member, _ in fitted], inputs, network)
+    return [(member, z, history) for (member, history), z in zip(fitted, encoded, strict=True)]
 
 
 def _encode(
     members: Sequence[Member], inputs: dict[str, np.ndarray], network: Network | None
 ) -> list[np.ndarray]:
-    from subpheno.method.training import encode
+    return list(_encoders(members, inputs[LEVEL].shape[1:], network)(inputs).values())
 
-    return [encode(member, inputs[member.view], network) for member in members]
+
+def _encoders(
+    members: Sequence[Member], shape: tuple[int, ...], network: Network | None, cuda: int = 0
+) -> Any:
+    from subpheno.method.encoding import Encoders, n_gpus
+
+    return Encoders(members, shape, network, "cuda" if cuda and n_gpus() else "cpu")

@@ -7,7 +7,7 @@
 `choice.py` does 2 and 3 on each view of the labs, and keeps natural clusters if there are any.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Self
@@ -61,8 +61,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
     labels_ : each row's group, from 0 by rising risk, or -1 with no measurement.
     n_clusters_ : the number of groups.
     out_of_bag_ : whether every label comes from networks that never saw that row's outcome.
-    choice_ : why these groups: its `reason`, and how many `natural` clusters the rows show.
-    ensemble_, consensus_ : the two halves, which steps 01 and 02 fit.
+    choice_ : the `k` that the data suggest, its `reason`, and how many `natural` clusters the rows
+    show. ensemble_, consensus_ : the two halves, which steps 01 and 02 fit.
     """
 
     def __init__(
@@ -113,9 +113,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             study, roles(dims, first.training), first.training, workers, first.cuda
         )
         representations = {member.hidden_dim: z for member, z, _ in trained}
-        return self.fit_consensus(
-            study, ensemble, dict(sorted(representations.items())), labels_only
-        )
+        self.fit_consensus(study, ensemble, dict(sorted(representations.items())), labels_only)
+        return self if labels_only else self.calibrate(study, ensemble, representations)
 
     def fit_consensus(
         self,
@@ -136,10 +135,6 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         )
         members = {member.hidden_dim: member for member in ensemble.members} if ensemble else {}
         unseen = {n: ~member.seen for n, member in members.items() if member.seen is not None}
-        covered = len(unseen) == len(representations) >= TEAM and all(
-            np.any([unseen[n] for n in members if members[n].view == view], axis=0).all()
-            for view in {member.view for member in members.values()}
-        )
         with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
             X, fitted = cohort.X[rows], {n: z[rows] for n, z in representations.items()}
             scaler = ensemble.scaler if ensemble else Scaler.fit(X)
@@ -152,35 +147,28 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
                 study.supervision[rows],
                 cohort.patient[rows],
             )
-            self.choice_ = choose(
+            partitions, self.choice_ = choose(
                 patients, lambda few: gap_summaries(X[few], scaler), ks, settings, labels_only
             )
+            consensus = Consensus(self.choice_.settled(settings.k)[0], partitions)
             self.votes_, counted = (
-                self.choice_.consensus.votes(representations),
-                unseen if covered else None,
+                consensus.votes(representations),
+                _out_of_bag(ensemble, representations),
             )
-            self.consensus_, labels = _ordered(self.choice_.consensus, self.votes_, counted, study)
-            self.certainty_ = None
-            if ensemble and members.keys() == representations.keys() and not labels_only:
-                few = sample(np.arange(len(rows)), MAX_CALIBRATED)
-                z = {n: fitted[n][few] for n in self.consensus_.voting}
-                self.certainty_ = Certainty.fit(
-                    X[few], z, ensemble, self.consensus_, settings.voting.seed
-                )
-        self.out_of_bag_ = covered or not study.supervision.present
+            self.consensus_, labels = _ordered(consensus, self.votes_, counted, study)
+        self.out_of_bag_ = bool(counted) or not study.supervision.present
         self.steps_, self.zeros_ = cohort.X.shape[1], cohort.description.zeros
         if ensemble:
             self.ensemble_ = ensemble
             self.reference_ = Reference.fit(cohort.X, scaler, cohort.patient)
-        k = self.consensus_.k
-        sure = confidence(
-            self.certainty_, cohort.X, self.consensus_.partitions[k].assign(self.votes_[k], counted)
-        )
-        return self.report_on(study, assignments(labels, k, sure, cohort.measured))
+        self.certainty_: Certainty | None = None
+        return self.report_on(study, labels)
 
-    def report_on(self, study: Study, assigned: pd.DataFrame) -> Self:
-        """Describe the groups of the chosen k."""
-        cohort, k, labels = study.cohort, self.consensus_.k, labels_of(assigned["subphenotype"])
+    def report_on(self, study: Study, by_k: dict[int, np.ndarray]) -> Self:
+        """Describe the groups of the chosen k, from everyone's labels at each."""
+        cohort, k = study.cohort, self.consensus_.k
+        assigned = assignments(by_k, k, cohort.measured)
+        labels = labels_of(assigned["subphenotype"])
         if (found := len(np.unique(labels[study.development]))) < k:
             raise TooFew(
                 f"the development patients fall into only {found} distinct groups, so k cannot be "
@@ -193,6 +181,23 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         rows = sample(study.development, MAX_PROFILED)
         means = patient_means(cohort.X[rows])
         self.profile_ = lab_medians(means, labels[rows], k, cohort.features, cohort.patient[rows])
+        return self
+
+    def calibrate(
+        self, study: Study, ensemble: Ensemble | None, representations: Mapping[int, np.ndarray]
+    ) -> Self:
+        """The last part of `fit`: how sure a group is. It takes the networks of all who vote."""
+        consensus, X = self.consensus_, study.cohort.X
+        if not self.certainty_ and ensemble and len(ensemble.members) == len(representations):
+            rows, seed = sample(study.development, MAX_CALIBRATED), self._settings()[1].voting.seed
+            z = {n: representations[n][rows] for n in consensus.voting}
+            with threadpool_limits(1):
+                self.certainty_ = Certainty.fit(X[rows], z, ensemble, consensus, seed)
+        partition = consensus.partitions[consensus.k]
+        placed = partition.assign(
+            partition.votes(representations), _out_of_bag(ensemble, representations)
+        )
+        self.assignments_["confidence"] = confidence(self.certainty_, X, placed)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, **more: Any) -> np.ndarray:
@@ -292,10 +297,21 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         return list(run_tasks(tasks, len(starts), within_memory(workers, len(X)), "Assigning"))
 
 
+def _out_of_bag(ensemble: Ensemble | None, dims: Collection[int]) -> dict[int, np.ndarray]:
+    """By member: the rows that it never saw. Empty unless each view has such a member for each."""
+    members = ensemble.members if ensemble else []
+    unseen = {member.hidden_dim: ~member.seen for member in members if member.seen is not None}
+    covered = len(unseen) == len(dims) >= TEAM and all(
+        np.any([unseen[m.hidden_dim] for m in members if m.view == view], axis=0).all()
+        for view in {member.view for member in members}
+    )
+    return unseen if covered else {}
+
+
 def _ordered(
     consensus: Consensus,
     votes: dict[int, np.ndarray],
-    unseen: dict[int, np.ndarray] | None,
+    unseen: dict[int, np.ndarray],
     study: Study,
 ) -> tuple[Consensus, dict[int, np.ndarray]]:
     """The groups of every k, numbered by development patients' outcomes, and everyone's labels."""

@@ -132,7 +132,8 @@ def _dip(values: np.ndarray) -> tuple[float, float]:
         return np.nan, np.nan
     levels, counts = np.unique(values, return_counts=True)
     step = np.median(np.diff(levels)) if len(levels) > 3 else 0.0
-    spread = np.concatenate([(np.arange(n) + 0.5) / n - 0.5 for n in counts])
+    place = np.arange(len(values)) - (counts.cumsum() - counts).repeat(counts)
+    spread = (place + 0.5) / counts.repeat(counts) - 0.5
     with warnings.catch_warnings(action="ignore"):  # about sizes at the ends of its table
         return diptest.diptest(levels.repeat(counts) + step * spread)
 

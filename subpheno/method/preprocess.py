@@ -1,18 +1,18 @@
 """Clinical values to network inputs. Nothing is learnt from test patients."""
 
-import warnings
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from subpheno.patients import BLOCK, enough_by_column
+from subpheno.patients import enough_by_column
 
 LEVEL, COURSE = VIEWS = "level", "course"  # labs as they are, or less the patient's own mean
 CLIP = 5.0  # standard deviations
 STILL = 1e-4  # standard deviations: a lab that moves less within patients has no course
-CELLS = 2_000_000  # summarised at a time
+CELLS = 200_000  # worked on at a time, so that they stay in the processor's cache
 STRAYS, FAR = 3, 3.0  # so many values, or 0.5%, may be errors if they lie so many ranges out
 SKEWED = 1.0  # sample skewness above which a lab is logged
 
@@ -32,8 +32,8 @@ class Scaler:
         columns = [_fit_feature(X[:, :, f]) for f in range(X.shape[2])]
         logged, shift, mean, scale = (np.array(column) for column in zip(*columns, strict=True))
         scaler, squares, counts = cls(logged, shift, mean, scale, scale), 0.0, 0
-        for first in range(0, len(X), BLOCK):
-            course = centred(scaler.standardise(X[first : first + BLOCK]))
+        for first in range(0, len(X), rows := _rows(X)):
+            course = centred(scaler.standardise(X[first : first + rows]))
             squares += np.nansum(np.square(course), axis=(0, 1), dtype=float)
             counts += (~np.isnan(course)).sum(axis=(0, 1))
         swing = np.sqrt(squares / np.maximum(counts, 1))
@@ -45,19 +45,22 @@ class Scaler:
 
     def standardise(self, X: np.ndarray) -> np.ndarray:
         """[..., F] in standard deviations, with its gaps."""
-        values = X.astype(float)
-        shifted = values[..., self.logged] + self.shift[self.logged]
-        values[..., self.logged] = np.log(np.maximum(shifted, 1e-300))
-        return ((values - self.mean) / self.scale).clip(-CLIP, CLIP).astype(np.float32)
+        shift, mean, scale = np.array([self.shift, self.mean, self.scale], np.float32)
+        values = X.astype(np.float32)
+        values[..., self.logged] = np.log(
+            (values[..., self.logged] + shift[self.logged]).clip(1e-37)
+        )
+        with np.errstate(over="ignore"):
+            return np.divide(values - mean, scale, out=values).clip(-CLIP, CLIP, out=values)
 
     def transform(self, X: np.ndarray, view: str = LEVEL) -> np.ndarray:
         """[N, T, F] with no gaps, and no trace of which cells were measured."""
         inputs = np.empty(X.shape, np.float32)
-        for first in range(0, len(X), BLOCK):
-            values = self.standardise(X[first : first + BLOCK])
+        for first in range(0, len(X), rows := _rows(X)):
+            values = self.standardise(X[first : first + rows])
             if view == COURSE:
                 values = (centred(values) / self.swing.astype(np.float32)).clip(-CLIP, CLIP)
-            inputs[first : first + BLOCK] = fill(values)
+            inputs[first : first + rows] = fill(values)
         return inputs
 
 
@@ -67,18 +70,26 @@ def fill(X: np.ndarray) -> np.ndarray:
     >>> fill(np.array([[[np.nan], [1], [np.nan], [3]]])).ravel()
     array([1., 1., 1., 3.])
     """
-    X = X.copy()
-    for series in (X, X[:, ::-1]):
-        for t in range(1, X.shape[1]):
-            np.copyto(series[:, t], series[:, t - 1], where=np.isnan(series[:, t]))
-    return np.nan_to_num(X, copy=False)
+    steps = X.transpose(1, 0, 2).copy()
+    for series in (steps, steps[::-1]):
+        for before, now in itertools.pairwise(series):
+            now[:] = np.where(np.isnan(now), before, now)
+    return np.where(np.isnan(steps), 0, steps).transpose(1, 0, 2)
 
 
 def patient_means(X: np.ndarray) -> np.ndarray:
     """[N, F] mean of each patient's measured values, NaN where there are none."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        blocks = [np.nanmean(X[i : i + BLOCK], axis=1) for i in range(0, max(len(X), 1), BLOCK)]
-    return np.concatenate(blocks)
+    means, rows = np.empty((len(X), X.shape[2]), np.result_type(X, np.float32)), _rows(X)
+    for first in range(0, len(X), rows):
+        seen = ~np.isnan(block := X[first : first + rows])
+        with np.errstate(invalid="ignore"):
+            means[first : first + rows] = np.where(seen, block, 0).sum(axis=1) / seen.sum(axis=1)
+    return means
+
+
+def _rows(X: np.ndarray) -> int:
+    """How many patients to work on at a time."""
+    return max(1, CELLS // max(1, X.shape[1] * X.shape[2]))
 
 
 def lab_summaries(X: np.ndarray) -> dict[str, np.ndarray]:
@@ -127,7 +138,7 @@ def course_summaries(X: np.ndarray, shrink: float = 0.0) -> dict[str, np.ndarray
     >>> [round(summaries[name].item(), 6) + 0 for name in ("change", "bend", "twist")]
     [3.0, 0.0, nan]
     """
-    rows = max(1, CELLS // X[0].size)
+    rows = _rows(X)
     blocks = [_summarise(X[i : i + rows].astype(float), shrink) for i in range(0, len(X), rows)]
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
@@ -160,7 +171,7 @@ def _fit_feature(cells: np.ndarray) -> tuple[bool, float, float, float]:
     if not len(values) or values.min() == values.max():
         return False, 0.0, 0.0, np.inf
     values = _without_strays(values)
-    skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
+    skewness = np.mean(np.square(z := (values - values.mean()) / values.std()) * z)
     logged, shift = bool(values.min() >= 0 and skewness > SKEWED), 0.0
     if logged:
         shift = 0.0 if values.min() > 0 else float(np.quantile(values[values > 0], 0.1))

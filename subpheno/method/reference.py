@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -56,7 +57,8 @@ class Reference:
         a large factor, and not explained by the other labs (as it is in a cohort of the sickest).
         """
         means = patient_means(X[sample(np.arange(len(X)), MAX_REFERENCE)])
-        median = np.array([_quantiles(column, [0.5])[0] for column in means.T])
+        with warnings.catch_warnings(action="ignore"):  # of a lab that no one has
+            median = np.nanmedian(means.astype(float), axis=0)
         low, usual, high = self.quantiles
         beyond = (median < self.limits[0]) | (median > self.limits[1])
         extreme = ((median < low) & (median < usual / 1.8)) | (
@@ -263,8 +265,3 @@ def _extent(means: np.ndarray, factor: float) -> list[float]:
     limits[0] = max(limits[0], low / (factor or 5)) if known[0] > 0 else limits[0]
     share = max(0.05, inward / len(known))
     return [float(f"{v:.3g}") for v in (*limits, *np.quantile(known, [share, 0.5, 1 - share]))]
-
-
-def _quantiles(values: np.ndarray, shares: list[float]) -> np.ndarray:
-    known = values[~np.isnan(values)].astype(float)
-    return np.quantile(known, shares) if len(known) else np.full(len(shares), np.nan)

@@ -9,6 +9,7 @@ Shapes: M members, G = 2M directions, B patients, T steps, F features, H the pad
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -57,8 +58,7 @@ class Stacked(nn.Module):
     def forward(self, x: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:  # both [M, B, T, F]
         p, (m, b, t, _) = self.packed, x.shape
         x, shown = x.permute(2, 0, 3, 1), shown.permute(2, 0, 3, 1)  # [T, M, F, B]
-        states = _lstm(x, x.flip(0), p["encoder"], p["encoder_bias"].sum(3, keepdim=True))
-        z = states[-1].reshape(m, -1, b)  # [M, 2H, B]
+        z = final_states(x, p["encoder"], p["encoder_bias"]).reshape(m, -1, b)  # [M, 2H, B]
         # The decoder sees the same z at every step, so z acts as a bias.
         bias = p["decoder_z"] @ z[:, None] + p["decoder_bias"].sum(3, keepdim=True)
         reverse, ahead = _lstm(shown.flip(0), shown, p["decoder"], bias).unbind(2)
@@ -100,30 +100,43 @@ def _pack(states: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
 def _pack_member(state: dict[str, Tensor], width: int) -> dict[str, Tensor]:
     n = state["encoder.lstm.weight_hh_l0"].shape[1]
 
-    def gates(name: str, size: int | None = None) -> Tensor:
-        """[2, 4 * size, ...] both directions, with the three sigmoid gates first."""
-        both = torch.stack([state[f"{name}_l0"], state[f"{name}_l0_reverse"]])
-        both = both.view(2, 4, both.shape[1] // 4, -1)[:, [0, 1, 3, 2]]
-        return pad(both, (0, 0, 0, size - n if size else 0)).flatten(1, 2)
-
     def over_z(weight: Tensor) -> Tensor:
         return pad(weight.unflatten(-1, (2, n)), (0, width - n)).flatten(-2)
 
-    from_z, from_x = gates("decoder.lstm.weight_ih").tensor_split([2 * n], dim=2)
-    recurrent = pad(gates("encoder.lstm.weight_hh", width), (0, width - n))
+    gates = partial(_gates, state, "decoder")
+    from_z, from_x = gates("weight_ih").tensor_split([2 * n], dim=2)
+    weight, bias = pack_encoder(state, width)
     return {
-        "encoder": torch.cat([gates("encoder.lstm.weight_ih", width), recurrent], 2),
-        "encoder_bias": torch.cat(
-            [gates(f"encoder.lstm.bias_{kind}", width) for kind in ("ih", "hh")], 2
-        ),
-        "decoder": torch.cat([from_x, gates("decoder.lstm.weight_hh")], 2),
+        "encoder": weight,
+        "encoder_bias": bias,
+        "decoder": torch.cat([from_x, gates("weight_hh")], 2),
         "decoder_z": over_z(from_z),
-        "decoder_bias": torch.cat([gates(f"decoder.lstm.bias_{kind}") for kind in ("ih", "hh")], 2),
+        "decoder_bias": torch.cat([gates("bias_ih"), gates("bias_hh")], 2),
         "output": state["decoder.output.weight"],
         "output_bias": state["decoder.output.bias"][:, None],
         "supervisor": over_z(state["supervisor.linear.weight"]),
         "supervisor_bias": state["supervisor.linear.bias"][:, None],
     }
+
+
+def pack_encoder(state: dict[str, Tensor], width: int) -> tuple[Tensor, Tensor]:
+    """Its [2, 4H, F + H] weights and [2, 4H, 2] biases."""
+    extra = width - state["encoder.lstm.weight_hh_l0"].shape[1]
+    gates = partial(_gates, state, "encoder", extra=extra)
+    weight = torch.cat([gates("weight_ih"), pad(gates("weight_hh"), (0, extra))], 2)
+    return weight, torch.cat([gates("bias_ih"), gates("bias_hh")], 2)
+
+
+def _gates(state: dict[str, Tensor], part: str, name: str, extra: int = 0) -> Tensor:
+    """[2, 4H, ...] both directions, with the three sigmoid gates first."""
+    both = torch.stack([state[f"{part}.lstm.{name}_l0{way}"] for way in ("", "_reverse")])
+    both = both.view(2, 4, both.shape[1] // 4, -1)[:, [0, 1, 3, 2]]
+    return pad(both, (0, 0, 0, extra)).flatten(1, 2)
+
+
+def final_states(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """[M, 2, H, B] the encoders' last states, of a [T, M, F, B] input."""
+    return _lstm(x, x.flip(0), weight, bias.sum(3, keepdim=True))[-1]
 
 
 def _lstm(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -140,15 +153,17 @@ class _Recurrence(torch.autograd.Function):
         (t, g, f, b), h = x.shape, weight.shape[1] // 4
         joined = x.new_empty(t + 1, g, f + h, b)  # each step's input above the state before it
         joined[:t, :, :f], joined[0, :, f:] = x, 0
-        cell, steps = x.new_zeros(g, h, b), []
-        for step in range(t):
-            gates = torch.baddbmm(bias, weight, joined[step])  # [G, 4H, B]
-            gates[:, : 3 * h].sigmoid_()
-            admit, keep, show, candidate = gates.split(h, dim=1)
-            before, cell = cell, (admit * candidate.tanh_()).addcmul_(keep, cell)
-            squashed = cell.tanh()
-            torch.mul(show, squashed, out=joined[step + 1, :, f:])
-            steps.append((gates, before, squashed))
+        cell, steps, minus = x.new_zeros(g, h, b), [], x.new_tensor(-1)
+        twice = 1 + (torch.arange(4 * h, device=x.device) >= 3 * h)[:, None]
+        doubled = bias * twice, weight * twice  # tanh(x) is 2 sigmoid(2x) - 1, at a third the cost
+        for inputs, state in zip(joined[:-1], joined[1:, :, f:], strict=True):
+            gates = torch.baddbmm(*doubled, inputs).sigmoid_()  # [G, 4H, B]
+            admit, keep, show, candidate = parts = gates.view(g, 4, h, b).unbind(1)
+            torch.add(minus, candidate, alpha=2, out=candidate)
+            before, cell = cell, (admit * candidate).addcmul_(keep, cell)
+            squashed = torch.add(minus, (cell + cell).sigmoid_(), alpha=2)
+            torch.mul(show, squashed, out=state)
+            steps.append((gates, before, squashed, parts))
         ctx.saved = joined, steps, weight.detach(), bias.shape
         return joined[1:, :, f:]
 
@@ -163,8 +178,8 @@ class _Recurrence(torch.autograd.Function):
         d_state, d_cell = d_states[-1], torch.zeros_like(steps[0][1])
         d_admit, d_keep, d_show, d_candidate = d_gates.split(h, dim=1)
         sigmoids = d_gates[:, : 3 * h]
-        for step, (gates, before, squashed) in reversed(list(enumerate(steps))):
-            admit, keep, show, candidate = gates.split(h, dim=1)
+        for step, (gates, before, squashed, parts) in reversed(list(enumerate(steps))):
+            admit, keep, show, candidate = parts
             d_cell.addcmul_(aten.tanh_backward(d_state, squashed), show)
             torch.mul(d_state, squashed, out=d_show)
             torch.mul(d_cell, candidate, out=d_admit)

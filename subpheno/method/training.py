@@ -1,17 +1,17 @@
-"""Train networks and run their encoders. Arrays in, arrays out: torch stays in here."""
+"""Train networks. Arrays in, arrays out: torch stays in here and in `encoding.py`."""
 
 import copy
 import math
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from subpheno.errors import InputError
+from subpheno.method.encoding import answer_to_probe, isolated, matching_encoder
 from subpheno.method.ensemble import Examples, History, Lesson, Member, Network
 from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import VIEWS
@@ -21,12 +21,8 @@ from subpheno.sampling import derive_seed
 from subpheno.settings import Training
 
 MIN_UPDATES, MIN_EPOCHS = 200, 5
+CHECKS = 5  # epochs after which the curves are recorded, unless --epoch is given
 HIDDEN_SHARE = 0.75  # of each patient's features, hidden from the decoder
-BATCH = 128
-
-
-def n_gpus() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0  # as with an old driver
 
 
 def fit_members(
@@ -42,7 +38,7 @@ def fit_members(
     They train as one computation only if that gives the very outputs and gradients of the networks
     as they were built, both before and after. Otherwise each trains alone.
     """
-    example, wanted = examples.inputs[0, :BATCH], [n for n in team if n in wanted]
+    example, wanted = examples.inputs[0, :32], [n for n in team if n in wanted]
 
     def build(n: int) -> Autoencoder:
         torch.manual_seed(derive_seed(recipe.seed, n))
@@ -54,9 +50,9 @@ def fit_members(
 
     def member(model: Autoencoder, n: int) -> Member:
         view = team[n].view
-        return _member(model, n, recipe, examples.inputs[view, :1000], VIEWS[view])
+        return _member(model, n, recipe, examples.inputs[view, :512], VIEWS[view])
 
-    with _isolated():
+    with isolated():
         if len(team) > 1 and (stacked := Stacked.of(map(build, team), example)):
             histories = fit(stacked, list(team))
             models = stacked.cpu().unpacked()
@@ -71,25 +67,10 @@ def fit_members(
         return fitted
 
 
-@contextmanager
-def _isolated() -> Iterator[None]:
-    """One thread, whose sums round the same on any machine. The caller's state is put back."""
-    threads = torch.get_num_threads()
-    if n_gpus():  # what cuDNN's LSTM needs to give the same result twice
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.set_num_threads(1)
-    try:
-        repeatable = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
-        with torch.random.fork_rng(range(n_gpus())), repeatable:
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
-
 def _member(model: Autoencoder, n: int, recipe: Training, inputs: np.ndarray, view: str) -> Member:
     weights = {name: w.numpy().copy() for name, w in model.cpu().eval().state_dict().items()}
     shape, risk = inputs.shape[1:], _risk_direction(model, inputs)
-    probe = run_encoder(model.encoder, probe_input(shape))
+    probe = answer_to_probe(model.encoder, shape)
     member = Member(n, recipe.n_layers, recipe.dropout, weights, risk, probe, True, view)
     return replace(member, built_in=matching_encoder(member, shape, None) is not None)
 
@@ -118,12 +99,11 @@ def _fit(
     per_epoch = min(lessons[0].epoch, recipe.epoch_patients)
     updates = math.ceil(per_epoch / recipe.batch_size)
     epochs = recipe.pre_epoch + (recipe.epoch or max(MIN_EPOCHS, round(MIN_UPDATES / updates)))
-    optimiser = torch.optim.AdamW(
-        team.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
+    optimiser, every = (
+        AdamW(team, recipe, epochs * updates),
+        recipe.epoch or recipe.keep_epoch == "best",
     )
-    schedule = None
-    if recipe.schedule == "one_cycle":
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, recipe.lr, epochs * updates + 1)
+    checked = range(epochs) if every else np.linspace(0, epochs - 1, CHECKS).round()
     views = np.array([lesson.view for lesson in lessons])[:, None]
     valid = np.stack([lesson.valid for lesson in lessons])
     targets = torch.tensor(examples.outcome.targets, dtype=torch.float32, device=device)
@@ -145,18 +125,18 @@ def _fit(
             loss = learning.add(
                 rows, *losses(team, examples, views, rows, streams, targets, device)
             )
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            if schedule:
-                schedule.step()
+            optimiser.descend(loss)
+        if epoch not in checked:
+            continue
         team.eval()
         fixed = [torch.Generator().manual_seed(0) for _ in streams]  # hides the same every epoch
         with torch.no_grad():
             for rows in np.array_split(valid, math.ceil(valid.shape[1] / 256), axis=1):
                 checking.add(rows, *losses(team, examples, views, rows, fixed, targets, device))
         for i, history in enumerate(histories):
-            history.append(learning.summary("train", i) | checking.summary("valid", i))
+            history.append(
+                {"epoch": epoch + 1} | learning.summary("train", i) | checking.summary("valid", i)
+            )
             if not math.isfinite(history[-1]["train/loss"]):
                 raise InputError(
                     f"training diverged in epoch {epoch + 1}. Lower --lr from {recipe.lr}."
@@ -169,6 +149,53 @@ def _fit(
     if best_state is not None:
         team.load_state_dict(best_state)
     return histories
+
+
+class AdamW:
+    """torch's AdamW and one-cycle schedule. Its own classes take seconds to import a compiler."""
+
+    def __init__(self, module: nn.Module, recipe: Training, updates: int) -> None:
+        self.weights = [weight for weight in module.parameters() if weight.requires_grad]
+        self.state = [
+            (torch.zeros_like(w), torch.zeros_like(w), w.new_zeros(())) for w in self.weights
+        ]
+        self.recipe, self.updates, self.done = recipe, updates, 0
+
+    def descend(self, loss: Tensor) -> None:
+        slopes = torch.autograd.grad(loss, self.weights, allow_unused=True)
+        used = [
+            (w, g.contiguous(), *s)
+            for w, g, s in zip(self.weights, slopes, self.state, strict=True)
+            if g is not None
+        ]
+        weights, gradients, means, squares, steps = map(list, zip(*used, strict=True))
+        rate, momentum = self._cycle() if self.recipe.schedule == "one_cycle" else (1, 0.9)
+        with torch.no_grad():
+            adamw(
+                weights,
+                gradients,
+                means,
+                squares,
+                [],
+                steps,
+                fused=True,
+                amsgrad=False,
+                beta1=momentum,
+                beta2=0.999,
+                lr=rate * self.recipe.lr,
+                weight_decay=self.recipe.weight_decay,
+                eps=1e-8,
+                maximize=False,
+            )
+        self.done += 1
+
+    def _cycle(self) -> tuple[float, float]:
+        """The share of the peak rate, which rises for 30% of the updates, and the momentum."""
+        peak = 0.3 * (self.updates + 1) - 1
+        rising = self.done <= peak and peak > 0
+        away = 1 - self.done / peak if rising else (self.done - peak) / (self.updates - peak)
+        low = (1 - math.cos(math.pi * away)) / 2
+        return 1 - low * (1 - (0.04 if rising else 4e-6)), 0.85 + 0.1 * low
 
 
 def _risk_direction(model: Autoencoder, inputs: np.ndarray) -> np.ndarray:
@@ -251,52 +278,3 @@ class Tally:
         if self.outcome.present:
             found[self.outcome.key] = self.outcome[rows].accuracy(score)
         return {f"{split}/{name}": value for name, value in found.items()}
-
-
-def encode(member: Member, inputs: np.ndarray, network: Network | None = None) -> np.ndarray:
-    """[N, 2n] representations of [N, T, F] inputs."""
-    encoder = matching_encoder(member, inputs.shape[1:], None if member.built_in else network)
-    if encoder is None:
-        raise InputError(
-            "these networks were made with an edited model.py or networks.py, and the code in use "
-            "does not reproduce them. Pass --model FILE with the file that made them."
-        )
-    return run_encoder(encoder, inputs)
-
-
-def matching_encoder(
-    member: Member, shape: tuple[int, ...], network: Network | None
-) -> nn.Module | None:
-    """`network`'s encoder with the member's weights, if it then gives the member's answer."""
-    arguments = shape[1], member.hidden_dim, member.n_layers, member.dropout
-    with torch.random.fork_rng(devices=[]):
-        encoder = (network or build_model)(*arguments).encoder
-    state = {
-        name.removeprefix("encoder."): torch.tensor(array)
-        for name, array in member.weights.items()
-        if name.startswith("encoder.")
-    }
-    try:
-        encoder.load_state_dict(state)
-    except RuntimeError:
-        return None
-    answer = run_encoder(encoder, probe_input(shape))
-    same = answer.shape == member.probe.shape and np.allclose(answer, member.probe, atol=1e-4)
-    return encoder if same else None
-
-
-def run_encoder(encoder: nn.Module, inputs: np.ndarray) -> np.ndarray:
-    """Every batch is padded to one size. A kernel's rounding depends on the shape that it is
-    given, and a patient's result must not depend on who else is there."""
-    encoder, batch, outputs = encoder.cpu().eval(), torch.zeros(BATCH, *inputs.shape[1:]), []
-    with torch.inference_mode():
-        for first in range(0, len(inputs), BATCH):
-            rows = inputs[first : first + BATCH]
-            batch[: len(rows)] = torch.tensor(rows)
-            outputs.append(encoder(batch)[: len(rows)].numpy().copy())
-    return np.concatenate(outputs)
-
-
-def probe_input(shape: tuple[int, ...]) -> np.ndarray:
-    """Two made-up patients."""
-    return 2 * np.sin(np.arange(2 * shape[0] * shape[1])).reshape(2, *shape)

@@ -6,8 +6,10 @@ of three scales, each a linear map of the representation with its longest axes f
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
@@ -17,6 +19,7 @@ from subpheno.sampling import derive_seed
 
 OWN, WHITENED, COMMON = "own", "whitened", "common"
 WHITENED_AXES = 8
+TOLERANCE = 1e-3  # of the variance: a vote stops when its centres move less
 RIDGE = 1e-3  # of a representation's mean variance
 CHANCE = 9.0  # a chi-square up to which the networks' risk is taken for luck
 
@@ -36,7 +39,8 @@ class Voter:
         points = z @ scale
         middle = points.mean(axis=0)
         points = (points - middle).astype(np.float32)
-        fits = [kmeans(points, k, derive_seed(seed, vote), n_init=starts) for vote in range(votes)]
+        seeds = (derive_seed(seed, vote) for vote in range(votes))
+        fits = [kmeans(points, k, own, n_init=starts, tol=TOLERANCE) for own in seeds]
         return cls.of(scale, middle + np.stack([fit.cluster_centers_ for fit in fits]))
 
     @classmethod
@@ -46,10 +50,13 @@ class Voter:
 
     def cast(self, z: np.ndarray) -> np.ndarray:
         """[N, votes] each patient's cluster in each vote."""
-        votes = np.empty((len(z), len(self.offsets)), np.uint8)
+        votes, flat = (
+            np.empty((len(z), len(self.offsets)), np.uint8),
+            self.weights.reshape(z.shape[1], -1),
+        )
         for first in range(0, len(z), BLOCK):
-            scores = np.tensordot(z[first : first + BLOCK], self.weights, 1) + self.offsets
-            votes[first : first + BLOCK] = scores.argmax(axis=2)
+            scores = (z[first : first + BLOCK] @ flat).reshape(-1, *self.offsets.shape)
+            votes[first : first + BLOCK] = (scores + self.offsets).argmax(axis=2)
         return votes
 
 
@@ -96,9 +103,29 @@ def out_of_bag_risk(
     return risk * max(0.0, 1 - CHANCE / evidence)
 
 
-def kmeans(points: np.ndarray, k: int, seed: int, **options: object) -> KMeans:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # repeated points
-        return KMeans(k, random_state=seed, **options).fit(points)
+def kmeans(points: np.ndarray, k: int, seed: int, **options: Any) -> KMeans:
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # repeated points
+        config_context(assume_finite=True, skip_parameter_validation=True),
+    ):
+        return KMeans(k, random_state=seed, **{"init": _spread_out} | options).fit(points)
+
+
+def _spread_out(points: np.ndarray, k: int, random_state: np.random.RandomState) -> np.ndarray:
+    """Greedy k-means++. On so few points scikit-learn's own takes longer than K-means itself."""
+    lengths, chosen = np.einsum("nd,nd->n", points, points), [random_state.randint(len(points))]
+
+    def distances(rows: Any) -> np.ndarray:
+        return (lengths[rows, None] - 2 * points[rows] @ points.T + lengths).clip(0)
+
+    nearest = distances(chosen)[0]
+    for draws in random_state.random((k - 1, 2 + int(np.log(k)))):
+        total = nearest.cumsum(dtype=float)
+        tried = np.searchsorted(total, draws * total[-1])
+        closer = np.minimum(distances(tried), nearest)
+        chosen.append(tried[best := closer.sum(axis=1).argmin()])
+        nearest = closer[best]
+    return points[chosen]
 
 
 def centres_of(points: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:

@@ -240,8 +240,20 @@ def alluvial(
     axes.spines[:].set_visible(False)
 
 
-def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> None:
+def start_drawing(
+    outputs: Outputs, drawings: list[Drawing], workers: Workers
+) -> Callable[[], None]:
+    """Returns the function that waits for the figures and saves them."""
     stamp = SYNTHETIC if outputs.synthetic else ""
     tasks = [partial(render, partial(d.plot, d.numbers, **d.options), stamp) for d in drawings]
-    for d, files in zip(drawings, run_tasks(tasks, len(tasks), workers, "Drawing"), strict=True):
-        outputs.figure(d.name, *files, d.numbers if d.summary is None else d.summary)
+    pictures = run_tasks(tasks, len(tasks), workers, "Drawing")
+
+    def save() -> None:
+        for d, files in zip(drawings, pictures, strict=True):
+            outputs.figure(d.name, *files, d.numbers if d.summary is None else d.summary)
+
+    return save
+
+
+def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> None:
+    start_drawing(outputs, drawings, workers)()

@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 
 @running("05")
 def assign(settings: AssignSettings) -> None:
-    path, model = Path(settings.file), FrozenModel.load(settings.model_path, settings.edits.model)
+    path, model = (
+        Path(settings.file),
+        FrozenModel.load(settings.model_path, settings.edits.model, settings.cuda),
+    )
     given = read_cohort(path, read_loader(settings.edits))
     with about(path):
         outcome = new_outcome(given, model.estimator.outcome_)

@@ -71,7 +71,10 @@ def get_representations(settings: RepresentSettings) -> None:
             n = member.hidden_dim
             write_run(Path(settings.log_path), n, history, synthetic)
             write_member(
-                member, ensemble.scaler, z, record | {"epochs": len(history), "role": todo[n]}
+                member,
+                ensemble.scaler,
+                z,
+                record | {"epochs": history[-1]["epoch"], "role": todo[n]},
             )
             accuracies[n] = history[-1].get(f"valid/{study.supervision.key}", np.nan)
     kept = len(set(wanted) - set(accuracies))

@@ -7,6 +7,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -142,6 +143,7 @@ def digest(*parts: Any) -> str:
     return total.hexdigest()[:16]
 
 
+@cache
 def versions() -> dict[str, str]:
     return {"subpheno": __version__} | {name: version(name) for name in LIBRARIES}
 

@@ -256,11 +256,13 @@ def write_run(folder: Path, n: int, history: History, synthetic: bool) -> None:
     ):
         writer = RecordWriter(file)
         writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
-        for epoch, scalars in enumerate(history, start=1):
-            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-            event = Event(wall_time=time.time(), step=epoch, summary=Summary(value=values))
+        for row in history:
+            values = [
+                Summary.Value(tag=tag, simple_value=row[tag]) for tag in row if tag != "epoch"
+            ]
+            event = Event(wall_time=time.time(), step=row["epoch"], summary=Summary(value=values))
             writer.write(event.SerializeToString())
-    table = pd.DataFrame(history, pd.RangeIndex(1, len(history) + 1, name="epoch")).reset_index()
+    table = pd.DataFrame(history)
     title = f"Hidden dimension {n}." + (f" {SYNTHETIC}." if synthetic else "")
     text = f"{title}\n{table.to_string(index=False, float_format='%.4f')}\n"
     write_bytes(folder / f"rep_{n}.log", text.encode())

@@ -76,8 +76,26 @@ class FrozenModel:
         return cls(estimator, replace(shared, zeros=estimator.zeros_), id)
 
     @classmethod
-    def load(cls, folder: str | Path, model_file: str | Path | None = None) -> "FrozenModel":
-        """Nothing in `folder` is run. A model made with an edited `model.py` needs `model_file`."""
+    def load(
+        cls, folder: str | Path, model_file: str | Path | None = None, cuda: int = 0
+    ) -> "FrozenModel":
+        """Nothing in `folder` is run. A model made with an edited `model.py` needs `model_file`.
+
+        With `cuda=1` a GPU encodes the patients. It rounds differently, which can move one who lies
+        on the very border of two groups.
+        """
+        model = cls.read(folder)
+        estimator = model.estimator
+        if model_file and model.needs_model_file:
+            estimator.network = read_network(Edits(model=str(model_file)))
+        estimator.ensemble_ = replace(estimator.ensemble_, network=estimator.network, cuda=cuda)
+        with about(folder):
+            estimator.ensemble_.check(estimator.steps_, estimator.consensus_.voting)
+        return model
+
+    @classmethod
+    def read(cls, folder: str | Path) -> "FrozenModel":
+        """As it was saved, with its networks unchecked."""
         path, content, arrays = _read(Path(folder))
         try:
             with about(path):
@@ -93,13 +111,7 @@ class FrozenModel:
                 raise ValueError("its features or steps are not those of arrays.npz")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{path}: incomplete or edited ({error!r}). Copy it again.") from None
-        estimator = model.estimator
-        estimator.zeros_ = description.zeros
-        if model_file and model.needs_model_file:
-            estimator.network = read_network(Edits(model=str(model_file)))
-            estimator.ensemble_ = replace(estimator.ensemble_, network=estimator.network)
-        with about(folder):
-            estimator.ensemble_.check(estimator.steps_)
+        model.estimator.zeros_ = description.zeros
         return model
 
     def save(self, folder: str | Path) -> None:

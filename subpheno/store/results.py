@@ -5,6 +5,7 @@ record vouches for every file that it lists, and a run that fails leaves the las
 were.
 """
 
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,6 +59,14 @@ class Outputs:
     def path(self, name: str) -> Path:
         """Where to write the file that will be published as `name`."""
         return self.staging / name
+
+    def carry_over(self, record: Path) -> dict[str, Any]:
+        """Start from the files of the run in `record`, which is returned."""
+        content = read_json(record)
+        for name in content["files"]:
+            self.path(name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(record.parent / name, self.path(name))
+        return content
 
     def table(self, name: str, table: pd.DataFrame) -> None:
         write_csv(self.path(name), table.assign(synthetic=True) if self.synthetic else table)
