@@ -1,7 +1,10 @@
 """Run the product as a user does, and measure it from outside."""
 
+import compileall
+import io
 import os
 import pickle
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -10,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import psutil
@@ -19,6 +23,7 @@ from subpheno.analysis.validity import find_gaps
 from subpheno.sampling import draw_split
 
 ROOT = Path(__file__).resolve().parent.parent
+RELEASE = "8378de7"  # the commit of version 0.1.0
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,8 @@ class Cost:
         return f"{self.seconds:,.1f} s, {self.gigabytes:.2f} GB"
 
 
-def python(folder: Path, *arguments: object) -> Cost:
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "TQDM_DISABLE": "1"}
+def python(folder: Path, *arguments: object, root: Path = ROOT) -> Cost:
+    environment = os.environ | {"PYTHONPATH": str(root), "TQDM_DISABLE": "1"}
     with TemporaryFile() as output:
         start, peak = time.perf_counter(), 0
         command = [sys.executable, *map(str, arguments)]
@@ -48,8 +53,27 @@ def python(folder: Path, *arguments: object) -> Cost:
     return Cost(time.perf_counter() - start, peak / 1e9)
 
 
-def subpheno(folder: Path, *arguments: object) -> Cost:
-    return python(folder, "-m", "subpheno", *arguments)
+def subpheno(folder: Path, *arguments: object, root: Path = ROOT) -> Cost:
+    return python(folder, "-m", "subpheno", *arguments, root=root)
+
+
+@contextmanager
+def released() -> Iterator[Path]:
+    """The released package, to pass as `root`. It is compiled, so that it starts as quickly."""
+    with TemporaryDirectory(prefix="subpheno-released-") as name:
+        archive = subprocess.check_output(["git", "archive", "--format=zip", RELEASE], cwd=ROOT)
+        ZipFile(io.BytesIO(archive)).extractall(name)
+        compileall.compile_dir(name, quiet=2)
+        yield Path(name)
+
+
+def show_ratio(name: str, ours: Cost | float, theirs: Cost | float, target: float = 0) -> None:
+    """Times beside the release's. A plain number is seconds."""
+    seconds = [cost.seconds if isinstance(cost, Cost) else cost for cost in (ours, theirs)]
+    shown = [c if isinstance(c, Cost) else f"{c:.3g} s" for c in (ours, theirs)]
+    ratio = seconds[1] / seconds[0]
+    goal = (f"{target:g}x", ratio >= target) if target else ()
+    show(name, f"{shown[0]}; {ratio:.2f}x", f"0.1.0: {shown[1]}", *goal)
 
 
 def _memory(process: psutil.Process) -> int:

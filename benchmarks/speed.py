@@ -1,33 +1,56 @@
-"""The default steps against `--preset paper` on PhysioNet 2012, in one run."""
+"""Every step and call on PhysioNet 2012, beside the release in the same run."""
 
+import json
+import pickle
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from benchmarks.measure import show, study, subpheno
+from benchmarks.measure import ROOT, python, released, show, show_ratio, study, subpheno
+
+STEPS = {
+    "step 01": ["represent"],
+    "step 02": ["cluster"],
+    "step 03": ["validate"],
+    "step 04": ["interpret"],
+    "step 05": ["assign", "dataset/data.pkl"],
+}
+PREDICT = """
+import json, pickle, statistics, timeit
+from subpheno import FrozenModel
+model, X = FrozenModel.load("results/model"), pickle.load(open("dataset/data.pkl", "rb"))[0]
+times = [timeit.repeat(lambda: model.predict(X[:n]), number=1, repeat=5) for n in (1, 5000)]
+json.dump(list(map(statistics.median, times)), open("times.json", "w"))
+"""
+TARGETS = {"steps 01 to 05": 2, "another --k": 4, "predict, 1 patient": 10, "predict, 5,000": 3}
 
 
 def run(data: Path) -> None:
-    with study() as folder:
-        show("step 00", subpheno(folder, "cohort", "physionet2012", data / "physionet2012"))
-        one, two = subpheno(folder, "represent"), subpheno(folder, "cluster")
-        both = one.seconds + two.seconds
-        show("step 01", one)
-        show("step 02", two)
-        three, four = subpheno(folder, "validate"), subpheno(folder, "interpret")
-        show(
-            "step 03",
-            three,
-            f"steps 01 and 02: {both:.1f} s",
-            "5 times that or less",
-            three.seconds <= 5 * both,
-        )
-        show("step 04", four, f"step 01: {one.seconds:.1f} s", "less", four.seconds < one.seconds)
+    with released() as root:
+        theirs, ours = _times(data, root), _times(data, ROOT)
+    for name, cost in ours.items():
+        if name in theirs:
+            show_ratio(name, cost, theirs[name], TARGETS.get(name, 0))
+        else:
+            show(name, cost)
 
-        paper = [subpheno(folder, step, "--preset", "paper") for step in ("represent", "cluster")]
-        seconds = sum(cost.seconds for cost in paper)
-        show(
-            "steps 01 and 02",
-            f"{both:.1f} s, {seconds / both:.1f} times faster",
-            f"--preset paper: {seconds:,.0f} s",
-            "25 times",
-            seconds >= 25 * both,
+
+def _times(data: Path, root: Path) -> dict[str, Any]:
+    with study() as folder:
+        command = partial(subpheno, folder, root=root)
+        found: dict[str, Any] = {
+            "step 00": command("cohort", "physionet2012", data / "physionet2012")
+        }
+        found |= {name: command(*arguments) for name, arguments in STEPS.items()}
+        found["steps 01 to 05"] = sum(found[name].seconds for name in STEPS)
+        python(folder, "-c", PREDICT, root=root)
+        found["predict, 1 patient"], found["predict, 5,000"] = json.loads(
+            (folder / "times.json").read_text()
         )
+        X, _ = pickle.loads((folder / "dataset/data.pkl").read_bytes())
+        (folder / "one.pkl").write_bytes(pickle.dumps(X[:1]))
+        found["step 05, 1 patient"] = command("assign", "one.pkl")
+        for flag in ("--over_time", "--replicate") if root == ROOT else ():
+            found[f"step 05 {flag}"] = command(*STEPS["step 05"], flag)
+        found["another --k"] = command("cluster", "--k", 5)
+    return found

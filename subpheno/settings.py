@@ -239,6 +239,7 @@ class ValidateSettings(Settings):
     resamples: int = flag(
         2, "times to halve the patients and refit on each half; 0 skips it", low=0, high=1000
     )
+    all_members: bool = flag(False, "refit every network, and not 4 or 8 of them: slower")
     seed: int = flag(0, "of the resamples, baselines and intervals", low=0, high=MAX_SEED)
     cuda: int = flag(1, "1: the GPUs, if there are any; 0: the CPU", choices=(0, 1))
     workers: Workers = Workers()

@@ -24,7 +24,13 @@ from subpheno.analysis.validity import find_gaps
 from subpheno.method.outcome.binary import Binary
 from subpheno.method.outcome.scores import weighted_aurocs
 from subpheno.method.outcome.survival import Survival
-from subpheno.method.preprocess import Scaler, course_summaries, normal_scores, patient_means
+from subpheno.method.preprocess import (
+    Scaler,
+    course_summaries,
+    lab_summaries,
+    normal_scores,
+    patient_means,
+)
 from subpheno.method.votes import kmeans
 
 
@@ -264,7 +270,7 @@ def test_the_audit_notices_a_site_that_fills_half_of_one_group():
 def test_forest_and_rule_find_the_lab_that_makes_the_groups():
     X = np.random.default_rng(0).normal(5, 1, (600, 1, 3))
     labels, is_test, names = (X[:, 0, 1] > 5.5).astype(int), np.arange(600) < 150, ["a", "b", "c"]
-    found = forest(X, labels, is_test, names, 2, 0)
+    found = forest(lab_summaries(X), labels, is_test, names, 2, 0)
     assert found.accuracy > 0.98 and found.shap["summary"].iloc[0].startswith("b,")
     rule = bedside_rule(pd.DataFrame(X[:, 0], columns=names), labels, is_test, 2, 0)
     assert list(rule.leaves["conditions"]) == ["b ≤ 5.5", "b > 5.5"] and rule.accuracy == 1

@@ -13,9 +13,10 @@ import pandas as pd
 from subpheno.data import Cohort
 from subpheno.method.outcome.base import Comparison, Outcome
 from subpheno.method.preprocess import course_summaries, patient_means
+from subpheno.parallel import within_memory
 from subpheno.report import Part
 from subpheno.sampling import MAX_DESCRIBED, MAX_JUDGED, interval, resampling_weights, sample
-from subpheno.settings import InterpretSettings
+from subpheno.settings import InterpretSettings, Workers
 from subpheno.store.results import Clustering, Outputs
 from subpheno.words import readable_names
 
@@ -59,6 +60,10 @@ class Context:
     @property
     def k(self) -> int:
         return self.clustering.k
+
+    @property
+    def workers(self) -> Workers:
+        return within_memory(self.settings.workers, len(self.cohort.X))
 
     @cached_property
     def rows(self) -> np.ndarray:

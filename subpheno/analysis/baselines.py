@@ -14,6 +14,7 @@ from subpheno.method.preprocess import (
     Scaler,
     course_summaries,
     lab_summaries,
+    most_related,
     normal_scores,
     patient_means,
 )
@@ -25,6 +26,7 @@ from subpheno.store.results import Clustering
 from subpheno.words import known, sentence_case, with_interval
 
 MIN_TESTED = 10  # test patients with a lab, for it to count in lab R²
+BOOSTED = 250  # summaries at most, for gradient boosting
 OURS, PLAIN, LINEAR = "Subphenotypes", "Plain K-means", "K-means with a linear risk"
 CONTRASTS = {"lab_r2": "level R²", "course_r2": "course R²"}
 
@@ -120,7 +122,7 @@ def lab_r2(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.nd
 
 
 def plain_kmeans(points: np.ndarray, is_test: np.ndarray, k: int, seed: int) -> np.ndarray:
-    flat = points.reshape(len(points), -1)
+    flat = points.reshape(len(points), -1).astype(np.float32)
     return kmeans(flat[~is_test], k, seed, n_init=10).predict(flat)
 
 
@@ -140,6 +142,8 @@ def boosted_risk(X: np.ndarray, outcome: Outcome, is_test: np.ndarray, seed: int
     """A score from gradient boosting on lab summaries, fitted on development patients."""
     summaries = np.concatenate(list(lab_summaries(X).values()), axis=1)
     summaries = summaries[:, ~np.isnan(summaries[~is_test]).all(axis=0)]
+    excess = outcome[~is_test].excess[:, None]
+    summaries = summaries[:, most_related(summaries[~is_test], excess, BOOSTED)]
     score = outcome[~is_test].boosted(
         summaries[~is_test],
         learning_rate=0.03,

@@ -14,26 +14,29 @@ from subpheno.analysis.flow import attrition_part, flow_part
 from subpheno.analysis.kdigo import kdigo_part
 from subpheno.analysis.labs import contrasts, contrasts_part, describe, trajectories_part
 from subpheno.analysis.profile import later_part, profile_part
-from subpheno.analysis.recognition import recognition_part
+from subpheno.analysis.recognition import start_recognition
 from subpheno.analysis.refits import refits_part
 from subpheno.analysis.risk import adjusters, outcomes_part, reference_group
 from subpheno.analysis.treatment import treatment_part
 from subpheno.analysis.validity import gaps_part
 from subpheno.data import SYNTHETIC
 from subpheno.method.outcome import group_table
-from subpheno.report import Note, Page, Section, Table, groups_table
+from subpheno.report import Note, Page, Section, Table, drawings_of, groups_table
 from subpheno.report.checklist import checklist
 from subpheno.report.methods import methods
+from subpheno.report.style import draw, start_drawing
+from subpheno.settings import Workers
 from subpheno.store.members import shared_record
 from subpheno.words import listing, readable_names
 
 
 def compose(context: Context) -> Page:
-    """Run every analysis and save its tables. Clinical content comes first."""
+    """Run every analysis and save its tables and figures. Clinical content comes first."""
     clustering, cohort, findings = context.clustering, context.cohort, context.findings
     study = clustering.study
     adjusters(cohort.table, context.settings.comparing.adjust_for)  # to refuse before the wait
     reference_group(context.settings.comparing.reference, context.k)
+    recognition = start_recognition(context)
     contrasted = contrasts(
         context.means,
         context.summaries,
@@ -59,7 +62,12 @@ def compose(context: Context) -> Page:
             *baselines_part(findings, study.outcome),
             *audit_part(findings),
         ]
-    supplement["Recognising the groups"] = recognition_part(context)
+    drawn = start_drawing(
+        context.outputs, drawings_of([*main.values(), *supplement.values()]), context.workers
+    )
+    supplement["Recognising the groups"] = recognition()
+    draw(context.outputs, drawings_of([supplement["Recognising the groups"]]), Workers(n_jobs=1))
+    drawn()
     supplement["The data"] = attrition_part(context)
     if context.locked:
         supplement["The data"].append(

@@ -1,8 +1,8 @@
 """Can lab summaries alone recognise the groups? A random forest, SHAP and a short rule."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,8 @@ from sklearn.tree import DecisionTreeClassifier
 from subpheno.analysis import Context
 from subpheno.data import group_name
 from subpheno.method.outcome.scores import auroc
-from subpheno.method.preprocess import course_summaries, lab_summaries, patient_means, varied
+from subpheno.method.preprocess import course_summaries, lab_summaries, varied
+from subpheno.parallel import run_tasks
 from subpheno.patients import SMALL_CELL, enough_by_column
 from subpheno.report import Drawing, Part, Picture, numbers_table
 from subpheno.report.style import GREY, panels, shorten
@@ -25,6 +26,7 @@ from subpheno.words import counted, number
 
 TOP = 6  # summaries shown for each group
 RULE_LABS, RULE_DEPTH = 5, 5
+RULE_NAMES = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
 Bounds = dict[str, tuple[float, float]]
 
 
@@ -44,7 +46,7 @@ class Rule:
 
 
 def forest(
-    X: np.ndarray,
+    summaries: dict[str, np.ndarray],
     labels: np.ndarray,
     is_test: np.ndarray,
     features: Sequence[str],
@@ -53,7 +55,6 @@ def forest(
 ) -> Recognition:
     import shap  # slow to import, so only where it runs
 
-    summaries = lab_summaries(X) | _course(X)
     names = [f"{feature}, {kind}" for kind in summaries for feature in features]
     raw = pd.DataFrame(np.concatenate(list(summaries.values()), axis=1), columns=names)
     filled = _filled(raw, is_test).to_numpy()
@@ -171,32 +172,45 @@ def _share(hits: np.ndarray) -> float:
     return float(hits.mean()) if len(hits) else np.nan
 
 
-def recognition_part(context: Context) -> Part:
-    study, k, seed = context.clustering.study, context.k, context.settings.seed
-    rows = np.concatenate([sample(r, MAX_FOREST, seed) for r in (study.development, study.test)])
-    X, labels, is_test = (
-        context.cohort.X[rows],
-        context.clustering.labels[rows],
-        study.split[rows] == "test",
-    )
-    patient = context.cohort.patient[rows]
+def recognise(
+    X: np.ndarray,
+    labels: np.ndarray,
+    is_test: np.ndarray,
+    patient: np.ndarray,
+    features: list[str],
+    k: int,
+    seed: int,
+) -> tuple[Recognition, Rule]:
     X = np.where(varied(X[~is_test], patient[~is_test]), X, np.nan)
-    found = forest(X, labels, is_test, context.cohort.features, k, seed)
-    names = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
-    summaries, columns, with_units = {"mean": patient_means(X)} | _course(X), {}, {}
-    for kind, (f, lab) in itertools.product(summaries, enumerate(context.cohort.features)):
-        columns[names[kind].format(lab)] = summaries[kind][:, f]
-        with_units[names[kind].format(lab)] = names[kind].format(context.with_units[lab])
-    table, stays = pd.DataFrame(columns), np.sort(np.bincount(pd.factorize(patient[~is_test])[0]))
+    summaries = lab_summaries(X) | _course(X)
+    kinds = [kind for kind in RULE_NAMES if kind in summaries]
+    names = [RULE_NAMES[kind].format(lab) for kind in kinds for lab in features]
+    table = pd.DataFrame(np.hstack([summaries[kind] for kind in kinds]), columns=names)
+    table = table.loc[:, enough_by_column(table[~is_test].notna().to_numpy(), patient[~is_test])]
+    stays = np.sort(np.bincount(pd.factorize(patient[~is_test])[0]))
     leaf = int(stays[1 - SMALL_CELL :].sum()) + 1  # rows that fewer patients cannot fill
-    rule = bedside_rule(
-        table.loc[:, enough_by_column(table[~is_test].notna().to_numpy(), patient[~is_test])],
-        labels,
-        is_test,
-        k,
-        seed,
-        leaf,
+    rule = bedside_rule(table, labels, is_test, k, seed, leaf)
+    return forest(summaries, labels, is_test, features, k, seed), rule
+
+
+def start_recognition(context: Context) -> Callable[[], Part]:
+    """The slowest analysis, so a worker does it. Returns the function that waits for its part."""
+    study, seed = context.clustering.study, context.settings.seed
+    rows = np.concatenate([sample(r, MAX_FOREST, seed) for r in (study.development, study.test)])
+    given = study.cohort.X[rows], context.clustering.labels[rows], study.split[rows] == "test"
+    task = partial(
+        recognise, *given, study.cohort.patient[rows], context.cohort.features, context.k, seed
     )
+    results = run_tasks([task], 1, context.workers, "")
+    return lambda: _part(context, *list(results).pop())
+
+
+def _part(context: Context, found: Recognition, rule: Rule) -> Part:
+    with_units = {
+        form.format(lab): form.format(full)
+        for form in RULE_NAMES.values()
+        for lab, full in context.with_units.items()
+    }
     context.outputs.table("tables/forest_scores.csv", found.scores)
     context.outputs.table("tables/bedside_rule.csv", rule.leaves)
     context.outputs.record["agreement"] = {"forest": found.accuracy, "rule": rule.accuracy}
@@ -227,7 +241,7 @@ def recognition_part(context: Context) -> Part:
     return [
         "A random forest on each measurement's mean, first, last, lowest and highest value, its "
         f"change and its spread, fitted on development patients, gives {found.accuracy:.0%} of "
-        f"{is_test.sum():,} test patients their group.",
+        f"{found.scores['patients'].sum():,} test patients their group.",
         numbers_table(
             found.scores,
             scores,

@@ -1,6 +1,7 @@
 """Do the groups come back? The whole method afresh: on halves of the patients, and without a
 site."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,20 +12,24 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score, confusion_matrix, normalized_mutual_info_score
 
-from subpheno.data import group_names
+from subpheno.data import NO_GROUP, group_names
 from subpheno.errors import TooFew
 from subpheno.method.choice import STABLE
+from subpheno.method.ensemble import TEAM
 from subpheno.method.estimator import Subphenotyper
 from subpheno.method.outcome.base import Outcome
+from subpheno.method.preprocess import LEVEL
 from subpheno.method.study import Study
 from subpheno.report import Part, Picture, numbers_table
 from subpheno.report.style import GREY, group_palette, heat_map, intervals, new_figure
-from subpheno.sampling import draw_folds
+from subpheno.sampling import derive_seed, draw_folds
 from subpheno.words import counted
 
 MIN_SITE = 100  # patients: at a site that is held out, and at the others
 SITE_FITS = 4  # more sites than this are held out several at a time
 DISSOLVED = 0.5  # Jaccard: a group then has no more in common with its twin than not (Hennig 2007)
+# Findings, and [fits on halves, N] labels that are numbered like the study's own.
+Refitted = tuple[dict[str, Any], np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,22 @@ class Refit:
         return labels
 
 
+def smaller(model: Subphenotyper, view: str) -> Subphenotyper:
+    """A large ensemble cut down to four voting members of middling size.
+
+    On a continuum refits differ by their patients, and more members hardly steady them. Where only
+    the level `view` voted, members that see the course are not trained.
+    """
+    dims, level = sorted(model.hidden_dims or ()), view == LEVEL
+    if len(dims) <= 3 * TEAM:
+        return model
+    first = (len(dims) // 2 // TEAM - 1) * TEAM
+    training = (model.training or {}) | ({"views": LEVEL} if level else {})
+    return clone(model).set_params(
+        hidden_dims=dims[first:][: TEAM if level else 2 * TEAM], training=training
+    )
+
+
 def halves(study: Study, rows: np.ndarray, seed: int) -> list[np.ndarray]:
     """Two masks over `rows`: disjoint halves of the development patients among them."""
     side, development = np.full(len(rows), -1), study.split[rows] != "test"
@@ -76,18 +97,54 @@ def held_out_sites(site: pd.Series, patient: np.ndarray) -> list[tuple[list[str]
     return [(names, rest) for names, rest in found if rest.sum() >= MIN_SITE]
 
 
-def site_agreement(
-    site: pd.Series, names: list[str], reference: np.ndarray, labels: np.ndarray
-) -> list[dict[str, Any]]:
-    masks = {name: (site == name).to_numpy() for name in names}
-    return [
-        {
-            "site": name,
-            "patients": int(own.sum()),
-            "ari": adjusted_rand_score(reference[own], labels[own]),
-        }
-        for name, own in masks.items()
-    ]
+@dataclass(frozen=True)
+class Refits:
+    """Step 03's fits: two for each halving, and then one for each set of sites that is held out."""
+
+    study: Study
+    rows: np.ndarray
+    tasks: list[Refit]
+    sites: list[list[str]]
+
+    @classmethod
+    def plan(
+        cls, model: Subphenotyper, study: Study, rows: np.ndarray, halvings: int, seed: int
+    ) -> "Refits":
+        masks = [m for i in range(halvings) for m in halves(study, rows, derive_seed(seed, i, 1))]
+        site = study.cohort.table.reindex(columns=["site"])["site"].iloc[rows]
+        held = held_out_sites(site, study.cohort.patient[rows])
+        masks += [rest & (study.split[rows] != "test") for _, rest in held]
+        tasks = [
+            Refit.of(model, study, rows, m, derive_seed(seed, i, 4)) for i, m in enumerate(masks)
+        ]
+        return cls(study, rows, tasks, [names for names, _ in held])
+
+    def findings(self, results: Iterable[Any], labels: np.ndarray) -> Refitted:
+        """From the tasks' `results`, and the study's own `labels`."""
+        found, first = list(results), len(self.tasks) - len(self.sites)
+        if any(result is None for result in found[:first]):
+            return skipped("half of the development patients are too few for a refit")
+        model, reference = self.tasks[0].model, labels[self.rows]
+        k, is_test = model.n_clusters or 0, self.study.split[self.rows] == "test"
+        everyone = np.full((first, len(labels)), NO_GROUP, np.int8)
+        everyone[:, self.rows] = [paired(own, reference, k)[own] for own in found[:first]]
+        tested = [own[is_test] for own in found[:first]]
+        sites = []
+        for names, own in zip(self.sites, found[first:], strict=True):
+            for name in names if own is not None else ():
+                there = (self.study.cohort.table["site"] == name).to_numpy()[self.rows]
+                ari = adjusted_rand_score(reference[there], own[there])
+                sites.append({"site": name, "patients": int(there.sum()), "ari": ari})
+        stable = stability(reference[is_test], list(zip(tested[::2], tested[1::2], strict=True)), k)
+        return {
+            "stability": stable,
+            "refit_members": len(model.hidden_dims or ()),
+            "sites": sites,
+        }, everyone
+
+
+def skipped(why: str) -> Refitted:
+    return {"stability": {"skipped": why}}, None
 
 
 def paired(labels: np.ndarray, reference: np.ndarray, k: int) -> np.ndarray:

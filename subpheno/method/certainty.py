@@ -18,12 +18,13 @@ from subpheno.data import has_values
 from subpheno.method.consensus import Consensus
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.gaps import SHRINK
-from subpheno.method.preprocess import Scaler, course_summaries, lab_summaries
+from subpheno.method.preprocess import Scaler, course_summaries, lab_summaries, most_related
 from subpheno.method.votes import centres_of
 
 KNOTS = 8  # time steps with a forecast of their own: others use the nearest
 AXES, RIDGE = 24, 30.0  # of the representations, and the penalty in forecasting them
-RECORDS, COPIES, CELLS = 5_000, 8, 10_000_000  # spoilt records: in all, a patient, and in cells
+SUMMARIES = 300  # at most, in a forecast
+RECORDS, COPIES, CELLS = 5_000, 8, 3_000_000  # spoilt records: in all, a patient, and in cells
 THINNED = 0.3  # of those. The others are cut short
 Placed = tuple[np.ndarray, np.ndarray]  # what `Partition.assign` gives
 
@@ -46,7 +47,7 @@ class Certainty:
         seed: int,
     ) -> "Certainty":
         (n, steps, _), rng, scaler = X.shape, np.random.default_rng(seed), ensemble.scaler
-        usual = np.median([_amounts(X[:, : t + 1]) for t in range(steps)], axis=2).T.clip(1)
+        usual = np.median(_amounts((~np.isnan(X)).cumsum(axis=1, dtype=np.int32)), axis=1).clip(1)
         knots = np.unique(np.ceil(np.linspace(0, 1, KNOTS) ** 1.3 * max(steps - 2, 0)) + 1).astype(
             int
         )
@@ -125,16 +126,15 @@ def _thinned(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.where(luck < share, X, np.float32("nan"))
 
 
-def _amounts(X: np.ndarray) -> np.ndarray:
-    """[2, N] how many values each patient has, and of how many features."""
-    counts = (~np.isnan(X)).sum(axis=1)
-    return np.array([counts.sum(axis=1), (counts > 0).sum(axis=1)])
+def _amounts(counts: np.ndarray) -> np.ndarray:
+    """[2, ...] how many values a patient has, and of how many features, from [..., F] counts."""
+    return np.array([counts.sum(axis=-1), (counts > 0).sum(axis=-1)])
 
 
 def _terms(X: np.ndarray, steps: Any, usual: np.ndarray, closed: bool) -> np.ndarray:
     """[N, terms] how much is known: the weight of all evidence depends on them."""
     steps, length = np.broadcast_to(steps, len(X)), usual.shape[1]
-    values, features = (_amounts(X) / usual[:, steps - 1]).clip(max=1)
+    values, features = (_amounts((~np.isnan(X)).sum(axis=1)) / usual[:, steps - 1]).clip(max=1)
     if closed:
         reach = 1 - (~np.isnan(X)).any(axis=2)[:, ::-1].argmax(axis=1) / length
         return np.column_stack([np.ones(len(X)), values, values**4, features**0.5, reach, reach**4])
@@ -154,13 +154,13 @@ def _summaries(values: np.ndarray) -> np.ndarray:
 def _ridge(design: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients, and what they predict for each patient when that patient is left out. Both
     have a constant first."""
-    penalty = np.diag(np.r_[1e-9, np.full(design.shape[1] - 1, RIDGE)])
-    solved, targets = (
-        np.linalg.inv(design.T @ design + penalty) @ design.T,
-        np.c_[design[:, 0], targets],
-    )
-    coefficients, leverage = solved @ targets, (design * solved.T).sum(axis=1, keepdims=True)
-    return coefficients, targets - (targets - design @ coefficients) / (1 - leverage)
+    kept = np.r_[0, 1 + most_related(design[:, 1:], targets, SUMMARIES)]
+    coefficients = np.zeros((design.shape[1], 1 + targets.shape[1]))
+    design, targets = design[:, kept], np.c_[design[:, 0], targets]
+    penalty = np.diag(np.r_[1e-9, np.full(len(kept) - 1, RIDGE)])
+    solved = np.linalg.inv(design.T @ design + penalty) @ design.T
+    coefficients[kept], leverage = solved @ targets, (design * solved.T).sum(axis=1, keepdims=True)
+    return coefficients, targets - (targets - design @ coefficients[kept]) / (1 - leverage)
 
 
 def _discriminant(points: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:

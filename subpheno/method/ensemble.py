@@ -120,7 +120,7 @@ class Ensemble:
             for n in team:
                 lessons[n], seen[n] = _lesson(study, rows, cast.get(n, _role(n, recipe)), recipe)
             tasks.append(partial(job, lessons, list(cast), turn if cuda else None))
-        workers = _within_gpus(workers) if cuda else workers
+        workers = within_gpus(workers) if cuda else workers
         done: Iterator[Trained] = chain.from_iterable(
             run_tasks(tasks, len(tasks), workers, "Training")
         )
@@ -222,7 +222,7 @@ def teams(hidden_dims: Sequence[int], recipe: Training) -> list[range]:
     return [range(first, first + size) for first, size in firsts.items()]
 
 
-def _within_gpus(workers: Workers) -> Workers:
+def within_gpus(workers: Workers) -> Workers:
     """Each worker holds memory on its GPU."""
     if not shutil.which("nvidia-smi"):
         return workers

@@ -113,6 +113,15 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
     return ndtri((ranks / (ranks.count() + 1)).to_numpy())
 
 
+def most_related(values: np.ndarray, targets: np.ndarray, n: int) -> np.ndarray:
+    """The n columns of `values` that correlate most with the [N, c] `targets`, in their order."""
+    if values.shape[1] <= n:
+        return np.arange(values.shape[1])
+    z = np.nan_to_num(values - patient_means(values[None]))
+    strength = np.square(z.T @ targets).sum(axis=1) / np.square(z).sum(axis=0).clip(1e-12)
+    return np.sort(np.argsort(-strength, kind="stable")[:n])
+
+
 def varied(X: np.ndarray, patient: np.ndarray) -> np.ndarray:
     """[F] whether enough patients differ from a lab's usual value. Else its scale would be
     theirs."""

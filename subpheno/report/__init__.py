@@ -1,6 +1,6 @@
 """What a report is made of. `page.py` numbers and renders it, and `manuscript.py` exports it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,10 +79,9 @@ class Page:
     methods: list[str] = field(default_factory=list)
     checklist: list[list[str]] = field(default_factory=list)  # item, what it asks, and where
 
-    @property
-    def drawings(self) -> list[Drawing]:
-        blocks = (block for section in self.sections for block in section.blocks)
-        return [b.drawing for b in blocks if isinstance(b, Picture) and b.drawing]
+
+def drawings_of(parts: Iterable[Part]) -> list[Drawing]:
+    return [b.drawing for part in parts for b in part if isinstance(b, Picture) and b.drawing]
 
 
 def groups_table(

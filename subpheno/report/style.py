@@ -4,17 +4,20 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from fontTools.ttLib import TTFont
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontEntry, fontManager
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
@@ -23,6 +26,7 @@ from subpheno.data import SYNTHETIC, group_name
 from subpheno.parallel import run_tasks
 from subpheno.report import Drawing
 from subpheno.settings import Workers
+from subpheno.store.files import replacing
 from subpheno.store.results import Outputs
 from subpheno.words import NOT_ESTIMABLE
 
@@ -73,10 +77,24 @@ def wrap(text: str, width: int = 90) -> str:
     return textwrap.fill(text, width)
 
 
+@cache
+def _font() -> str:
+    """DejaVu Sans less its layout tables: to embed those is a third of the time of a figure."""
+    name = f"subpheno-{mpl.__version__}"
+    if not (path := Path(mpl.get_cachedir(), f"{name}.ttf")).exists():
+        font = TTFont(Path(mpl.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
+        for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
+            del font[table]
+        with replacing(path) as partial_path:
+            font.save(partial_path)
+    fontManager.ttflist.append(FontEntry(str(path), name=name, weight=400, size="scalable"))
+    return name
+
+
 def render(plot: Callable[[], Figure], stamp: str = "") -> tuple[bytes, bytes]:
     """Draw in the shared style, with `stamp` under the figure. Returns PNG and PDF."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
+    with mpl.rc_context(STYLE | {"font.family": _font()}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
         figure = plot()
         layout: Any = figure.get_layout_engine()

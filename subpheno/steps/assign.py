@@ -11,7 +11,7 @@ from subpheno.data import SYNTHETIC
 from subpheno.errors import about
 from subpheno.method.outcome import new_outcome
 from subpheno.patients import enough
-from subpheno.report import Page, Section
+from subpheno.report import Page, Section, drawings_of
 from subpheno.report.manuscript import publish_report
 from subpheno.report.page import PAGE, Layout, pack
 from subpheno.report.style import draw
@@ -106,6 +106,6 @@ def _describe(new: NewCohort, notes: list[str], further: list[Section]) -> None:
         answers=new.answers,
         methods=[" ".join(new.methods)],
     )
-    draw(new.outputs, page.drawings, Workers(n_jobs=1))
+    draw(new.outputs, drawings_of(section.blocks for section in sections), Workers(n_jobs=1))
     write_json(new.outputs.path(PAGE), pack(page))
     write_bytes(new.outputs.path("report.html"), Layout.of(page, new.outputs.staging).html())

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 
+from threadpoolctl import threadpool_limits
+
 from subpheno.analysis import Context
 from subpheno.analysis.overview import compose
-from subpheno.parallel import within_memory
 from subpheno.report.manuscript import publish_report
 from subpheno.report.page import PAGE, pack
-from subpheno.report.style import draw
 from subpheno.settings import InterpretSettings
 from subpheno.store.code import read_loader
 from subpheno.store.files import write_json
@@ -21,6 +21,7 @@ from subpheno.store.results import (
 
 
 @running("04")
+@threadpool_limits.wrap(limits=1)  # the workers have the other cores
 def interpret(settings: InterpretSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
     findings, study = read_validation(clustering), clustering.study
@@ -31,7 +32,5 @@ def interpret(settings: InterpretSettings) -> None:
             "inputs": clustering.record["id"],
             "settings": chosen | asdict(settings.comparing) | asdict(settings.trial),
         }
-        page = compose(context)
-        draw(outputs, page.drawings, within_memory(settings.workers, len(study)))
-        write_json(outputs.path(PAGE), pack(page))
+        write_json(outputs.path(PAGE), pack(compose(context)))
     publish_report()

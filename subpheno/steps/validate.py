@@ -1,10 +1,12 @@
 """Step 03: are the groups real, stable and useful?"""
 
 import logging
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from subpheno.analysis.audit import audit, audit_sentence, local_features, plot_audit, site_features
 from subpheno.analysis.baselines import (
@@ -14,23 +16,22 @@ from subpheno.analysis.baselines import (
     plot_baselines,
 )
 from subpheno.analysis.refits import (
-    Refit,
-    halves,
-    held_out_sites,
-    paired,
+    Refits,
+    Refitted,
     plot_stability,
-    site_agreement,
     sites_sentence,
-    stability,
+    skipped,
+    smaller,
     stability_sentence,
 )
 from subpheno.analysis.validity import find_gaps, plot_gaps, verdict
-from subpheno.data import NO_GROUP, SYNTHETIC
+from subpheno.data import SYNTHETIC
+from subpheno.method.ensemble import within_gpus
 from subpheno.parallel import run_tasks, within_memory
 from subpheno.report import Drawing
 from subpheno.report.style import draw
 from subpheno.report.terminal import wrapped
-from subpheno.sampling import MAX_JUDGED, derive_seed, sample
+from subpheno.sampling import MAX_JUDGED, sample
 from subpheno.settings import ValidateSettings
 from subpheno.store.code import read_loader
 from subpheno.store.files import digest
@@ -51,6 +52,7 @@ log = logging.getLogger(__name__)
 
 
 @running("03")
+@threadpool_limits.wrap(limits=1)  # the workers have the other cores
 def validate(settings: ValidateSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
     study, k, seed = clustering.study, clustering.k, settings.seed
@@ -59,11 +61,12 @@ def validate(settings: ValidateSettings) -> None:
     is_test, labels, X = study.split[rows] == "test", clustering.labels[rows], cohort.X[rows]
     table = cohort.table.iloc[rows]
 
-    refitted, refit_labels = _refits(clustering, rows, settings)
+    refits = _start_refits(clustering, rows, settings)
     gaps = find_gaps(X, labels, is_test, k, cohort.patient[rows])
     baselines, added = compare_baselines(clustering, rows, seed)
     audited = audit(X, study.outcome[rows], table, labels)
     by_site = site_features(X, table["site"], cohort.features) if "site" in table else None
+    refitted, refit_labels = refits()
     findings = {
         "verdict": gaps.verdict,
         "refit_ari": refitted["stability"].get("ari"),
@@ -115,44 +118,23 @@ def validate(settings: ValidateSettings) -> None:
     log.info(f"Wrote {VALIDATION}.")
 
 
-def _refits(
+def _start_refits(
     clustering: Clustering, rows: np.ndarray, settings: ValidateSettings
-) -> tuple[dict[str, Any], np.ndarray | None]:
-    """The findings, and [refits, N] labels from the fits on halves, numbered as the study's."""
+) -> Callable[[], Refitted]:
+    """Returns the function that waits for them."""
     if clustering.record["foreign"]:
-        return {
-            "stability": {"skipped": "representations from other software cannot be retrained"}
-        }, None
+        return partial(skipped, "representations from other software cannot be retrained")
     if not settings.resamples:
-        return {"stability": {"skipped": "--resamples is 0"}}, None
-    study, k, reference = clustering.study, clustering.k, clustering.labels[rows]
+        return partial(skipped, "--resamples is 0")
+    study, k = clustering.study, clustering.k
     model = read_model_settings(clustering, settings.edits)
     model.set_params(n_clusters=k, k_min=k, k_max=k, cuda=settings.cuda)
-    seeds = [derive_seed(settings.seed, i, 1) for i in range(settings.resamples)]
-    masks = [mask for seed in seeds for mask in halves(study, rows, seed)]
-    site = study.cohort.table.iloc[rows].reindex(columns=["site"])["site"]
-    is_test, held = study.split[rows] == "test", held_out_sites(site, study.cohort.patient[rows])
-    tasks = [
-        Refit.of(model, study, rows, among, derive_seed(settings.seed, i, 4))
-        for i, among in enumerate([*masks, *(rest & ~is_test for _, rest in held)])
-    ]
+    model = model if settings.all_members else smaller(model, clustering.view)
+    plan = Refits.plan(model, study, rows, settings.resamples, settings.seed)
     workers = within_memory(settings.workers, len(study))
-    found: list[Any] = list(run_tasks(tasks, len(tasks), workers, "Refitting"))
-    halved, without = found[: len(masks)], found[len(masks) :]
-    if any(labels is None for labels in halved):
-        return {
-            "stability": {"skipped": "half of the development patients are too few for a refit"}
-        }, None
-    pairs = [(a[is_test], b[is_test]) for a, b in zip(halved[::2], halved[1::2], strict=True)]
-    everyone = np.full((len(halved), len(study)), NO_GROUP, np.int8)
-    everyone[:, rows] = [paired(labels, reference, k)[labels] for labels in halved]
-    return {
-        "stability": stability(reference[is_test], pairs, k),
-        "refit_members": len(model.hidden_dims or ()),
-        "sites": [
-            row
-            for (names, _), labels in zip(held, without, strict=True)
-            if labels is not None
-            for row in site_agreement(site, names, reference, labels)
-        ],
-    }, everyone
+    workers = within_gpus(workers) if settings.cuda else workers
+    return partial(
+        plan.findings,
+        run_tasks(plan.tasks, len(plan.tasks), workers, "Refitting"),
+        clustering.labels,
+    )

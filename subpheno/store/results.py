@@ -128,10 +128,13 @@ class Clustering:
         return self.record.get("out_of_bag", False)
 
     @property
+    def view(self) -> str:
+        """The view of the labs that gave the groups, or both by name."""
+        return self.record.get("votes_from", [LEVEL])[0]
+
+    @property
     def voting_members(self) -> list[MemberFiles]:
-        """Those whose view of the labs gave the groups."""
-        views = self.record.get("votes_from", [LEVEL])[0]
-        return [files for files in self.members if files.view in views]
+        return [files for files in self.members if files.view in self.view]
 
     @property
     def validation_inputs(self) -> str:
