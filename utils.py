@@ -10,7 +10,7 @@ def load_dataset(path: Path) -> tuple[Any, Any]:
     """Return X and y, as arrays, tensors, lists or pandas objects.
 
     X is [patients, time steps, features] in any units, with NaN where nothing was measured; a list
-    of [time steps, features] of unequal lengths will do. y is 1 or 0 for each patient, or None for
-    new patients whose outcome is not known.
+    of [time steps, features] of unequal lengths will do. y is 1 or 0 for each patient, [patients,
+    2] of an event and its days, a number (see docs/outcomes.md), or None.
     """
     return read_pickle(path)

@@ -1,6 +1,7 @@
 """Print each figure beside its baseline and its target."""
 
 import argparse
+import inspect
 import os
 import platform
 from importlib import import_module
@@ -8,6 +9,9 @@ from pathlib import Path
 
 PARTS = (
     "speed",
+    "paper",
+    "shapes",
+    "peers",
     "quality",
     "trajectories",
     "archive",
@@ -16,11 +20,12 @@ PARTS = (
     "repeats",
     "trials",
     "external",
+    "replication",
+    "hours",
     "scale",
     "sources",
     "features",
 )
-NEED_DATA = {"speed", "quality", "archive", "trials", "external", "sources"}
 
 
 def main() -> None:
@@ -36,7 +41,7 @@ def main() -> None:
     for part in parts:
         print(f"\n## {part}\n\n| Figure | Measured | Baseline | Target | |\n|---|---|---|---|---|")
         module = import_module(f"benchmarks.{part}")
-        if part not in NEED_DATA:
+        if "data" not in inspect.signature(module.run).parameters:
             module.run()
         elif data:
             module.run(Path(data).resolve())

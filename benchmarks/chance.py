@@ -25,7 +25,7 @@ def _p_values(seed: int) -> list[float]:
     X, y = cohorts.cluster_free(seed, cohorts.SHAPES[seed % 3], PATIENTS, labs=(10, 30)[seed % 2])
     y = np.random.default_rng(seed).permutation(y)
     test = held_out(y)
-    model = Subphenotyper(n_jobs=1).fit(X[~test], y[~test])
+    model = Subphenotyper(n_jobs=1).fit(X[~test], y[~test], labels_only=True)
     groups = pd.concat([model.assignments_, model.assign(X[test])], ignore_index=True)
     tables = (
         pd.crosstab(groups[name], np.r_[y[~test], y[test]]) for name in ("subphenotype", "k4")

@@ -1,10 +1,22 @@
 """Seeded synthetic cohorts whose truth is known, as bare (X, y)."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import expit
 
 SHAPES = ("gaussian", "skewed", "heavy-tailed", "random slopes", "uneven measuring", "one peak")
 FACTORS = 3
+SITE_LABS = {  # a typical value, the factor to the second unit, and both units
+    "creatinine": (1.2, 88.4, "mg/dL", "µmol/L"),
+    "bilirubin": (0.9, 17.1, "mg/dL", "µmol/L"),
+    "glucose": (130, 0.0555, "mg/dL", "mmol/L"),
+    "albumin": (3, 10, "g/dL", "g/L"),
+    "lactate": (2, 1, "mmol/L", "mmol/L"),
+    "wbc": (11, 1, "10^9/L", "K/uL"),
+    "platelets": (200, 1, "10^9/L", "K/uL"),
+    "ast": (40, 1, "U/L", "IU/L"),
+}
 
 
 def cluster_free(
@@ -66,3 +78,28 @@ def trial(
     hazard = np.geomspace(0.6, 1.6, len(ratios))[group] * np.array(ratios)[group] ** arm / 1000
     days, followed = rng.exponential(1 / hazard), rng.uniform(200, 2000, n)
     return X, np.column_stack([days <= followed, np.minimum(days, followed)]), group, arm
+
+
+def site(
+    seed: int, groups: int, n: int = 1000, other: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """One hospital's patients, of the three kinds that `groups` seeds, with the labs of
+    `SITE_LABS`.
+
+    The `other` hospital has SI units, more noise, and measures some labs far less often.
+    """
+    rng, X, y, _ = (
+        np.random.default_rng([seed, 2]),
+        *planted(groups, 3, 20 * n, labs=len(SITE_LABS)),
+    )
+    X, y = X[rows := rng.choice(len(X), n, replace=False)], y[rows]
+    if other:
+        X = X + rng.normal(0, 0.4, X.shape)
+        X[rng.random(X.shape) < np.linspace(0, 0.7, X.shape[2])] = np.nan
+    typical, factor = np.array([lab[:2] for lab in SITE_LABS.values()], float).T
+    return np.exp(X / 6) * typical * (factor if other else 1), y
+
+
+def site_description(other: bool = False) -> dict[str, Any]:
+    units = [lab[2 + other] for lab in SITE_LABS.values()]
+    return {"features": list(SITE_LABS), "units": units, "bin_hours": 6}

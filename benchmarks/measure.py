@@ -107,6 +107,9 @@ def fit_and_judge(X: np.ndarray, y: np.ndarray, **parameters: Any) -> tuple[np.n
     """Steps 01 to 03 in memory, on one core: everyone's labels, k and the verdict."""
     test, model = held_out(y), Subphenotyper(n_jobs=1, **parameters)
     labels = np.empty(len(y), int)
-    labels[~test], labels[test] = model.fit_predict(X[~test], y[~test]), model.predict(X[test])
+    labels[~test], labels[test] = (
+        model.fit_predict(X[~test], y[~test], labels_only=True),
+        model.predict(X[test]),
+    )
     known, k = labels >= 0, model.n_clusters_
     return labels, k, find_gaps(X[known], labels[known], test[known], k).verdict

@@ -20,10 +20,12 @@ from subpheno.analysis.baselines import (
     quantile_groups,
     risk_kmeans,
 )
+from subpheno.analysis.refits import smaller
 from subpheno.method.consensus import labels_of
 from subpheno.method.outcome.binary import Binary
-from subpheno.method.preprocess import Scaler
+from subpheno.method.preprocess import LEVEL, Scaler
 from subpheno.sampling import draw_folds
+from subpheno.settings import RepresentSettings
 
 SEEDS, KS = (0, 1, 2), (3, 5, 7)
 HALVINGS, REFIT_KS = 4, (3, 4, 5)
@@ -46,10 +48,13 @@ def run(data: Path) -> None:
 
 def _labels(X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int) -> dict[Any, np.ndarray]:
     """By method and k: everyone's labels after a fit on `rows`."""
-    model = Subphenotyper(random_state=seed, n_jobs=1).fit(X[rows], y[rows])
+    model = Subphenotyper(random_state=seed, n_jobs=1).fit(X[rows], y[rows], labels_only=True)
     assigned, others = model.assign(X), ~np.isin(np.arange(len(y)), rows)
     inputs, found = Scaler.fit(X[rows]).transform(X), {}
+    few = smaller(model.set_params(hidden_dims=RepresentSettings.hidden_dims), LEVEL)
+    quick = few.fit(X[rows], y[rows], labels_only=True).assign(X)
     for k in {*KS, *REFIT_KS}:
+        found["few", k] = labels_of(quick[f"k{k}"])
         found["ours", k] = labels_of(assigned[f"k{k}"])
         found["ours", k][rows] = labels_of(model.assignments_[f"k{k}"])
         found["plain", k] = plain_kmeans(inputs, others, k, seed)
@@ -70,6 +75,7 @@ def _refits(runs: pd.DataFrame, test: np.ndarray) -> None:
         "0.60",
         bool(np.mean(ours) >= 0.6),
     )
+    show("the same with step 03's four networks", f"{np.mean(by_k('few')):.3f}")
 
 
 def _whole(runs: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> None:

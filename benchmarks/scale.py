@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import cohorts
-from benchmarks.measure import Cost, python, show, study, subpheno
+from benchmarks.measure import Cost, released, show, show_ratio, study, subpheno
 
 COMMANDS = {
     "01": ["represent"],
@@ -18,22 +18,11 @@ COMMANDS = {
 }
 STEPS = {  # by patients
     10_000: ("01", "02", "05"),
-    100_000: ("01", "02", "05"),
-    200_000: ("01", "02"),
+    200_000: ("01", "02", "05"),
     1_000_000: ("01", "02", "05", "03", "04"),
 }
 GROUPS = 5
 GIGABYTES = 8
-DENSE_SIZES = (5_000, 10_000, 20_000, 30_000, 40_000)
-DENSE = """
-import sys, numpy as np
-from sklearn.cluster import KMeans
-from subpheno.method.consensus import similarity
-rng, n = np.random.default_rng(0), int(sys.argv[1])
-group, noise = rng.integers(5, size=(n, 1)), rng.integers(5, size=(n, 64))
-votes = np.where(rng.random((n, 64)) < 0.8, group, noise)
-KMeans(5, n_init=1, random_state=0).fit(similarity(votes))
-"""
 
 
 def run() -> None:
@@ -46,12 +35,12 @@ def run() -> None:
                 _show_cost(step, n, cost, before.get(step))
                 before[step] = n, cost
             _show_recovery(folder, truth)
-    with study() as folder:
-        for n in DENSE_SIZES:
-            cost = python(folder, "-c", DENSE, n)
-            show(f"dense matrix, one k, one start, {n:,} patients", cost)
-            if cost.gigabytes > GIGABYTES:
-                break
+    with study((X, y)) as folder, released() as root:
+        for step in ("01", "02", "05"):
+            theirs = subpheno(folder, *COMMANDS[step], root=root)
+            show_ratio(
+                f"step {step}, {n:,} patients, beside the release", before[step][1], theirs, 1
+            )
 
 
 def _show_cost(step: str, n: int, cost: Cost, before: tuple[int, Cost] | None) -> None:

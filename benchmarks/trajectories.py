@@ -41,9 +41,6 @@ def _peers(rows: pd.DataFrame) -> str:
 
 
 def _scores(kind: str, seed: int) -> dict[Any, Any]:
-    with warnings.catch_warnings(action="ignore"):  # about optional packages
-        from tslearn.clustering import TimeSeriesKMeans
-
     X, y, truth = courses.cohort(kind, seed=seed)
     labels, k, verdict = fit_and_judge(X, y, random_state=seed)
     test, true_k = held_out(y), truth.max() + 1
@@ -51,9 +48,14 @@ def _scores(kind: str, seed: int) -> dict[Any, Any]:
     for view in VIEWS:
         inputs = Scaler.fit(X[~test]).transform(X, view)
         found["K-means", view] = plain_kmeans(inputs, test, true_k, seed)[test]
-        dtw = TimeSeriesKMeans(
-            true_k, max_iter=10, max_iter_barycenter=5, metric="dtw", random_state=seed
-        )
-        found["DTW", view] = dtw.fit(inputs[~test][:DTW_PATIENTS]).predict(inputs[test])
+        found["DTW", view] = dtw_kmeans(inputs[~test][:DTW_PATIENTS], inputs[test], true_k, seed)
     scores = {name: adjusted_rand_score(truth[test], groups) for name, groups in found.items()}
     return scores | {"kind": kind, "right": k == true_k, "clusters": verdict == "clusters"}
+
+
+def dtw_kmeans(fitted: np.ndarray, others: np.ndarray, k: int, seed: int) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # about optional packages
+        from tslearn.clustering import TimeSeriesKMeans
+
+    options = {"max_iter": 10, "max_iter_barycenter": 5, "random_state": seed}
+    return TimeSeriesKMeans(k, metric="dtw", **options).fit(fitted).predict(others)

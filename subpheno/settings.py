@@ -150,7 +150,7 @@ class Training(Settings):
     seed: int = flag(0, "each member derives its own from it", low=0, high=MAX_SEED)
 
 
-PAPER_TRAINING = {
+PAPER_TRAINING: dict[str, Any] = {
     "hidden_dims": list(range(3, 13)),
     "n_layers": 2,
     "pre_epoch": 1,

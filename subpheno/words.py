@@ -1,6 +1,7 @@
 """Numbers, times and names in words, the same on the page, in figures and in the terminal."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import TypeGuard
 
@@ -53,7 +54,7 @@ def listing(names: Sequence[str]) -> str:
     >>> listing(["a"]), listing(["a", "b", "c"])
     ('a', 'a, b and c')
     """
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def amount(value: float, unit: str) -> str:
@@ -125,3 +126,12 @@ def readable_names(names: Sequence[str]) -> list[str]:
     """`readable`, unless two would then be alike."""
     written = list(map(readable, names))
     return written if len({name.casefold() for name in written}) == len(names) else list(names)
+
+
+def with_readable(text: str, names: Sequence[str]) -> str:
+    """
+    >>> with_readable("Absent: base_excess, ph (see --max_features).", ["ph", "base_excess"])
+    'Absent: base excess, pH (see --max_features).'
+    """
+    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w-])(?:{pattern})(?!\w)", lambda match: readable(match[0]), text)

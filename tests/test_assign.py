@@ -82,7 +82,7 @@ def test_other_layouts_stop_it(model, X):
         ({"X": X[:, :4]}, "another bin width"),
         ({"X": X[:, :, :3], "features": names[:3]}, "only 3 of the model's 14 labs"),
         ({"X": X[:, :, :10]}, "the model has 14 features"),
-        ({"X": X, "units": ["µmol/L"] + [""] * 13}, "creatinine is in µmol/L"),
+        ({"X": X, "units": ["U/L"] + [""] * 13}, "creatinine is in U/L"),
     ]:
         with pytest.raises(InputError, match=cause):
             model.predict(**arguments)

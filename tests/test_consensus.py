@@ -66,7 +66,9 @@ def test_partition_and_new_patients_equal_kmeans_on_the_dense_matrix(seed):
     assert (placed[:150] == labels).all()
     centres = [dense(votes)[labels == g].mean(axis=0) for g in range(4)]
     assert (placed[150:] == cdist(dense(new, votes), centres).argmin(axis=1)).all()
-    assert confidence[-1] == pytest.approx(dense(new, votes)[-1, labels == placed[-1]].mean())
+    assert confidence[-1, placed[-1]] == pytest.approx(
+        dense(new, votes)[-1, labels == placed[-1]].mean()
+    )
 
 
 def test_counting_in_blocks_is_exact_and_sampling_is_within_its_stated_error(monkeypatch):

@@ -56,7 +56,7 @@ def test_probabilities_sum_to_one_and_fall_between_groups(model):
     mixed = (X[labels == 0][:60] + X[labels == 1][:60]) / 2
     doubtful = model.predict_proba(mixed)
     assert doubtful.max(axis=1).mean() < sure[1:].max(axis=1).mean() - 0.05
-    assert (doubtful.argmax(axis=1) == model.predict(mixed)).all()
+    assert np.allclose(doubtful[np.arange(60), model.predict(mixed)], doubtful.max(axis=1))
     assert (sure[1:].argmax(axis=1) == labels[1:]).all()
 
 

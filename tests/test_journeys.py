@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import QUICK, ROOT, save, step
+from support import QUICK, ROOT, load, save, step
 
 from benchmarks.cohorts import planted
 from subpheno import FrozenModel, InputError
@@ -125,3 +125,15 @@ def test_the_slurm_array_gives_each_task_a_team_of_the_default_members():
         )
         asked.append([int(n) for n in printed.split("--hidden_dims")[1].split()])
     assert asked == [list(team) for team in teams(RepresentSettings().hidden_dims, Training())]
+
+
+@pytest.mark.usefixtures("one_process")
+def test_the_pbc_trial_to_a_report(real_data):
+    shutil.copy(real_data / "pbc2/pbc2.csv", ".")
+    follow("trial.md")
+    y, about = load("dataset/data.pkl")[1], json.loads(Path("dataset/data.json").read_text())
+    assert np.bincount(y[:, 0].astype(int)).tolist() == [143, 107, 28]
+    assert not {"status2", "years", "drug"} & set(about["features"])
+    page = Path("results/report.html").read_text(encoding="utf-8")
+    assert "Cumulative incidence of death" in page and "window of 2 years" in page
+    assert pd.read_csv("results/tables/treatment_effect.csv")["group"].iloc[-1] == "interaction"

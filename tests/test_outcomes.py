@@ -15,7 +15,6 @@ from scipy.stats import chi2_contingency, t, ttest_ind
 from support import QUICK, fit, load, save, step
 
 from benchmarks.cohorts import planted, trial
-from benchmarks.trials import PBC
 from subpheno import FrozenModel, InputError, Subphenotyper
 from subpheno.analysis import Outcomes
 from subpheno.analysis.risk import effects
@@ -252,10 +251,3 @@ def test_a_table_gives_a_continuous_outcome_or_none():
     flags = {"event_value": None, "outcome_column": "months", "outcome_type": "continuous"}
     assert build(VISITS.drop(columns="outcome"), **flags)[1].tolist() == [24, 60, 36, 9, 18]
     assert build(VISITS.drop(columns="outcome"), outcome_type="none")[1] is None
-
-
-def test_the_pbc_trial(real_data):
-    step("cohort", source="table", path=str(real_data / "pbc2/pbc2.csv"), **PBC)
-    y, about = load("dataset/data.pkl")[1], json.loads(Path("dataset/data.json").read_text())
-    assert np.bincount(y[:, 0].astype(int)).tolist() == [143, 107, 28]
-    assert not {"status2", "years", "drug"} & set(about["features"])

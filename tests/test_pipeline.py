@@ -250,6 +250,29 @@ def test_groups_in_noise_do_not_survive_retraining():
     fit((np.random.default_rng(0).normal(size=(300, 4, 10)), Y), k_min=4, k_max=4)
     step("validate", resamples=1)
     assert findings()["verdict"] != "clusters" and findings()["refit_ari"] < 0.3
+    step("interpret")
+    top = Path("results/report.html").read_text(encoding="utf-8").split("<ol")[0]
+    assert "<h1>No subphenotypes were found" in top and "Do not interpret them" in top
+
+
+def test_another_k_gives_the_files_of_a_run_from_the_start(said):
+    def files():
+        return {
+            path: path.read_bytes()
+            for path in Path("results").rglob("[!.]*.*")
+            if ".running" not in path.parts
+        }
+
+    fit((X, Y), k=2)
+    step("cluster", k_max=4, k=3)
+    reused = files()
+    assert said().count("Clustering 4 representations") == 1
+    shutil.rmtree("results")
+    step("cluster", k_max=4, k=3)
+    assert files() == reused
+    save("results/consensus_cluster_4.pkl", np.zeros(300, int))
+    step("cluster", k_max=4, k=4)
+    assert said().count("Clustering 4 representations") == 3
 
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):

@@ -192,5 +192,5 @@ def test_a_lab_that_the_study_hardly_had_never_stops_step_05():
     model = FrozenModel.load("results/model")
     assert model.predict(np.dstack([X, np.full((300, 6, 1), 700.0)]))["subphenotype"].notna().all()
     assert len(model.predict(rare, units=[*["mEq/L"] * 4, "mmol/L", "mg/dL"])) == 300
-    with pytest.raises(InputError, match="calcium is in mEq/L"):
-        model.predict(rare, units=["mEq/L"] * 6)
+    doubled = rare * np.float32([1, 1, 1, 1, 2, 1])
+    assert model.predict(doubled, units=["mEq/L"] * 6).equals(model.predict(rare))

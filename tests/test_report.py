@@ -10,9 +10,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from docx import Document
 from support import QUICK, fit, step
 
 from benchmarks.cohorts import cluster_free
+from subpheno.analysis.course import plot_survival
+from subpheno.analysis.flow import plot_flow
+from subpheno.analysis.labs import ASPECTS, plot_contrasts
+from subpheno.analysis.risk import plot_effects
+from subpheno.method.outcome.binary import Binary
 
 HOSTILE = r'=<img src="http://127.0.0.1:9/x">$\bad{$'
 BROWSER = (
@@ -69,12 +75,12 @@ def test_every_analysis_is_there_with_its_files(results):
         assert pd.read_csv(results / f"tables/{name}.csv")["synthetic"].all()
     page = text_of(results / "report.html")
     assert (
-        ": not shown" not in page
-        and "External cohorts" in page
+        "more columns" not in page
+        and "Other patients: data" in page
         and "hidden dimensions 5 to 8" in page
     )
     top = page[: page.index("<h2")]
-    assert "4 subphenotypes" in top and "Natural clusters" in top and "Synthetic" in top
+    assert "4 subphenotypes" in top and "clusters?</b> <strong>Yes" in top and "Synthetic" in top
 
 
 def test_outcomes_are_everyones_with_test_patients_as_a_check(results):
@@ -130,10 +136,7 @@ def test_a_bare_tiny_dataset_gets_an_honest_report(study):
     step("interpret")
     page = text_of(Path("results/report.html"))
     assert "Not validated" in page and "withheld" in page
-    assert all(
-        column in page
-        for column in ("kdigo_stage", "hospital_days", "comorbidity_*", "followup_days")
-    )
+    assert "comorbidity_*" in page and "followup_days" in page and "kdigo" not in page.lower()
     assert not re.search(r"\b(nan|inf|None)\b", page)
     n = len(y)
     pd.DataFrame(
@@ -153,3 +156,74 @@ def test_a_bare_tiny_dataset_gets_an_honest_report(study):
     assert (
         "Undecided" in page and "overstated" in page and not re.search(r"\b(nan|inf|None)\b", page)
     )
+
+
+def test_clinical_content_comes_first_under_numbered_titles(results):
+    page = html.unescape(text_of(results / "report.html"))
+    main, supplement = page.split("Supplement</h1>")
+    for text, series in ((main, ""), (supplement, "S")):
+        for kind in ("Figure", "Table"):
+            numbers = re.findall(rf"<b>{kind} {series}(\d+)\. ", text)
+            assert numbers == [str(n + 1) for n in range(len(numbers))] and len(numbers) > 2
+    assert "Relative risk of" in main and "The consensus matrix" in supplement
+    assert not re.search(r"kdigo_|comorbidity_|\blabs?\b|\bn = \d|\b1 (times|patients)", page)
+
+
+def test_the_manuscript_has_the_pages_tables_and_figures(results):
+    folder, assigned = results / "manuscript", pd.read_csv(results / "assignments.csv")
+    first = pd.read_csv(folder / "table_1.csv", index_col=0)
+    ages = pd.read_csv(results.parent / "dataset/data.csv")["age"][assigned["subphenotype"] == "S2"]
+    assert first["S2"]["Age"] == "{:.3g} ({:.3g} to {:.3g})".format(
+        *ages.quantile([0.5, 0.25, 0.75])
+    )
+    word = Document(folder / "tables.docx")
+    cells = [[cell.text for cell in row.cells] for row in word.tables[0].rows]
+    assert [row[1:] for row in cells[1:]] == first.iloc[:, :-1].fillna("").to_numpy().tolist()
+    assert (
+        word.paragraphs[0].text.startswith("Table 1. ") and "Synthetic" in word.paragraphs[1].text
+    )
+    assert (folder / "figure_1.pdf").read_bytes() == (results / "figures/flow.pdf").read_bytes()
+    legends, methods = (
+        (folder / f"{name}.md").read_text(encoding="utf-8") for name in ("legends", "methods")
+    )
+    assert (
+        legends.count("**Figure ") == len(list(folder.glob("*.png")))
+        and HOSTILE not in legends + methods
+    )
+    said = (
+        "bilirubin (mg/dL)",
+        "window of 48 h",
+        "Tan et al.",
+        "torch 2",
+        "GRoLTS",
+        "| Table 1 |",
+        "by the authors",
+    )
+    assert all(words in methods for words in said)
+
+
+def test_key_figures_plot_their_numbers(results):
+    def numbers(name):
+        return pd.read_csv(results / f"tables/{name}.csv")
+
+    ratios, panels = numbers("relative_risk")[:4], {"": ["crude", "crude_low", "crude_high"]}
+    axes = plot_effects(ratios, k=4, panels=panels, outcome=Binary(np.empty(0)), axis="").axes[0]
+    drawn = ratios[panels[""]].dropna().to_numpy()
+    assert [[*line.get_xdata()] for line in axes.lines[:-1]] == [
+        x for v, *ends in drawn.tolist() for x in (ends, [v])
+    ]
+
+    incidence = numbers("cumulative_incidence")
+    lines = plot_survival(incidence, 4, "", "").axes[0].lines[::2]
+    for line, (_, rows) in zip(lines, incidence.groupby("group"), strict=True):
+        assert np.array_equal(line.get_xydata(), rows[["time", "estimate"]], equal_nan=True)
+
+    contrasted = numbers("contrasts")
+    level = plot_contrasts(contrasted).axes[0].images[0].get_array()
+    assert np.allclose(level, contrasted["contrast"].to_numpy().reshape(-1, 4), atol=0.051)
+    effect = contrasted.groupby("feature", sort=False)[list(ASPECTS)].std().max(axis=1)
+    assert effect.is_monotonic_decreasing
+
+    boxes = {text.get_text() for text in plot_flow(numbers("flow")).axes[0].texts}
+    sizes = pd.read_csv(results / "assignments.csv")["subphenotype"].value_counts()
+    assert {f"{name}\n{n}" for name, n in sizes.items()} | {f"Studied\n{sizes.sum()}"} <= boxes

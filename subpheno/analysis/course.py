@@ -124,7 +124,7 @@ def plot_survival(table: pd.DataFrame, k: int, quantity: str, axis: str) -> Figu
         axes.plot(ticks["time"][1:], ticks["estimate"][1:], marker, c=colour, ms=4.5)
         for day, n in zip(ticks["time"], ticks["at_risk"], strict=True):
             counts.text(day, row, f"{n:,}", ha="center", va="center", size=7.5)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xticks=ticks["time"], xlabel=axis, ylabel=quantity, ylim=(0, None))
     axes.tick_params(labelbottom=True)
     counts.set(yticks=range(k), yticklabels=list(group_palette(k)), ylim=(k - 0.5, -0.5))

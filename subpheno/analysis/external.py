@@ -30,7 +30,7 @@ from subpheno.settings import AssignSettings
 from subpheno.store.files import digest
 from subpheno.store.models import FrozenModel
 from subpheno.store.results import Outputs
-from subpheno.words import counted, known, listing, readable_names, with_interval
+from subpheno.words import counted, known, listing, readable_names, with_interval, with_readable
 
 log = logging.getLogger(__name__)
 PANELS = 16  # measurements in a figure
@@ -159,7 +159,13 @@ def groups_part(new: NewCohort, notes: list[str]) -> Part:
     title = f"The groups in {new.name}"
     blocks: Part = [
         " ".join(lines),
-        *map(Note, filter(None, [" ".join(notes), outcome.caveat(new.cohort)])),
+        *map(
+            Note,
+            filter(
+                None,
+                [with_readable(" ".join(notes), new.cohort.features), outcome.caveat(new.cohort)],
+            ),
+        ),
         Picture.of(drawing, f"{title} and in the original cohort", caption),
     ]
     if not len(rows := new.judged):
@@ -251,7 +257,7 @@ def plot_groups(table: pd.DataFrame, name: str, column: str, heading: str) -> Fi
         _paired(axes, table, shown)
         axes.set_title(title)
         if shown != "mean":
-            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.set_ylim(0)
     _legend(figure, name)
     return figure

@@ -12,7 +12,7 @@ from subpheno.data import group_name
 from subpheno.method.study import Study
 from subpheno.report import Drawing, Part, Picture, Table
 from subpheno.report.style import INK, group_palette, new_figure, shorten, wrap
-from subpheno.words import readable, sentence_case
+from subpheno.words import readable, sentence_case, with_readable
 
 BOX = {"boxstyle": "square,pad=0.5", "fc": "white", "ec": INK, "lw": 0.8}
 
@@ -51,7 +51,11 @@ def attrition_part(context: Context) -> Part:
     ]
     kept = ["all"] if about.settings.get("all_stays") else about.settings.get("keep")
     caption = f"Exclusions that were turned off: {', '.join(map(readable, kept))}." if kept else ""
-    counts = [(sentence_case(reason), _count(n)) for reason, n in about.counts.items()]
+    names = context.clustering.study.cohort.features
+    counts = [
+        (sentence_case(with_readable(reason, names)), _count(n))
+        for reason, n in about.counts.items()
+    ]
     tables: Part = [
         Table(
             pd.DataFrame(steps, columns=["", "Excluded", "Remaining"]),

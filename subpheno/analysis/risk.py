@@ -112,7 +112,7 @@ def effect_in_words(outcome: Outcome, *estimate: float) -> str:
 
 
 def covariate_names(columns: Sequence[str], about: Description) -> str:
-    return listing([covariate_name(name, about) for name in columns]) if columns else ""
+    return listing([covariate_name(name, about) for name in columns])
 
 
 def compare_outcomes(
@@ -202,7 +202,7 @@ def outcomes_part(context: Context) -> Part:
     caption = (
         f"{comparisons_sentence(judged)} {outcome.measure} of the groups: {scores}."
         + f" Adjusted for {covariate_names(columns, about)}." * bool(columns)
-        + f" {outcome.caveat(context.cohort)}"
+        + f" {context.clustering.study.outcome.caveat(context.cohort)}"
     )
     title = f"Outcomes by group, {context.whose}"
     return [Table(rows, title, caption.strip(), name="outcomes"), forest]

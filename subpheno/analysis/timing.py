@@ -12,7 +12,7 @@ from subpheno.analysis.external import NewCohort
 from subpheno.data import Cohort, group_name, group_names, has_values
 from subpheno.method.consensus import labels_of
 from subpheno.patients import SMALL_CELL, enough
-from subpheno.report import Drawing, Part, Picture, Table
+from subpheno.report import Drawing, Note, Part, Picture, Table
 from subpheno.report.style import BLUE, INK, alluvial, group_palette, new_figure
 from subpheno.words import clock, counted, duration, known, listing
 
@@ -123,6 +123,10 @@ def timing_part(new: NewCohort, followed: pd.DataFrame, given: Cohort) -> Part:
         )
         title = f"Patients who keep their group in later windows, {new.name}"
         blocks.append(Table(pd.DataFrame(cells), title, caption))
+    else:
+        blocks.append(
+            Note("To see who keeps their group later on, give step 05 a longer window of X.")
+        )
     return blocks
 
 

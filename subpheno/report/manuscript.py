@@ -18,14 +18,14 @@ from subpheno.report import Picture, Table
 from subpheno.report.checklist import CHECKLIST_SOURCE
 from subpheno.report.page import PAGE, Layout, Numbered, unpack, with_cohorts
 from subpheno.store.files import lock, read_json, write_bytes
-from subpheno.store.results import INTERPRETATION, REPORT, RESULTS, publishing
+from subpheno.store.results import INTERPRETATION, REPORT, RESULTS, RUNNING, publishing
 
 log = logging.getLogger(__name__)
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")  # which XML cannot hold
 
 
 def publish_report() -> None:
-    with lock(RESULTS / "manuscript"):  # calls of step 05 may overlap
+    with lock(RUNNING):  # calls of step 05 may overlap
         record = read_json(INTERPRETATION)
         page = with_cohorts(unpack(read_json(RESULTS / PAGE)), record["inputs"])
         layout, stamp = Layout.of(page, RESULTS), [f"{SYNTHETIC}."] * record["synthetic"]

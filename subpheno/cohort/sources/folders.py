@@ -71,7 +71,13 @@ def read_folder(
             (frame[~marks], [file for file, _ in found], (marks.cumsum()[~marks] - 1).clip(0))
         )
     separator = next((header.separator for header, _ in alike.values()), "")
-    return _joined([_with_patient(*parts, names[0]) for parts in frames], path), separator
+    table = _joined([_with_patient(*parts, names[0]) for parts in frames], path)
+    places = {file: i for i, file in enumerate(files)}
+    order = [
+        np.resize(np.array([places[f] for f in own])[which], len(frame))
+        for frame, own, which in frames
+    ]
+    return table.iloc[np.argsort(np.concatenate(order), kind="stable")], separator
 
 
 def _with_patient(frame: pd.DataFrame, files: list[Path], which: Any, column: str) -> pd.DataFrame:

@@ -1,0 +1,91 @@
+"""`--replicate`: a fresh fit in a second hospital against the frozen model, beside plain
+K-means."""
+
+import json
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score
+
+from benchmarks import cohorts
+from benchmarks.measure import show, study, subpheno
+from subpheno import FrozenModel, Subphenotyper
+from subpheno.analysis.baselines import plain_kmeans
+from subpheno.method.consensus import labels_of
+from subpheno.method.preprocess import Scaler
+
+PAIRS = {  # by source: the two cohorts' files
+    "physionet2019": ("training_setA.tar.gz", "training_setB.tar.gz"),
+    "physionet2012": ("set-a.tar.gz", "set-b.tar.gz"),
+}
+KS, SEEDS = (2, 3, 4, 5), 3
+
+
+def run(data: Path) -> None:
+    for seed in range(SEEDS):
+        _planted(seed)
+    for source, (first, second) in PAIRS.items():
+        with study() as folder:
+            subpheno(folder, "cohort", source, data / source / first)
+            subpheno(folder, "cohort", source, data / source / second, "--name", "new")
+            subpheno(folder, "represent")
+            subpheno(folder, "cluster")
+            record, model = _replicate(folder), FrozenModel.load(folder / "results/model")
+            (X, _), (new, y) = (
+                pickle.loads((folder / f"dataset/{name}.pkl").read_bytes())
+                for name in ("data", "new")
+            )
+        ari, k = record["replication_ari"], record["k"]
+        back = sum(group["reading"] == "came back" for group in record["replication"])
+        plain = f"plain K-means {_plain(X, new, k):.2f}"
+        show(
+            f"{source}, A to B, at the chosen k = {k}",
+            f"{ari:.2f}; {back} of {k} came back",
+            plain,
+            "0.50",
+            ari >= 0.5,
+        )
+        frozen = model.estimator.assign(new)
+        fresh = Subphenotyper(k, k_max=max(KS)).fit(new, y, labels_only=True).assignments_
+        for other in (other for other in KS if other != k):
+            ari = adjusted_rand_score(*(labels_of(table[f"k{other}"]) for table in (frozen, fresh)))
+            show(
+                f"{source}, A to B, k = {other}",
+                f"{ari:.2f}",
+                f"plain K-means {_plain(X, new, other):.2f}",
+            )
+
+
+def _replicate(folder: Path) -> dict[str, Any]:
+    subpheno(folder, "assign", "dataset/new.pkl", "--replicate")
+    return json.loads((folder / "results/external/new/comparison.json").read_text())
+
+
+def _plain(X: np.ndarray, new: np.ndarray, k: int) -> float:
+    is_new = np.arange(len(X) + len(new)) >= len(X)
+    frozen = plain_kmeans(Scaler.fit(X).transform(np.r_[X, new]), is_new, k, 0)[is_new]
+    return adjusted_rand_score(
+        frozen, plain_kmeans(Scaler.fit(new).transform(new), ~is_new[is_new], k, 0)
+    )
+
+
+def _planted(seed: int) -> None:
+    with study(cohorts.site(0, seed)) as folder:
+        for name, other in (("data", False), ("new", True)):
+            (folder / f"dataset/{name}.json").write_text(
+                json.dumps(cohorts.site_description(other))
+            )
+        subpheno(folder, "represent", "--hidden_dims", *range(5, 13))
+        subpheno(folder, "cluster")
+        for groups, what in ((seed, "the same groups"), (seed + 100, "other groups")):
+            (folder / "dataset/new.pkl").write_bytes(
+                pickle.dumps(cohorts.site(1, groups, other=True))
+            )
+            record = _replicate(folder)
+            ari, said = record["replication_ari"], record["replication_summary"].split(":")[0]
+            goal = (
+                ("0.90", ari >= 0.9) if groups == seed else ("do not replicate", "do not" in said)
+            )
+            show(f"synthetic sites with {what}, seed {seed}", f'{ari:.2f}: "{said}"', "", *goal)
