@@ -51,7 +51,7 @@ def _labels(X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int) -> dict[A
     model = Subphenotyper(random_state=seed, n_jobs=1).fit(X[rows], y[rows], labels_only=True)
     assigned, others = model.assign(X), ~np.isin(np.arange(len(y)), rows)
     inputs, found = Scaler.fit(X[rows]).transform(X), {}
-    few = smaller(model.set_params(hidden_dims=RepresentSettings.hidden_dims), LEVEL)
+    few = smaller(model.set_params(hidden_dims=RepresentSettings.hidden_dims), LEVEL, natural=False)
     quick = few.fit(X[rows], y[rows], labels_only=True).assign(X)
     for k in {*KS, *REFIT_KS}:
         found["few", k] = labels_of(quick[f"k{k}"])

@@ -207,6 +207,7 @@ class Voting(Settings):
     risk_weight: float = flag(
         0.375, "of log-odds on the common scale: more trades labs for prognosis", low=0
     )
+    search: int = flag(1, "1: look for natural clusters first; 0: cut strata", choices=(0, 1))
     seed: int = flag(0, "of the K-means starts", low=0, high=MAX_SEED)
 
 

@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from subpheno.analysis.agreement import cluster_consensus, pair_counts
 from subpheno.method.choice import choose_k
 from subpheno.method.consensus import Partition, embedding, final_kmeans, similarity
+from subpheno.method.kmeans import TOLERANCE, lloyd, spread_out
 from subpheno.method.outcome import no_outcome
 from subpheno.method.outcome.binary import Binary
 from subpheno.method.votes import Voter, common_scale, out_of_bag_risk
@@ -138,3 +139,12 @@ def test_the_rule_for_k(natural, jaccard, smallest, expected, reason):
     table = pd.DataFrame({"min_jaccard": jaccard, "smallest_share": smallest}, index=[2, 3, 4, 5])
     k, why = choose_k(table, natural, "level")
     assert k == expected and reason in why
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_vote_is_scikit_learns_kmeans_from_the_same_start(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(400, 5)) + 2 * rng.integers(3, size=(400, 1))
+    start = spread_out(points, 2 + seed, rng)
+    expected = KMeans(2 + seed, init=start, n_init=1, tol=TOLERANCE).fit(points)
+    assert np.allclose(lloyd(points, start)[0], expected.cluster_centers_)

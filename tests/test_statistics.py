@@ -21,6 +21,7 @@ from subpheno.analysis.recognition import bedside_rule, forest
 from subpheno.analysis.refits import group_stability
 from subpheno.analysis.risk import effects
 from subpheno.analysis.validity import find_gaps
+from subpheno.method.kmeans import kmeans
 from subpheno.method.outcome.binary import Binary
 from subpheno.method.outcome.scores import weighted_aurocs
 from subpheno.method.outcome.survival import Survival
@@ -31,7 +32,6 @@ from subpheno.method.preprocess import (
     normal_scores,
     patient_means,
 )
-from subpheno.method.votes import kmeans
 
 
 @pytest.mark.parametrize(

@@ -391,7 +391,7 @@ def plot_representations(table: pd.DataFrame, k: int) -> Figure:
     x, y = column + 0.06 + 0.88 * within["x"], 0.04 + 0.78 * within["y"] - row
     for name, colour, marker in group_styles(k):
         own = table["group"] == name
-        axes.plot(x[own], y[own], marker, c=colour, ms=1.5, mew=0, rasterized=True)
+        axes.plot(x[own], y[own], marker, c=colour, ms=1.5, mew=0)
     for i, n in enumerate(panels.groups):
         axes.text(i % columns + 0.5, 0.84 - i // columns, f"dim. {n}", size=8, ha="center")
     axes.set(xlim=(0, columns), ylim=(1 - rows, 1))

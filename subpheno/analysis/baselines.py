@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from subpheno.method.kmeans import kmeans
 from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import (
     Scaler,
@@ -18,7 +19,6 @@ from subpheno.method.preprocess import (
     normal_scores,
     patient_means,
 )
-from subpheno.method.votes import kmeans
 from subpheno.report import Part, Picture, Table
 from subpheno.report.style import BLUE, GREY, intervals, new_figure, shorten
 from subpheno.sampling import interval, resampling_weights

@@ -62,19 +62,20 @@ class Refit:
         return labels
 
 
-def smaller(model: Subphenotyper, view: str) -> Subphenotyper:
-    """A large ensemble cut down to four voting members of middling size.
+def smaller(model: Subphenotyper, view: str, natural: bool) -> Subphenotyper:
+    """A large ensemble cut down to what made the study's groups, with four voters of middling size.
 
-    On a continuum refits differ by their patients, and more members hardly steady them. Where only
-    the level `view` voted, members that see the course are not trained.
+    On a continuum refits differ by their patients, and more members hardly steady them. The course
+    is seen only if that `view` voted, and `natural` clusters are sought only if there were any.
     """
     dims, level = sorted(model.hidden_dims or ()), view == LEVEL
     if len(dims) <= 3 * TEAM:
         return model
     first = (len(dims) // 2 // TEAM - 1) * TEAM
-    training = (model.training or {}) | ({"views": LEVEL} if level else {})
     return clone(model).set_params(
-        hidden_dims=dims[first:][: TEAM if level else 2 * TEAM], training=training
+        hidden_dims=dims[first:][: TEAM if level else 2 * TEAM],
+        training=(model.training or {}) | ({"views": LEVEL} if level else {}),
+        voting=(model.voting or {}) | {"search": int(natural)},
     )
 
 

@@ -18,8 +18,8 @@ from subpheno.data import has_values
 from subpheno.method.consensus import Consensus
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.gaps import SHRINK
+from subpheno.method.kmeans import centres_of
 from subpheno.method.preprocess import Scaler, course_summaries, lab_summaries, most_related
-from subpheno.method.votes import centres_of
 
 KNOTS = 8  # time steps with a forecast of their own: others use the nearest
 AXES, RIDGE = 24, 30.0  # of the representations, and the penalty in forecasting them

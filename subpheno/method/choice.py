@@ -32,6 +32,7 @@ FLOORS = (0.2, 0.5)  # shallower valleys count only where there is no deep one
 ALIKE = 0.9  # the ARI from which two partitions have the same islands
 FAITHFUL = 0.8  # of the most information on the natural clusters that a partition at that k has
 STARTS_A_VOTE = 3  # in the strata
+NONE = "no natural clusters"
 HALVINGS = 3
 STABLE = 0.6  # Jaccard between halves: about the square of Hennig's (2007) 0.75 against the whole
 SMALLEST = 0.02  # share of patients under which a group is too small to hold up
@@ -149,15 +150,20 @@ class Choice:
     natural: int  # how many natural clusters the development patients show; 0 for a continuum
     sources: dict[int, tuple[str, str]]  # by k: the view and the scale of its votes
     stability: pd.DataFrame  # a row a k: `refit_ari` and `min_jaccard` between halves
+    searched: bool = True
 
     def settled(self, asked: int | None) -> tuple[int, str]:
         """k and the reason for it."""
-        shown = (
-            f"{self.natural} natural clusters"
-            if self.natural
-            else "no natural clusters, so these are strata"
-        )
-        return (asked, f"set with --k; the data show {shown}") if asked else (self.k, self.reason)
+        k, reason = self.k, self.reason
+        if asked:
+            shown = (
+                f"{self.natural} natural clusters"
+                if self.natural
+                else f"{NONE}, so these are strata"
+            )
+            k, reason = asked, f"set with --k; the data show {shown}"
+        unsought = reason.replace("the data show ", "").replace(NONE, f"{NONE} were sought")
+        return k, reason if self.searched else unsought
 
 
 def choose(
@@ -175,7 +181,8 @@ def choose(
             f"too few patients for k = {max(ks)}: there are {len(rows)} different ones in "
             "development, since identical rows count as one. Lower --k and --k_max."
         )
-    searched, summaries = patients.take(rows, patients.representations), summarise(rows)
+    searched = patients.take(rows, patients.representations)
+    summaries = summarise(rows) if voting.search else np.empty(0)
     tried = sorted({*range(2, min(SEARCHED_K, len(rows) // PATIENTS_A_GROUP) + 1), *ks})
 
     def run(title: str, tasks: list[Any]) -> list[Any]:
@@ -187,7 +194,7 @@ def choose(
     searches = [
         partial(_search, searched.space(view, scale, voting), summaries, tried, voting.seed)
         for view, scale in spaces
-        if searched.dims(view)
+        if searched.dims(view) and voting.search
     ]
     candidates = list(chain.from_iterable(run("Looking for gaps", searches)))
     natural = natural_clusters(candidates, summaries)
@@ -215,7 +222,7 @@ def choose(
     ]
     stability = pd.concat(run("Refitting on halves", halves)).groupby("k").mean()
     k, reason = choose_k(stability, count, natural.view if natural else "")
-    return partitions, Choice(k, reason, count, sources, stability)
+    return partitions, Choice(k, reason, count, sources, stability, bool(voting.search))
 
 
 def natural_clusters(candidates: list[Candidate], summaries: np.ndarray) -> Candidate | None:
@@ -244,13 +251,11 @@ def choose_k(stability: pd.DataFrame, natural: int, view: str) -> tuple[int, str
     ]
     if len(holds):
         reason = "the most strata that all come back in separate halves of the patients"
-        return int(holds.index.max()), f"no natural clusters, so {reason}"
+        return int(holds.index.max()), f"{NONE}, so {reason}"
     if stability["min_jaccard"].isna().all():
-        return int(
-            stability.index.min()
-        ), "no natural clusters, and too few members to compare strata"
+        return int(stability.index.min()), f"{NONE}, and too few members to compare strata"
     reason = "no k holds up in separate halves of the patients: this one comes closest"
-    return int(stability["min_jaccard"].idxmax()), f"no natural clusters, and {reason}"
+    return int(stability["min_jaccard"].idxmax()), f"{NONE}, and {reason}"
 
 
 def _search(space: Space, summaries: np.ndarray, ks: list[int], seed: int) -> list[Candidate]:

@@ -14,7 +14,8 @@ import pandas as pd
 from scipy import sparse
 
 from subpheno.data import NO_GROUP, group_names
-from subpheno.method.votes import Voter, centres_of, kmeans
+from subpheno.method.kmeans import centres_of, kmeans
+from subpheno.method.votes import Voter
 from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 

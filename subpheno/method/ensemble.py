@@ -102,9 +102,18 @@ class Ensemble:
         return cls(scaler, [], network)
 
     def train(
-        self, study: Study, cast: dict[int, Role], recipe: Training, workers: Workers, cuda: int
+        self,
+        study: Study,
+        cast: dict[int, Role],
+        recipe: Training,
+        workers: Workers,
+        cuda: int,
+        curves: bool = True,
     ) -> Iterator[Trained]:
-        """Add a member for each of these `roles`, in parallel, and yield each as it is finished."""
+        """Add a member for each of these `roles`, in parallel, and yield each as it is finished.
+
+        Without `curves`, no time goes into validation that nothing depends on.
+        """
         X, rows = study.cohort.X, sample(study.development, MAX_TRAINING)
         views = VIEWS if recipe.views == "both" else (LEVEL,)
         inputs, large = {view: self.scaler.transform(X, view) for view in views}, len(X) > LARGE
@@ -119,6 +128,8 @@ class Ensemble:
             lessons = {}
             for n in team:
                 lessons[n], seen[n] = _lesson(study, rows, cast.get(n, _role(n, recipe)), recipe)
+                if not curves and recipe.keep_epoch == "last":
+                    lessons[n] = lessons[n]._replace(valid=lessons[n].valid[:1])
             tasks.append(partial(job, lessons, list(cast), turn if cuda else None))
         workers = within_gpus(workers) if cuda else workers
         done: Iterator[Trained] = chain.from_iterable(

@@ -110,7 +110,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         range_of_k(second, study, len(dims))  # to refuse before the wait
         ensemble = Ensemble.untrained(study, first.training, self.network)
         trained = ensemble.train(
-            study, roles(dims, first.training), first.training, workers, first.cuda
+            study, roles(dims, first.training), first.training, workers, first.cuda, curves=False
         )
         representations = {member.hidden_dim: z for member, z, _ in trained}
         self.fit_consensus(study, ensemble, dict(sorted(representations.items())), labels_only)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
+from subpheno.method.kmeans import centres_of
 from subpheno.method.preprocess import (
     CLIP,
     STILL,
@@ -23,7 +24,6 @@ from subpheno.method.preprocess import (
     fill,
     patient_means,
 )
-from subpheno.method.votes import centres_of
 
 SHRINK = 1.5  # of the terms of a course: about as much as two or three values say
 SHARED_AXES = 4  # of the labs' joint movement

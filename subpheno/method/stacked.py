@@ -56,17 +56,16 @@ class Stacked(nn.Module):
         )
 
     def forward(self, x: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:  # both [M, B, T, F]
-        p, (m, b, t, _) = self.packed, x.shape
+        p, (m, b) = self.packed, x.shape[:2]
         x, shown = x.permute(2, 0, 3, 1), shown.permute(2, 0, 3, 1)  # [T, M, F, B]
         z = final_states(x, p["encoder"], p["encoder_bias"]).reshape(m, -1, b)  # [M, 2H, B]
         # The decoder sees the same z at every step, so z acts as a bias.
         bias = p["decoder_z"] @ z[:, None] + p["decoder_bias"].sum(3, keepdim=True)
         reverse, ahead = _lstm(shown.flip(0), shown, p["decoder"], bias).unbind(2)
-        # [M, twice the decoder's width, T, B]
-        states = torch.cat([reverse.flip(0), ahead], dim=2).permute(1, 2, 0, 3)
-        rebuilt = torch.baddbmm(p["output_bias"], p["output"], states.flatten(2))  # [M, F, T * B]
+        states = torch.cat([reverse.flip(0), ahead], dim=2)  # [T, M, twice the decoder's width, B]
+        rebuilt = p["output"] @ states + p["output_bias"]  # [T, M, F, B]
         log_odds = torch.baddbmm(p["supervisor_bias"], p["supervisor"], z)[:, 0]  # [M, B]
-        return rebuilt.view(m, -1, t, b).permute(0, 3, 2, 1), log_odds
+        return rebuilt.permute(1, 3, 0, 2), log_odds
 
     def unpacked(self) -> Sequence[Autoencoder]:
         """The networks, with the weights that were learnt here."""
@@ -141,18 +140,19 @@ def final_states(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def _lstm(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """[T, M, 2, H, B] states of each member's two directions, which read `first` and `second`."""
-    x = torch.stack([first, second], dim=2).flatten(1, 2)  # [T, G, F, B]
-    return _Recurrence.apply(x, weight.flatten(0, 1), bias.flatten(0, 1)).unflatten(1, (-1, 2))
+    return _Recurrence.apply((first, second), weight.flatten(0, 1), bias.flatten(0, 1)).unflatten(
+        1, (-1, 2)
+    )
 
 
 class _Recurrence(torch.autograd.Function):
     """G LSTMs with their own backward pass, which works in place and skips the input's gradient."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        (t, g, f, b), h = x.shape, weight.shape[1] // 4
+    def forward(ctx: Any, series: tuple[Tensor, Tensor], weight: Tensor, bias: Tensor) -> Tensor:
+        (t, _, f, b), g, h = (x := series[0]).shape, len(weight), weight.shape[1] // 4
         joined = x.new_empty(t + 1, g, f + h, b)  # each step's input above the state before it
-        joined[:t, :, :f], joined[0, :, f:] = x, 0
+        joined[:t, 0::2, :f], joined[:t, 1::2, :f], joined[0, :, f:] = *series, 0
         cell, steps, minus = x.new_zeros(g, h, b), [], x.new_tensor(-1)
         twice = 1 + (torch.arange(4 * h, device=x.device) >= 3 * h)[:, None]
         doubled = bias * twice, weight * twice  # tanh(x) is 2 sigmoid(2x) - 1, at a third the cost

@@ -241,14 +241,21 @@ def losses(
     device: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each member's reconstruction loss, outcome loss and scores, for [M, B] rows."""
-    x = torch.from_numpy(examples.inputs[views, rows]).to(device)  # [M, B, T, F]
+
+    def laid_out(values: np.ndarray) -> Tensor:
+        """[M, B, T, F] as [T, M, F, B], the order in which `Stacked` reads it."""
+        return torch.from_numpy(np.ascontiguousarray(values.transpose(2, 0, 3, 1))).to(
+            device, torch.float32
+        )
+
+    x = laid_out(examples.inputs[views, rows])
     value, offset = targets[torch.from_numpy(rows)].unbind(2)  # [M, B]
-    chance = torch.stack([torch.rand(x.shape[1], 1, x.shape[3], generator=s) for s in streams])
-    hidden = (chance < HIDDEN_SHARE).numpy()  # [M, B, 1, F]
-    rebuilt, log_odds = team(x, x * torch.from_numpy(~hidden).to(device, torch.float32))
-    scored = torch.from_numpy((examples.measured[rows] & hidden).astype(np.float32)).to(device)
-    error = (x - rebuilt) * scored  # only what was measured, and what the decoder was not shown
-    reconstruction = (error * error).sum((1, 2, 3)) / scored.sum((1, 2, 3)).clamp(min=1)
+    chance = torch.stack([torch.rand(x.shape[3], 1, x.shape[2], generator=s) for s in streams])
+    hidden = laid_out((chance < HIDDEN_SHARE).numpy())[0]  # [M, F, B]
+    rebuilt, log_odds = team(x.permute(1, 3, 0, 2), (x * (1 - hidden)).permute(1, 3, 0, 2))
+    scored = laid_out(examples.measured[rows]) * hidden  # measured, and not shown to the decoder
+    error = (rebuilt.permute(2, 0, 3, 1) - x) * scored
+    reconstruction = (error * error).sum(0).sum((1, 2)) / scored.sum(0).sum((1, 2)).clamp(min=1)
     return reconstruction, examples.outcome.loss(log_odds + offset, value).mean(1), log_odds
 
 

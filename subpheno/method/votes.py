@@ -4,22 +4,17 @@ K-means feels the scale of what it is given, and a network's axes are arbitrary.
 of three scales, each a linear map of the representation with its longest axes first.
 """
 
-import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from sklearn import config_context
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
+from subpheno.method.kmeans import best_of
 from subpheno.method.outcome.base import Outcome
 from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 
 OWN, WHITENED, COMMON = "own", "whitened", "common"
 WHITENED_AXES = 8
-TOLERANCE = 1e-3  # of the variance: a vote stops when its centres move less
 RIDGE = 1e-3  # of a representation's mean variance
 CHANCE = 9.0  # a chi-square up to which the networks' risk is taken for luck
 
@@ -39,9 +34,8 @@ class Voter:
         points = z @ scale
         middle = points.mean(axis=0)
         points = (points - middle).astype(np.float32)
-        seeds = (derive_seed(seed, vote) for vote in range(votes))
-        fits = [kmeans(points, k, own, n_init=starts, tol=TOLERANCE) for own in seeds]
-        return cls.of(scale, middle + np.stack([fit.cluster_centers_ for fit in fits]))
+        centres = [best_of(points, k, starts, derive_seed(seed, vote)) for vote in range(votes)]
+        return cls.of(scale, middle + np.stack(centres))
 
     @classmethod
     def of(cls, scale: np.ndarray, centres: np.ndarray) -> "Voter":
@@ -101,32 +95,3 @@ def out_of_bag_risk(
     risk = scores @ slopes
     evidence = len(risk) * np.corrcoef(risk, outcome.excess)[0, 1] ** 2
     return risk * max(0.0, 1 - CHANCE / evidence)
-
-
-def kmeans(points: np.ndarray, k: int, seed: int, **options: Any) -> KMeans:
-    with (
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # repeated points
-        config_context(assume_finite=True, skip_parameter_validation=True),
-    ):
-        return KMeans(k, random_state=seed, **{"init": _spread_out} | options).fit(points)
-
-
-def _spread_out(points: np.ndarray, k: int, random_state: np.random.RandomState) -> np.ndarray:
-    """Greedy k-means++. On so few points scikit-learn's own takes longer than K-means itself."""
-    lengths, chosen = np.einsum("nd,nd->n", points, points), [random_state.randint(len(points))]
-
-    def distances(rows: Any) -> np.ndarray:
-        return (lengths[rows, None] - 2 * points[rows] @ points.T + lengths).clip(0)
-
-    nearest = distances(chosen)[0]
-    for draws in random_state.random((k - 1, 2 + int(np.log(k)))):
-        total = nearest.cumsum(dtype=float)
-        tried = np.searchsorted(total, draws * total[-1])
-        closer = np.minimum(distances(tried), nearest)
-        chosen.append(tried[best := closer.sum(axis=1).argmin()])
-        nearest = closer[best]
-    return points[chosen]
-
-
-def centres_of(points: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    return np.eye(k)[labels].T @ points / np.bincount(labels, minlength=k).clip(1)[:, None]

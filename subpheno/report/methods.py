@@ -138,12 +138,15 @@ def _consensus(record: dict[str, Any], supervised: bool) -> str:
         WHITENED: f"its first {WHITENED_AXES} principal components, whitened",
     }
     runs = f"{counted(voting['votes'], 'vote')} a network; " * (not record["natural_clusters"])
+    opening += voting.get("search", 1) * (
+        " Natural clusters were sought first, by cross-fitted dip tests on summaries of each "
+        "feature's level and course."
+    )
     honest = (
         " A development patient was placed by the votes of the networks that had not seen them."
     ) * (record["out_of_bag"] and supervised)
     return (
-        f"{opening} Natural clusters were sought first, by cross-fitted dip tests on summaries of "
-        f"each feature's level and course. K-means was run on each representation of the {view} "
+        f"{opening} K-means was run on each representation of the {view} "
         f"of the features, on {scales[scale]}, from independent random starts ({runs}seed "
         f"{voting['seed']}). K-means on the rows of the co-clustering similarity matrix gave the "
         f"groups, and other patients were assigned to them.{honest} We used k = {record['k']}: "

@@ -129,7 +129,8 @@ def _start_refits(
     study, k = clustering.study, clustering.k
     model = read_model_settings(clustering, settings.edits)
     model.set_params(n_clusters=k, k_min=k, k_max=k, cuda=settings.cuda)
-    model = model if settings.all_members else smaller(model, clustering.view)
+    if not settings.all_members:
+        model = smaller(model, clustering.view, bool(clustering.record.get("natural_clusters", 1)))
     plan = Refits.plan(model, study, rows, settings.resamples, settings.seed)
     workers = within_memory(settings.workers, len(study))
     workers = within_gpus(workers) if settings.cuda else workers

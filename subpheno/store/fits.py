@@ -18,7 +18,9 @@ from subpheno.store.results import CLUSTERING, RESULTS
 
 def pack_fit(identity: str, model: Subphenotyper, choice: Choice) -> dict[str, Any]:
     labels = (labels_of(model.assignments_[f"k{k}"]) for k in model.consensus_.partitions)
-    kept = {name: getattr(choice, name) for name in ("k", "reason", "natural", "sources")}
+    kept = {
+        name: getattr(choice, name) for name in ("k", "reason", "natural", "sources", "searched")
+    }
     return {"id": identity, "asked": model.n_clusters, "labels": digest(*labels), "choice": kept}
 
 
