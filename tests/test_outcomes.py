@@ -243,6 +243,8 @@ def test_a_table_gives_times_from_the_windows_end(said):
     assert said().count("Follow-up is unequal") == 2
     with pytest.raises(InputError, match="changes within patients"):
         build(VISITS.assign(arm=[0, 1] * 5), **flags)
+    with pytest.raises(InputError, match="changes down the rows of 'b'"):
+        build(VISITS.assign(outcome=["dead", "dead", "deda", *["dead"] * 7]), **flags)
     with pytest.raises(InputError, match="--outcome_time_column"):
         build(outcome_type="survival")
 

@@ -1,6 +1,5 @@
 """How well do the members agree, and on what? The figures of step 02."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,19 +15,17 @@ from subpheno.method.consensus import Partition, labels_of, one_hot, similarity
 from subpheno.method.estimator import Subphenotyper
 from subpheno.method.study import Study
 from subpheno.parallel import run_tasks
-from subpheno.patients import BLOCK, SMALL_CELL
+from subpheno.patients import BLOCK
 from subpheno.report import Drawing, Part, Picture, Table
 from subpheno.report.style import (
     BLUE,
     GREY,
     INK,
     alluvial,
-    group_legend,
     group_palette,
-    group_styles,
     new_figure,
 )
-from subpheno.sampling import MAX_FITTED, MAX_PANEL, MAX_PICTURED, MAX_SCATTER, sample
+from subpheno.sampling import MAX_FITTED, MAX_PICTURED, sample
 from subpheno.settings import Workers
 
 EXACT_PATTERNS = 5000  # distinct rows of votes up to which every pair is counted
@@ -129,17 +126,6 @@ def agreement(
     return selection, drawings
 
 
-def representations_drawing(
-    model: Subphenotyper, study: Study, representations: Mapping[int, np.ndarray]
-) -> Drawing:
-    shown = sample(sample(study.development, MAX_FITTED), MAX_PANEL)
-    panels = planes({n: z[shown] for n, z in representations.items()}, model.labels_[shown])
-    centres = by_group(panels, ["hidden_dim", "group"], study.cohort.patient[shown])
-    return Drawing(
-        "representations", plot_representations, panels, {"k": model.n_clusters_}, centres
-    )
-
-
 def _groups(votes: np.ndarray, labels: np.ndarray, k: int) -> pd.DataFrame:
     table = pd.DataFrame({"k": k, "group": group_names(k)})
     sizes = np.bincount(labels, minlength=k)
@@ -204,34 +190,6 @@ def choice_part(context: Context) -> Part:
     ]
 
 
-def embedding_part(context: Context) -> Part:
-    rows, study = sample(context.rows, MAX_SCATTER), context.clustering.study
-    voting = context.clustering.voting_members
-    parts = [files.representation(study)[rows] for files in voting]
-    joined = np.hstack([z / max(np.sqrt(z.var(axis=0).sum()), 1e-30) for z in parts])
-    table = plane(joined, context.clustering.labels[rows])
-    caption = (
-        "The representations that voted, in two dimensions. Groups that overlap here can differ in "
-        "other directions."
-    )
-    centres = by_group(table, ["group"], context.cohort.patient[rows])
-    drawing = Drawing("embedding", plot_embedding, table, {"k": context.k}, centres)
-    return [Picture.of(drawing, f"The representations together, {len(table):,} patients", caption)]
-
-
-def by_group(points: pd.DataFrame, keys: list[str], patient: np.ndarray) -> pd.DataFrame:
-    """The mean and spread of each large group's points. `patient` recurs down the panels."""
-    groups = points.assign(patient=np.resize(patient, len(points))).groupby(keys, sort=False)
-    table = groups.agg(
-        patients=("patient", "nunique"),
-        x=("x", "mean"),
-        y=("y", "mean"),
-        x_sd=("x", "std"),
-        y_sd=("y", "std"),
-    )
-    return table[table["patients"] >= SMALL_CELL].round(4).reset_index()
-
-
 def _blocks(picture: pd.DataFrame) -> pd.DataFrame:
     """The mean similarity between each pair of groups."""
     names = picture["group"].to_numpy()
@@ -266,25 +224,6 @@ def moves_table(labels: dict[int, np.ndarray]) -> pd.DataFrame:
         for cell, n in enumerate(np.bincount((labels[k] * (k + 1) + labels[k + 1])[labels[k] >= 0]))
     ]
     return pd.DataFrame(rows, columns=["k", "from", "to", "patients"])
-
-
-def plane(points: np.ndarray, labels: np.ndarray, like: pd.DataFrame | None = None) -> pd.DataFrame:
-    """The first two principal components, turned `like` another plane or else so that higher
-    groups lie right and up."""
-    centred = points - points.mean(axis=0)
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1].T
-    flat = np.pad(centred @ axes.T, ((0, 0), (0, 2 - len(axes))))
-    guide = labels[:, None] if like is None else like[["x", "y"]].to_numpy()
-    flat *= np.where((guide * flat).sum(axis=0) < 0, -1, 1)
-    table = pd.DataFrame(flat.round(4), columns=["x", "y"])
-    return table.assign(group=list(map(group_name, labels)))
-
-
-def planes(representations: dict[int, np.ndarray], labels: np.ndarray) -> pd.DataFrame:
-    """By `hidden_dim`, all turned like the widest."""
-    widest = plane(representations[max(representations)], labels)
-    tables = (plane(z, labels, widest).assign(hidden_dim=n) for n, z in representations.items())
-    return pd.concat(tables, ignore_index=True)
 
 
 def plot_cdf(table: pd.DataFrame) -> Figure:
@@ -378,29 +317,6 @@ def plot_matrix(table: pd.DataFrame, k: int, patients: int) -> Figure:
     return figure
 
 
-def plot_representations(table: pd.DataFrame, k: int) -> Figure:
-    """The panels are cells of one plot: a PDF takes a whole canvas for each plot it rasterises."""
-    panels = table.groupby("hidden_dim")[["x", "y"]]
-    columns = min(panels.ngroups, 4 if panels.ngroups <= 16 else 8)
-    rows = -(-panels.ngroups // columns)
-    figure = new_figure(0.7 + rows * min(8.4 / columns, 3))
-    axes = figure.subplots()
-    low, high = panels.transform("min"), panels.transform("max")
-    within = ((table[["x", "y"]] - low) / (high - low)).fillna(0.5)
-    row, column = divmod(panels.ngroup(), columns)
-    x, y = column + 0.06 + 0.88 * within["x"], 0.04 + 0.78 * within["y"] - row
-    for name, colour, marker in group_styles(k):
-        own = table["group"] == name
-        axes.plot(x[own], y[own], marker, c=colour, ms=1.5, mew=0)
-    for i, n in enumerate(panels.groups):
-        axes.text(i % columns + 0.5, 0.84 - i // columns, f"dim. {n}", size=8, ha="center")
-    axes.set(xlim=(0, columns), ylim=(1 - rows, 1))
-    axes.axis("off")
-    group_legend(figure, k)
-    figure.suptitle("Representations by hidden dimension: first two principal components")
-    return figure
-
-
 def plot_k_flow(table: pd.DataFrame) -> Figure:
     """`table` has `k`, `from`, `to` and `patients`: moves from k groups to k + 1."""
     ks = list(range(table["k"].min(), table["k"].max() + 2))
@@ -410,22 +326,4 @@ def plot_k_flow(table: pd.DataFrame) -> Figure:
     alluvial(axes, [rows for _, rows in table.groupby("k")], colours, named=True)
     axes.set_xticks(range(len(ks)), [f"k = {k}" for k in ks])
     axes.set_title("How patients move between groups as k grows")
-    return figure
-
-
-def plot_embedding(table: pd.DataFrame, k: int) -> Figure:
-    figure = new_figure(4.4, 6)
-    axes = figure.subplots()
-    for name, colour, marker in group_styles(k):
-        points = table[table["group"] == name]
-        axes.scatter(
-            points["x"], points["y"], 7, colour, marker=marker, lw=0, alpha=0.7, rasterized=True
-        )
-    axes.set(
-        xticks=[],
-        yticks=[],
-        xlabel="First principal component",
-        ylabel="Second principal component",
-    )
-    group_legend(figure, k)
     return figure

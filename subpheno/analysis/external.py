@@ -13,27 +13,24 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from subpheno.analysis import Outcomes
-from subpheno.analysis.profile import cohort_profile, level_name, summary_cell
 from subpheno.analysis.risk import compare_outcomes, comparisons_sentence
-from subpheno.data import SYNTHETIC, Cohort, Description
+from subpheno.data import SYNTHETIC, Cohort
 from subpheno.method.consensus import labels_of
 from subpheno.method.outcome import group_table
 from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import patient_means
 from subpheno.method.reference import lab_medians
-from subpheno.patients import SMALL_CELL
-from subpheno.report import Block, Drawing, Note, Part, Picture, Table, groups_table, numbers_table
-from subpheno.report.style import INK, group_palette, new_figure, panels, shorten, wrap
+from subpheno.report import Drawing, Note, Part, Picture, Table, groups_table
+from subpheno.report.style import INK, group_palette, new_figure, shorten, wrap
 from subpheno.report.terminal import log_groups
 from subpheno.sampling import MAX_DESCRIBED, interval, resampling_weights, sample
 from subpheno.settings import AssignSettings
 from subpheno.store.files import digest
 from subpheno.store.models import FrozenModel
 from subpheno.store.results import Outputs
-from subpheno.words import counted, known, listing, readable_names, with_interval, with_readable
+from subpheno.words import counted, with_interval, with_readable
 
 log = logging.getLogger(__name__)
-PANELS = 16  # measurements in a figure
 
 
 @dataclass(frozen=True)
@@ -179,103 +176,22 @@ def groups_part(new: NewCohort, notes: list[str]) -> Part:
     return [*blocks, forest]
 
 
-def cohorts_part(new: NewCohort) -> Part:
-    """Who the two cohorts are, what each has measured, and the groups' values in each."""
-    model, cohort, blocks = new.model, new.cohort, list[Block]()
-    both = side_by_side(model.covariates, cohort_profile(cohort))
-    if len(both):
-        new.outputs.table("tables/covariates.csv", both)
-        cells = [
-            {"": level_name(variable, level, Description())}
-            | {row.cohort: summary_cell(row) for row in rows.itertuples()}
-            for (variable, level), rows in both.groupby(["variable", "level"], sort=False)
-        ]
-        table = pd.DataFrame(cells, columns=["", "original", "new"]).fillna("not recorded")
-        scores = {model.description.severity, cohort.description.severity} - {""}
-        caption = "Median and interquartile range, or number and share of those known."
-        caption += f" Severity is on different scales: {listing(sorted(scores))}." * (
-            len(scores) > 1
-        )
-        title = f"The patients of {new.name} beside the original cohort"
-        blocks.append(
-            Table(table.set_axis(["", "Original cohort", "New cohort"], axis=1), title, caption)
-        )
-
-    reference, names = model.estimator.reference_, readable_names(cohort.features)
-    seen = ~np.isnan(cohort.X[new.rows])
-    measured = pd.DataFrame(
-        {"feature": names, "original": reference.measured, "new": seen.any(axis=1).mean(axis=0)}
-    )
-    measured = measured.assign(original_steps=reference.steps, new_steps=seen.mean(axis=(0, 1)))
-    measured = measured.astype(dict.fromkeys(measured.columns[1:], float)).round(3)
-    measured = measured.iloc[
-        np.argsort(-(measured["new"] - measured["original"]).abs(), kind="stable")
-    ]
-    new.outputs.table("tables/measured.csv", measured)
-    columns = {
-        "feature": ("", ""),
-        "original": ("Patients with it\noriginal", ".0%"),
-        "new": ("Patients with it\nnew", ".0%"),
-        "original_steps": ("Time steps with it\noriginal", ".0%"),
-        "new_steps": ("Time steps with it\nnew", ".0%"),
-    }
-    title = f"How often each feature is measured in {new.name}"
-    blocks.append(numbers_table(measured, columns, title, "From the largest difference down."))
-
-    usual = pd.DataFrame(
-        {
-            "feature": names,
-            "usual_low": reference.quantiles[0],
-            "usual_high": reference.quantiles[2],
-        }
-    )
-    own = (p.assign(feature=names * model.k) for p in (model.estimator.profile_, new.profile))
-    profiles = side_by_side(*own).merge(usual, on="feature")
-    spread = profiles.groupby("feature")["median"].std() / (
-        usual["usual_high"] - usual["usual_low"]
-    ).set_axis(names)
-    telling = spread.sort_values(ascending=False, kind="stable").index[:PANELS]
-    shown = profiles.set_index("feature").loc[telling].reset_index()
-    caption = (
-        f"Medians of patients' means, with 95% intervals, where {SMALL_CELL} or more have them. "
-        "Open marks are the original cohort, and filled ones the new. The grey band is the middle "
-        "90% of the original patients, so that a small difference looks small."
-    ) + f" These are the {PANELS} in which groups differ most." * (len(names) > PANELS)
-    title = f"Each group's measurements in {new.name} and in the original cohort"
-    return [
-        *blocks,
-        Picture.of(Drawing("labs", plot_labs, shown, {"name": new.name}), title, caption),
-    ]
-
-
 def plot_groups(table: pd.DataFrame, name: str, column: str, heading: str) -> Figure:
     """`column` is the outcome's, if the two cohorts have the same kind."""
     figure = new_figure(3.1, 7.2 if column else 4.5)
     grid = figure.subplots(1, 1 + bool(column), squeeze=False)[0]
     titles = ["Share of all patients", wrap(shorten(heading, 80), 44)]
     for axes, shown, title in zip(grid, ("share", column), titles, strict=False):
-        _paired(axes, table, shown)
+        paired_marks(axes, table, shown)
         axes.set_title(title)
         if shown != "mean":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.set_ylim(0)
-    _legend(figure, name)
+    cohort_legend(figure, name)
     return figure
 
 
-def plot_labs(table: pd.DataFrame, name: str) -> Figure:
-    figure, grid = panels(table["feature"].nunique(), 1.2)
-    for axes, (feature, rows) in zip(grid, table.groupby("feature", sort=False), strict=False):
-        if known((usual := rows.iloc[0])["usual_low"]):
-            axes.axhspan(usual["usual_low"], usual["usual_high"], color="#eeeeee", lw=0, zorder=0)
-        _paired(axes, rows, "median", size=11)
-        axes.set_title(shorten(feature, 24), size=8)
-        axes.tick_params("x", labelsize=min(7, 50 / rows["group"].nunique()))
-    _legend(figure, name)
-    return figure
-
-
-def _paired(axes: Axes, table: pd.DataFrame, column: str, size: float = 26) -> None:
+def paired_marks(axes: Axes, table: pd.DataFrame, column: str, size: float = 26) -> None:
     for cohort, rows in table.groupby("cohort"):
         colours, new = list(group_palette(len(rows)).values()), cohort == "new"
         x, fill = np.arange(len(rows)) + (0.16 if new else -0.16), colours if new else "white"
@@ -285,7 +201,7 @@ def _paired(axes: Axes, table: pd.DataFrame, column: str, size: float = 26) -> N
     axes.set(xticks=range(len(rows)), xticklabels=rows["group"], xlim=(-0.6, len(rows) - 0.4))
 
 
-def _legend(figure: Figure, name: str) -> None:
+def cohort_legend(figure: Figure, name: str) -> None:
     handles = [Line2D([], [], marker="o", ls="", c=INK, mfc=fill) for fill in ("white", INK)]
     names = ["original cohort", f"new cohort: {shorten(name)}"]
     figure.legend(handles, names, loc="outside lower center", ncols=2)

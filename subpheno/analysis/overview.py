@@ -5,11 +5,12 @@ from itertools import compress
 import pandas as pd
 
 from subpheno.analysis import Context
-from subpheno.analysis.agreement import choice_part, embedding_part
+from subpheno.analysis.agreement import choice_part
 from subpheno.analysis.answers import opening
 from subpheno.analysis.audit import audit_part
 from subpheno.analysis.baselines import baselines_part
 from subpheno.analysis.course import course_part
+from subpheno.analysis.embedding import embedding_part
 from subpheno.analysis.flow import attrition_part, flow_part
 from subpheno.analysis.kdigo import kdigo_part
 from subpheno.analysis.labs import contrasts, contrasts_part, describe, trajectories_part

@@ -34,22 +34,13 @@ Refitted = tuple[dict[str, Any], np.ndarray | None]
 
 @dataclass(frozen=True)
 class Refit:
-    """One more fit of `model`, to the rows `fitted`."""
+    """One more fit of `model`, to the rows of X that are `fitted`."""
 
     model: Subphenotyper
     X: np.ndarray
     outcome: Outcome  # of the rows `fitted`, like `patient`
     patient: np.ndarray
     fitted: np.ndarray
-
-    @classmethod
-    def of(
-        cls, model: Subphenotyper, study: Study, rows: np.ndarray, among: np.ndarray, seed: int
-    ) -> "Refit":
-        """It labels `rows`, after a fit to those of them that are `among`."""
-        again, own = clone(model).set_params(random_state=seed, n_jobs=1), rows[among]
-        cohort, fitted = study.cohort, np.flatnonzero(among)
-        return cls(again, cohort.X[rows], study.supervision[own], cohort.patient[own], fitted)
 
     def __call__(self) -> np.ndarray | None:
         """Labels, which are out of bag for the rows `fitted`. None if those are too few."""
@@ -115,9 +106,10 @@ class Refits:
         site = study.cohort.table.reindex(columns=["site"])["site"].iloc[rows]
         held = held_out_sites(site, study.cohort.patient[rows])
         masks += [rest & (study.split[rows] != "test") for _, rest in held]
-        tasks = [
-            Refit.of(model, study, rows, m, derive_seed(seed, i, 4)) for i, m in enumerate(masks)
-        ]
+        X, patient, tasks = study.cohort.X[rows], study.cohort.patient, []
+        for i, mask in enumerate(masks):
+            again = clone(model).set_params(random_state=derive_seed(seed, i, 4), n_jobs=1)
+            tasks.append(Refit(again, X, study.supervision[rows[mask]], patient[rows[mask]], mask))
         return cls(study, rows, tasks, [names for names, _ in held])
 
     def findings(self, results: Iterable[Any], labels: np.ndarray) -> Refitted:

@@ -58,11 +58,11 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
     Attributes
     ----------
-    labels_ : each row's group, from 0 by rising risk, or -1 with no measurement.
+    labels_ : each row's group, from 0 by rising risk or else falling size; -1 with no measurement.
     n_clusters_ : the number of groups.
     out_of_bag_ : whether every label comes from networks that never saw that row's outcome.
-    choice_ : the `k` that the data suggest, its `reason`, and how many `natural` clusters the rows
-    show. ensemble_, consensus_ : the two halves, which steps 01 and 02 fit.
+    choice_ : the `k` that the data suggest, its `reason`, and the number of `natural` clusters.
+    ensemble_, consensus_ : the two halves, which steps 01 and 02 fit.
     """
 
     def __init__(
@@ -100,9 +100,9 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         """Every row is a development patient. Rows that share one of `groups` are one patient's.
 
         y is 1 or 0, or [N, 2] of an event and its days, or a number. Without it the networks only
-        rebuild the labs. `valid` matters only with `out_of_bag` off:
-        it marks the rows that check the networks and do not train them, by default an eighth.
-        `labels_only` is for refits: it leaves out all that `labels_` and `predict` do not need.
+        rebuild the labs. `valid` matters only with `out_of_bag` off: it marks the rows that check
+        the networks and do not train them, by default an eighth. `labels_only` is for refits: it
+        leaves out all that `labels_` and `predict` do not need.
         """
         study = self._study(X, y, groups, valid)
         first, second = self._settings()
@@ -129,10 +129,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         """
         cohort, settings = study.cohort, self._settings()[1]
         settings = replace(settings, workers=within_memory(settings.workers, len(study), most=2))
-        ks, rows = (
-            range_of_k(settings, study, len(representations)),
-            sample(study.development, MAX_FITTED),
-        )
+        ks = range_of_k(settings, study, len(representations))
+        rows = sample(study.development, MAX_FITTED)
         members = {member.hidden_dim: member for member in ensemble.members} if ensemble else {}
         unseen = {n: ~member.seen for n, member in members.items() if member.seen is not None}
         with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
@@ -151,10 +149,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
                 patients, lambda few: gap_summaries(X[few], scaler), ks, settings, labels_only
             )
             consensus = Consensus(self.choice_.settled(settings.k)[0], partitions)
-            self.votes_, counted = (
-                consensus.votes(representations),
-                _out_of_bag(ensemble, representations),
-            )
+            self.votes_ = consensus.votes(representations)
+            counted = _out_of_bag(ensemble, representations)
             self.consensus_, labels = _ordered(consensus, self.votes_, counted, study)
         self.out_of_bag_ = bool(counted) or not study.supervision.present
         self.steps_, self.zeros_ = cohort.X.shape[1], cohort.description.zeros

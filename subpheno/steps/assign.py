@@ -4,7 +4,8 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
-from subpheno.analysis.external import NewCohort, cohorts_part, compare, groups_part
+from subpheno.analysis.cohorts import cohorts_part
+from subpheno.analysis.external import NewCohort, compare, groups_part
 from subpheno.analysis.replication import replication_part
 from subpheno.analysis.timing import timing_part
 from subpheno.data import SYNTHETIC

@@ -7,7 +7,8 @@ from dataclasses import asdict, replace
 import numpy as np
 import pandas as pd
 
-from subpheno.analysis.agreement import agreement, representations_drawing
+from subpheno.analysis.agreement import agreement
+from subpheno.analysis.embedding import representations_drawing
 from subpheno.analysis.profile import cohort_profile
 from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError

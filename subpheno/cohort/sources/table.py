@@ -239,10 +239,10 @@ def _is_numbering(sheet: Sheet, key: str, stay: np.ndarray, time: np.ndarray) ->
     texts, rows = cells.spellings(sheet[key])
     values = pd.to_numeric(texts, errors="coerce").to_numpy(float)[rows]
     order = np.lexsort((time, stay))
-    order = order[~np.isnan(values[order])]
+    order = order[np.isfinite(values[order])]
     known, same = values[order], np.diff(stay[order]) == 0
     whole = len(known) > 0 and (known % 1 == 0).all()
-    steps, in_file = np.diff(known)[same], np.diff(values[~np.isnan(values)])
+    steps, in_file = np.diff(known)[same], np.diff(values[np.isfinite(values)])
     counts_up = len(steps) >= 20 and (steps > 0).all()
     counts_up |= whole and len(steps) >= FEW and (steps == 1).all()
     serial = whole and len(known) >= 10 and len(set(known)) == len(known)
@@ -294,17 +294,22 @@ def _follow_the_outcome(
     outcome = read_outcomes(sheet, names)
     rows = pd.DataFrame({"outcome": outcome, "at": np.where(outcome > 0, time, np.nan)})
     found = rows[stay >= 0].groupby(stay[stay >= 0], sort=False)
-    if not (found["outcome"].min() < found["outcome"].max()).any():
+    lowest, highest = found["outcome"].min(), found["outcome"].max()
+    if not (changes := (lowest < highest).to_numpy()).any():
         return
-    if names.outcome_type == "continuous":
+    throughout = (lowest > 0) & (lowest == highest) & (found["outcome"].count() > 1)
+    if names.outcome_type == "continuous" or throughout.sum() > changes.sum():
         with sheet.about(names.outcome_column):
-            raise InputError("it changes within patients. Give each their one final value.")
+            raise InputError(
+                f"it changes down the rows of {stays['id'].iloc[changes.argmax()]!r}, but should "
+                "hold each patient's one final value. Correct that."
+            )
     first = rows[(stay >= 0) & (outcome > 0)].sort_values("at", kind="stable")["outcome"]
     stays["outcome"] = (
         first.groupby(stay[first.index])
         .first()
         .reindex(found.size().index)
-        .fillna(found["outcome"].max())
+        .fillna(highest)
         .to_numpy()
     )
     hours = found["at"].min().to_numpy() - stays["start"]
