@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.data import Cohort
+from subpheno.method.gaps import yes_or_no
 from subpheno.method.outcome.base import Comparison, Outcome
 from subpheno.method.preprocess import course_summaries, patient_means
 from subpheno.parallel import within_memory
@@ -86,7 +87,7 @@ class Context:
     def flags(self) -> np.ndarray:
         """[F] the features that are yes or no."""
         X = self.cohort.X[self.rows]
-        return ((X == 0) | (X == 1) | np.isnan(X)).all(axis=(0, 1)) & (X == 1).any(axis=(0, 1))
+        return yes_or_no(X) & (np.fmin.reduce(X, (0, 1)) == 0) & (np.fmax.reduce(X, (0, 1)) == 1)
 
     @cached_property
     def summaries(self) -> dict[str, np.ndarray]:

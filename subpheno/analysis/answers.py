@@ -34,6 +34,7 @@ def clusters_answer(findings: dict[str, Any]) -> Answer:
             f" Pairs of groups with a dip between them: {sum(pairs)} of {len(pairs)}, in "
             f"{counted(findings['test_patients'], 'test patient')}."
         )
+        why += " Other groups bridge that." * (word == NO and any(pairs))
     return Answer(word, sentence_case(why))
 
 
@@ -115,7 +116,7 @@ def baselines_answer(findings: dict[str, Any], outcome: Outcome) -> Answer:
         lines.append(f"Beside {row['method'].replace('Plain', 'plain')}: {'; '.join(found)}.")
         wins.append(bool(ahead))
         losses.append(bool(behind))
-    word = YES if all(wins) and not any(losses) else PARTLY if any(wins) else NO
+    word = YES if all(wins) and not any(losses) else PARTLY if wins[0] else NO
     return Answer(
         word, " ".join(lines), "the groups do no better than K-means with no network" * (word == NO)
     )

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from subpheno.analysis import Context, Outcomes
 from subpheno.analysis.risk import comparisons_sentence
@@ -11,7 +10,7 @@ from subpheno.data import Cohort, group_name
 from subpheno.method.outcome.survival import COMPETING, Survival
 from subpheno.patients import SMALL_CELL, enough
 from subpheno.report import Block, Drawing, Note, Part, Picture
-from subpheno.report.style import group_legend, group_palette, group_styles, new_figure
+from subpheno.report.style import group_legend, group_palette, group_styles, new_figure, percent
 from subpheno.words import DAY, clock, counted, duration
 
 TICKS = {  # the steps of an axis, in each unit
@@ -124,7 +123,7 @@ def plot_survival(table: pd.DataFrame, k: int, quantity: str, axis: str) -> Figu
         axes.plot(ticks["time"][1:], ticks["estimate"][1:], marker, c=colour, ms=4.5)
         for day, n in zip(ticks["time"], ticks["at_risk"], strict=True):
             counts.text(day, row, f"{n:,}", ha="center", va="center", size=7.5)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
     axes.set(xticks=ticks["time"], xlabel=axis, ylabel=quantity, ylim=(0, None))
     axes.tick_params(labelbottom=True)
     counts.set(yticks=range(k), yticklabels=list(group_palette(k)), ylim=(k - 0.5, -0.5))

@@ -10,7 +10,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
 from subpheno.analysis import Outcomes
 from subpheno.analysis.risk import compare_outcomes, comparisons_sentence
@@ -21,7 +20,7 @@ from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import patient_means
 from subpheno.method.reference import lab_medians
 from subpheno.report import Drawing, Note, Part, Picture, Table, groups_table
-from subpheno.report.style import INK, group_palette, new_figure, shorten, wrap
+from subpheno.report.style import INK, group_palette, new_figure, percent, shorten, wrap
 from subpheno.report.terminal import log_groups
 from subpheno.sampling import MAX_DESCRIBED, interval, resampling_weights, sample
 from subpheno.settings import AssignSettings
@@ -185,7 +184,7 @@ def plot_groups(table: pd.DataFrame, name: str, column: str, heading: str) -> Fi
         paired_marks(axes, table, shown)
         axes.set_title(title)
         if shown != "mean":
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(percent)
             axes.set_ylim(0)
     cohort_legend(figure, name)
     return figure

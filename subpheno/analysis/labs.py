@@ -233,6 +233,7 @@ def plot_contrasts(table: pd.DataFrame) -> Figure:
 
 def plot_trajectories(table: pd.DataFrame, k: int, axis: str) -> Figure:
     figure, grid = panels(table["feature"].nunique(), 1.45)
+    margin = 0.05 * np.ptp(table["time"]) or 0.5
     for axes in grid[-4:]:
         axes.set_xlabel(axis, size=7.5)
     for axes, (feature, rows) in zip(grid, table.groupby("feature", sort=False), strict=True):
@@ -253,6 +254,7 @@ def plot_trajectories(table: pd.DataFrame, k: int, axis: str) -> Figure:
         axes.set_title(
             "\n".join(shorten(part, 24) for part in wrap(str(feature), 24).split("\n", 1)), size=8
         )
+        axes.set_xlim(table["time"].min() - margin, table["time"].max() + margin)
         axes.locator_params("x", nbins=4, steps=[1, 1.2, 2, 2.4, 5, 6, 10])
         if rows["value"].isna().all():
             axes.text(0.5, 0.5, "not estimable", ha="center", transform=axes.transAxes)

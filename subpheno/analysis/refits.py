@@ -56,7 +56,7 @@ class Refit:
 def smaller(model: Subphenotyper, view: str, natural: bool) -> Subphenotyper:
     """A large ensemble cut down to what made the study's groups, with four voters of middling size.
 
-    On a continuum refits differ by their patients, and more members hardly steady them. The course
+    On a continuum refits differ by their patients, and more members steady them little. The course
     is seen only if that `view` voted, and `natural` clusters are sought only if there were any.
     """
     dims, level = sorted(model.hidden_dims or ()), view == LEVEL

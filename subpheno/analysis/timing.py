@@ -6,14 +6,13 @@ import logging
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from subpheno.analysis.external import NewCohort
 from subpheno.data import Cohort, group_name, group_names, has_values
 from subpheno.method.consensus import labels_of
 from subpheno.patients import SMALL_CELL, enough
 from subpheno.report import Drawing, Note, Part, Picture, Table
-from subpheno.report.style import BLUE, INK, alluvial, group_palette, new_figure
+from subpheno.report.style import BLUE, INK, alluvial, group_palette, new_figure, percent
 from subpheno.words import clock, counted, duration, known, listing
 
 log = logging.getLogger(__name__)
@@ -137,7 +136,7 @@ def plot_agreement(table: pd.DataFrame, unit: str, size: float) -> Figure:
         time, table["agreement"], "o-", c=BLUE, ms=3.5, label="in their final group", clip_on=False
     )
     axes.plot(time, table["confidence"], "--", c=INK, lw=1, label="mean confidence")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(percent)
     axes.set(xlim=(0, None), ylim=(0, 1), xlabel=f"{unit.capitalize()} into the observation window")
     axes.locator_params("x", steps=[1, 2, 3, 6, 10])
     axes.legend(loc="lower right")

@@ -67,6 +67,11 @@ def new_figure(height: float, width: float = WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
+def percent(share: float, _: object) -> str:
+    """A tick's label."""
+    return f"{100 * share:.4g}%"
+
+
 def shorten(name: object, width: int = 28) -> str:
     """A user's name for something, cut so that it cannot crowd out the plot."""
     text = " ".join(str(name).split())

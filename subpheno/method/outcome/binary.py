@@ -13,7 +13,7 @@ from subpheno.data import Cohort
 from subpheno.method.outcome.base import WITHHELD, Comparison, Fit, Outcome, Z
 from subpheno.method.outcome.scores import weighted_aurocs
 from subpheno.patients import design_effect
-from subpheno.words import counted, known, number, sentence_case
+from subpheno.words import counted, known, number, readable, sentence_case
 
 MIN_EACH_SIDE = 10  # patients, for a feature to be said to give the outcome away
 FOLLOW_UP = re.compile(
@@ -94,10 +94,12 @@ class Binary(Outcome):
                 short, long = times.quantile([0.1, 0.9])
                 if short < 0.8 * long:
                     return (
-                        f"Follow-up is unequal: among patients without the outcome, {name} runs "
-                        f"from {number(short)} to {number(long)} (10th to 90th centile). These "
-                        "plain rates take no account of that. If the outcome could have come "
-                        "later, give it with its time, as a survival outcome."
+                        "Follow-up is unequal: among patients without the outcome, the column "
+                        f'"{readable(str(name))}" runs from {number(short)} to {number(long)} (10th '
+                        "to 90th centile). These plain rates take no account of that. If the "
+                        "outcome could have come later, give it with its time, as a survival "
+                        "outcome. If it "
+                        'is death in hospital, name it "hospital death".'
                     )
         return ""
 
