@@ -149,6 +149,8 @@ def opening(context: Context, groups: pd.DataFrame) -> dict[str, Any]:
         title += ": strata, not natural clusters"
     if clusters.word != YES and refit.word == NO and differ.word not in (YES, "Weakly"):
         title = f"No subphenotypes were found in {who}"
+        if baselines.word in (YES, PARTLY):
+            answers[list(answers)[-1]] = baselines._replace(word="Not in a way that counts")
         headline = (
             f"Nothing was found: there is no sign of natural clusters; {'; '.join(doubts)}. "
             f"K-means always returns groups, so the {context.k} below are arbitrary. Do not "

@@ -80,9 +80,9 @@ def word_tables(tables: list[Numbered], stamp: list[str]) -> bytes:
         title.paragraph_format.page_break_before = i > 0
         table = document.add_table(0, cells.shape[1], "Light Shading")
         table.autofit = False
-        for position, column in enumerate(table.columns):
-            share = (2 if position == 0 else 1) / (cells.shape[1] + 1)
-            column.width = Cm(25.7 * share)
+        lengths = cells.map(len).max().clip(8, 45).to_numpy()
+        for column, length in zip(table.columns, lengths, strict=True):
+            column.width = Cm(25.7 * length / lengths.sum())
         look = table._tbl.tblPr.find(qn("w:tblLook"))
         for name, value in {"val": "0620", "firstColumn": "0", "noHBand": "1"}.items():
             look.set(qn(f"w:{name}"), value)

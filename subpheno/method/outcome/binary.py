@@ -95,11 +95,10 @@ class Binary(Outcome):
                 if short < 0.8 * long:
                     return (
                         "Follow-up is unequal: among patients without the outcome, the column "
-                        f'"{readable(str(name))}" runs from {number(short)} to {number(long)} (10th '
-                        "to 90th centile). These plain rates take no account of that. If the "
-                        "outcome could have come later, give it with its time, as a survival "
-                        "outcome. If it "
-                        'is death in hospital, name it "hospital death".'
+                        f'"{readable(str(name))}" runs from {number(short)} to {number(long)} '
+                        "(10th to 90th centile). These plain rates take no account of that. If "
+                        "the outcome could have come later, give it with its time, as a survival "
+                        'outcome. If it is death in hospital, name it "hospital death".'
                     )
         return ""
 
