@@ -159,15 +159,17 @@ def test_physionet_2019_packed_or_not():
         step("cohort", source="physionet2019", path="sets", overwrite=True)
 
 
-def test_a_folder_with_a_file_a_patient_is_one_table():
-    def build():
-        flags = {"time_column": "ICULOS", "outcome_column": "SepsisLabel", "window_hours": 24}
+def test_a_folder_with_a_file_a_patient_is_one_table(said):
+    def build(**flags):
+        flags |= {"time_column": "ICULOS", "outcome_column": "SepsisLabel", "window_hours": 24}
         step("cohort", source="table", path="folder", overwrite=True, **flags)
         return *load("dataset/data.pkl"), pd.read_csv("dataset/data.csv")["id"].tolist()
 
     write_stays("folder", ",", "csv")
     X, y, ids = build()
     assert ids == ["p1", "p3", "p4"] and y.tolist() == [0, 1, 0] and X[2, 0].tolist() == [63]
+    assert "Follow-up is unequal" in said()
+    assert build(outcome_type="survival")[1].tolist() == [[1, 0.5], [0, 1]]
     third, fourth = (pd.read_csv(f"folder/p{n}.csv") for n in (3, 4))
     text = third.iloc[:, ::-1].rename(columns=str.lower).to_csv(sep=";", index=False)
     Path("folder/p3.csv").write_text(f"Export\n\n{text}\n", encoding="utf-16")

@@ -178,8 +178,8 @@ def _outcomes(
         raise InputError(
             f"{source}: its outcome is yes or no. Leave out --outcome_type continuous."
         )
-    times = stays.reindex(columns=["outcome_hours", "exit_hours", "followup_days", "hospital_days"])
-    times = times.astype(float) * [1, 1, DAY, DAY]
+    clocks = ["outcome_hours", "exit_hours", "followup_days", "hospital_days", "outcome_days"]
+    times = (stays.reindex(columns=clocks).astype(float) * [1, 1, DAY, DAY, DAY]).round(4)
     in_hospital = records.description.ends_the_stay
     timed = (records.censored and not in_hospital) or (y == COMPETING).any()
     if asked in ("binary", "continuous") or not (timed or asked == "survival"):

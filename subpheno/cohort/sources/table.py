@@ -39,6 +39,7 @@ from subpheno.cohort.sources.stays import (
 from subpheno.data import UNNAMED, Description, Events, Lab, Records, left_out
 from subpheno.errors import InputError
 from subpheno.settings import Reading, Tables
+from subpheno.words import DAY
 
 OUTCOME_NAMES = {"outcome": UNNAMED} | dict.fromkeys(("died", "dead", "mortality"), "death")
 COVARIATES = (
@@ -290,10 +291,11 @@ def _stays(
 def _follow_the_outcome(
     stays: pd.DataFrame, sheet: Sheet, names: Tables, stay: np.ndarray, time: np.ndarray
 ) -> None:
-    """An outcome that turns from 0 to an event down a stay's rows happens at the first such row."""
+    """An outcome that turns from 0 to an event down a stay's rows happens at the first such row.
+    Without one, follow-up ends at the last row."""
     outcome = read_outcomes(sheet, names)
     rows = pd.DataFrame({"outcome": outcome, "at": np.where(outcome > 0, time, np.nan)})
-    found = rows[stay >= 0].groupby(stay[stay >= 0], sort=False)
+    found = rows.assign(time=time)[stay >= 0].groupby(stay[stay >= 0], sort=False)
     lowest, highest = found["outcome"].min(), found["outcome"].max()
     if not (changes := (lowest < highest).to_numpy()).any():
         return
@@ -314,6 +316,8 @@ def _follow_the_outcome(
     )
     hours = found["at"].min().to_numpy() - stays["start"]
     stays["outcome_hours"] = np.fmin(stays.get("outcome_hours", np.nan), hours)
+    last = found["time"].max().to_numpy() - stays["start"]
+    stays["outcome_days"] = (stays["outcome_hours"].fillna(last) / DAY).round(6)
 
 
 def _results(
