@@ -1,4 +1,4 @@
-"""Refit ARI, seed ARI, group AUROC and lab R² on PhysioNet 2012 test patients."""
+"""Refit ARI, seed ARI, group AUROC and level R² on PhysioNet 2012 test patients."""
 
 import itertools
 import pickle
@@ -71,7 +71,7 @@ def _refits(runs: pd.DataFrame, test: np.ndarray) -> None:
     show(
         "refit ARI, k = 3, 4 and 5",
         f"{np.mean(ours):.3f} ({', '.join(f'{ari:.2f}' for ari in ours)})",
-        f"plain K-means {np.mean(plain):.3f}; with a logistic risk {np.mean(linear):.3f}",
+        f"plain K-means {np.mean(plain):.3f}; with a linear risk {np.mean(linear):.3f}",
         "0.60",
         bool(np.mean(ours) >= 0.6),
     )
@@ -99,7 +99,7 @@ def _whole(runs: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> None:
             *(("within 0.03", auroc["ours"] >= auroc["risk"] - 0.03) if k > 3 else ()),
         )
         show(
-            f"lab R², k = {k}",
+            f"level R², k = {k}",
             f"{r2['ours']:.3f} ({r2['ours'] / r2['plain']:.0%})",
             f"plain K-means {r2['plain']:.3f}; risk quantiles {r2['risk']:.3f}",
             *(("80%", r2["ours"] >= 0.8 * r2["plain"]) if k > 3 else ()),
@@ -108,7 +108,7 @@ def _whole(runs: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> None:
         show(
             f"both, k = {k}",
             f"{auroc['ours']:.3f} and {r2['ours']:.3f}",
-            f"K-means with a logistic risk {auroc['linear']:.3f} and {r2['linear']:.3f}",
+            f"K-means with a linear risk {auroc['linear']:.3f} and {r2['linear']:.3f}",
             *(("ahead on one", ahead) if k > 3 else ()),
         )
 
