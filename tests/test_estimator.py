@@ -126,7 +126,7 @@ def test_other_features_are_refused(model):
 @pytest.mark.parametrize(("kind", "y"), [("trend", True), ("swing", False), ("both", True)])
 def test_it_finds_groups_by_their_course_with_or_without_an_outcome(kind, y):
     X, outcome, truth = courses.cohort(kind, 900, seed=7)
-    model = Subphenotyper(hidden_dims=[13, 14, 15, 16], k_max=4, n_jobs=1)
+    model = Subphenotyper(hidden_dims=range(13, 21), k_max=4, n_jobs=1)
     model.fit(X[:700], outcome[:700] if y else None)
     assert model.n_clusters_ == model.choice_.natural == truth.max() + 1
     assert adjusted_rand_score(truth[700:], model.predict(X[700:])) > 0.85

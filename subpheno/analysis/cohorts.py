@@ -26,7 +26,9 @@ def cohorts_part(new: NewCohort) -> Part:
             | {row.cohort: summary_cell(row) for row in rows.itertuples()}
             for (variable, level), rows in both.groupby(["variable", "level"], sort=False)
         ]
-        table = pd.DataFrame(cells, columns=["", "original", "new"]).fillna("not recorded")
+        table = pd.DataFrame(cells, columns=["", "original", "new"], dtype=object).fillna(
+            "not recorded"
+        )
         scores = {model.description.severity, cohort.description.severity} - {""}
         caption = "Median and interquartile range, or number and share of those known."
         caption += f" Severity is on different scales: {listing(sorted(scores))}." * (
