@@ -124,9 +124,9 @@ def _execute(command: Command, given: dict[str, object]) -> None:
 
 
 def _prepare(command: Command, settings: Any) -> None:
-    from subpheno.parallel import collect_rarely, warm_up  # not for --help
+    from subpheno.parallel import free_memory_rarely, warm_up  # not for --help
 
-    collect_rarely()
+    free_memory_rarely()
     if command.needs and not getattr(settings, "k", None):  # another k seldom needs workers
         warm_up(settings.workers, [f"subpheno.{module}" for module in command.needs])
 

@@ -1,10 +1,12 @@
 """Run independent tasks here or on a Dask cluster, with the same results either way."""
 
 import atexit
+import ctypes
 import gc
 import importlib
 import logging
 import os
+import platform
 import signal
 import threading
 import time
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 LARGE = 150_000  # patients, beyond which memory counts for more than speed
 MAX_WARMED = 8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # as in glibc's malloc.h
 ONE_AT_A_TIME = threading.RLock()  # a Dask worker's threads share torch's seed and plot styles
 # joblib replaces a worker whose memory has grown, which loses nothing, and warns of it.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
@@ -100,10 +103,14 @@ def _load(modules: Sequence[str]) -> None:
         importlib.import_module(module)
 
 
-def collect_rarely() -> None:
-    """Imports make many lasting objects, which by default are searched again and again."""
+def free_memory_rarely() -> None:
+    """For our own processes. By default the objects of imports are searched again and again, and
+    glibc gives each batch's memory back to the system only to ask for it anew."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, megabytes in ((M_MMAP_THRESHOLD, 32), (M_TRIM_THRESHOLD, 256)):
+            ctypes.CDLL(None).mallopt(parameter, megabytes << 20)
 
 
 def _run(task: Callable[[], T]) -> T:
@@ -115,7 +122,7 @@ def _run(task: Callable[[], T]) -> T:
 def _follow(parent: int) -> None:
     """End this worker when its parent ends, even by a signal that allows no clean-up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
-    collect_rarely()
+    free_memory_rarely()
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -100,7 +100,10 @@ def _stacked(team: Sequence[Member], device: str) -> Encode:
 
 @torch.inference_mode()
 def _stackable(member: Member, encoder: nn.Module, x: Tensor) -> bool:
-    with suppress(KeyError, RuntimeError):  # its weights are not those of one Bi-LSTM
+    with (
+        isolated(seeded=False),
+        suppress(KeyError, RuntimeError),
+    ):  # its weights are not those of one Bi-LSTM
         return member.built_in and torch.allclose(
             _stacked([member], "cpu")(x)[0], encoder(x), atol=1e-5
         )
@@ -121,7 +124,7 @@ def _in_batches(encode: Encode, inputs: np.ndarray, size: int, device: str) -> l
 
 
 def answer_to_probe(encoder: nn.Module, shape: tuple[int, ...]) -> np.ndarray:
-    with torch.inference_mode():
+    with isolated(seeded=False), torch.inference_mode():
         return encoder.cpu().eval()(torch.tensor(probe_input(shape)).float()).numpy()
 
 

@@ -163,7 +163,8 @@ class _Recurrence(torch.autograd.Function):
             before, cell = cell, (admit * candidate).addcmul_(keep, cell)
             squashed = torch.add(minus, (cell + cell).sigmoid_(), alpha=2)
             torch.mul(show, squashed, out=state)
-            steps.append((gates, before, squashed, parts))
+            if any(ctx.needs_input_grad):
+                steps.append((gates, before, squashed, parts))
         ctx.saved = joined, steps, weight.detach(), bias.shape
         return joined[1:, :, f:]
 
