@@ -51,12 +51,14 @@ class Classifier:
                 "02 again in its study."
             )
         found = np.empty((len(X), steps, 2))
+        placed = np.zeros(len(X), int), np.zeros((len(X), self.consensus.k))
         for t in range(1, steps + 1):
             past = np.where(np.arange(X.shape[1])[:, None] < t, X, np.float32("nan"))
             past = without_padding(past)[0] if padded else past
-            labels, _ = placed = self._placed(past)
+            if (news := has_values(X[:, t - 1 : t])).any():  # the others' votes stand
+                placed[0][news], placed[1][news] = self._placed(past[news])
             if t == X.shape[1]:
-                sure = self.certainty.confidence(past, placed)
+                labels, sure = placed[0], self.certainty.confidence(past, placed)
             else:
                 chances = self.certainty.expected(past, t, self.ensemble.scaler, placed)
                 labels, sure = chances.argmax(axis=1), chances.max(axis=1)

@@ -38,6 +38,7 @@ from subpheno.sampling import MAX_CALIBRATED, MAX_FITTED, MAX_PROFILED, draw_fol
 from subpheno.settings import ClusterSettings, RepresentSettings, Training, Voting
 
 MAX_COLUMNS = 8_000  # votes times k: the side of a matrix that is decomposed
+STEPS_A_TASK = 2_500_000  # of patients' series, which `over_time` reads again at each step
 
 
 class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
@@ -220,7 +221,9 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         they are likeliest to end, and that probability, from what was known by then."""
         X = as_series(X)
         work = partial(Classifier.over_time, steps=X.shape[1], padded=self.zeros_ == "padding")
-        labels, sure = np.concatenate(self._in_blocks(work, self._checked(X))).reshape(-1, 2).T
+        size = int(np.clip(STEPS_A_TASK // (X.shape[1] * self.steps_), 256, BLOCK))
+        followed = np.concatenate(self._in_blocks(work, self._checked(X), size))
+        labels, sure = followed.reshape(-1, 2).T
         row, step = np.divmod(np.arange(len(labels)), X.shape[1])
         groups = named(labels.astype(int), self.n_clusters_)
         return pd.DataFrame(
@@ -284,10 +287,10 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         X = without_codes(X, self.reference_.limits)[0]
         return np.pad(X, [(0, 0), (0, fitted[0] - X.shape[1]), (0, 0)], constant_values=np.nan)
 
-    def _in_blocks(self, work: Callable[..., Any], X: np.ndarray) -> list[Any]:
-        starts, workers = range(0, len(X), BLOCK), self._settings()[0].workers
+    def _in_blocks(self, work: Callable[..., Any], X: np.ndarray, size: int = BLOCK) -> list[Any]:
+        starts, workers = range(0, len(X), size), self._settings()[0].workers
         classifier = Classifier(self.ensemble_, self.consensus_, self.certainty_)
-        tasks = (partial(work, classifier, X[i : i + BLOCK]) for i in starts)
+        tasks = (partial(work, classifier, X[i : i + size]) for i in starts)
         if len(starts) == 1 and not workers.scheduler:
             return [task() for task in tasks]
         return list(run_tasks(tasks, len(starts), within_memory(workers, len(X)), "Assigning"))

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from subpheno.analysis.agreement import agreement
 from subpheno.analysis.embedding import representations_drawing
@@ -58,6 +59,7 @@ SELECTION_COLUMNS = ["k", "area", "delta_area", "pac", "mean_consensus"]
 
 
 @running("02")
+@threadpool_limits.wrap(limits=1)  # the workers have the other cores
 def consensus_clustering(settings: ClusterSettings) -> None:
     found, files, study = _read(settings)
     representations, about, hashes = (
