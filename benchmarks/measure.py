@@ -26,7 +26,7 @@ ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "8378de7"  # the commit of version 0.1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Cost:
     seconds: float
     gigabytes: float  # peak over all processes together, with shared pages counted once

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.measure import ROOT, python, released, show, show_ratio, study, subpheno
 
+ROUNDS = 3  # the two versions take turns, and each figure is a median
 STEPS = {
     "step 01": ["represent"],
     "step 02": ["cluster"],
@@ -27,12 +28,18 @@ TARGETS = {"steps 01 to 05": 2, "another --k": 4, "predict, 1 patient": 10, "pre
 
 def run(data: Path) -> None:
     with released() as root:
-        theirs, ours = _times(data, root), _times(data, ROOT)
+        rounds = [(_times(data, root), _times(data, ROOT)) for _ in range(ROUNDS)]
+    theirs, ours = (
+        {name: sorted(found[name] for found in side)[ROUNDS // 2] for name in side[0]}
+        for side in zip(*rounds, strict=True)
+    )
     for name, cost in ours.items():
         if name in theirs:
             show_ratio(name, cost, theirs[name], TARGETS.get(name, 0))
         else:
             show(name, cost)
+    ratios = (old["steps 01 to 05"] / new["steps 01 to 05"] for old, new in rounds)
+    show("steps 01 to 05, each round", ", ".join(f"{ratio:.2f}x" for ratio in ratios))
 
 
 def _times(data: Path, root: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib
 import logging
 import pkgutil
 import signal
@@ -35,6 +36,9 @@ class Command:
     needs: tuple[str, ...] = ()  # the modules that its workers will import
 
 
+# From deep inside scikit-learn's imports, this one takes half a second more: Python then maps and
+# unmaps a piece of its stack at each call.
+FIRST = "scipy.stats"
 COMMANDS = {
     "cohort": Command(
         CohortSettings,
@@ -45,25 +49,25 @@ COMMANDS = {
         RepresentSettings,
         ".represent:get_representations",
         "Train a supervised autoencoder for each hidden dimension.",
-        ("method.training",),
+        ("subpheno.method.training",),
     ),
     "cluster": Command(
         ClusterSettings,
         ".cluster:consensus_clustering",
         "Find the subphenotypes by consensus of the representations.",
-        ("analysis.agreement",),
+        (FIRST, "subpheno.analysis.agreement"),
     ),
     "validate": Command(
         ValidateSettings,
         ".validate:validate",
         "Test whether the groups are real, stable and useful.",
-        ("analysis.refits", "method.training"),
+        (FIRST, "subpheno.analysis.refits", "subpheno.method.training"),
     ),
     "interpret": Command(
         InterpretSettings,
         ".interpret:interpret",
         "Describe the groups in results/report.html.",
-        ("analysis.overview",),
+        (FIRST, "subpheno.analysis.overview"),
     ),
     "assign": Command(
         AssignSettings,
@@ -128,7 +132,8 @@ def _prepare(command: Command, settings: Any) -> None:
 
     free_memory_rarely()
     if command.needs and not getattr(settings, "k", None):  # another k seldom needs workers
-        warm_up(settings.workers, [f"subpheno.{module}" for module in command.needs])
+        warm_up(settings.workers, command.needs)
+    importlib.import_module(FIRST)
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:
