@@ -70,8 +70,7 @@ def _series(
 def trial(
     seed: int, ratios: tuple[float, ...], n: int = 1000
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """X, censored times, planted groups and a random arm, whose hazard ratio is each group's
-    own."""
+    """X, censored times, planted groups and a random arm, with a hazard ratio for each group."""
     X, _, group = planted(seed, len(ratios), n)
     rng = np.random.default_rng([seed, 1])
     arm = rng.integers(2, size=n)
@@ -83,8 +82,7 @@ def trial(
 def site(
     seed: int, groups: int, n: int = 1000, other: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One hospital's patients, of the three kinds that `groups` seeds, with the labs of
-    `SITE_LABS`.
+    """One hospital's patients, of the three kinds that `groups` seeds, with `SITE_LABS`.
 
     The `other` hospital has SI units, more noise, and measures some labs far less often.
     """

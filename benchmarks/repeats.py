@@ -1,5 +1,4 @@
-"""With 1, 2 and 5 stays a patient: how often intervals cover the truth, and clouds look
-clustered."""
+"""With 1, 2 and 5 stays a patient: the coverage of intervals, and false clusters."""
 
 import numpy as np
 import pandas as pd

@@ -1,5 +1,4 @@
-"""`--replicate`: a fresh fit in a second hospital against the frozen model, beside plain
-K-means."""
+"""A fresh fit in a second hospital against the frozen model, beside plain K-means."""
 
 import json
 import pickle

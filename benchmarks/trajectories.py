@@ -1,5 +1,4 @@
-"""Groups that differ in course: ARI with the truth on test patients, beside K-means that is told
-k."""
+"""Groups that differ in course: test patients' ARI with the truth, beside K-means."""
 
 import warnings
 from typing import Any

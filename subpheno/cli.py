@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import importlib
 import logging
 import pkgutil
 import signal
@@ -34,11 +33,11 @@ class Command:
     step: str  # in `steps/`
     summary: str
     needs: tuple[str, ...] = ()  # the modules that its workers will import
+    # Imported before all else. From deep inside scikit-learn's imports it takes half a second more,
+    # since Python then maps and unmaps a piece of its stack at each call.
+    first: tuple[str, ...] = ("scipy.stats",)
 
 
-# From deep inside scikit-learn's imports, this one takes half a second more: Python then maps and
-# unmaps a piece of its stack at each call.
-FIRST = "scipy.stats"
 COMMANDS = {
     "cohort": Command(
         CohortSettings,
@@ -50,24 +49,25 @@ COMMANDS = {
         ".represent:get_representations",
         "Train a supervised autoencoder for each hidden dimension.",
         ("subpheno.method.training",),
+        first=(),
     ),
     "cluster": Command(
         ClusterSettings,
         ".cluster:consensus_clustering",
         "Find the subphenotypes by consensus of the representations.",
-        (FIRST, "subpheno.analysis.agreement"),
+        ("subpheno.analysis.agreement",),
     ),
     "validate": Command(
         ValidateSettings,
         ".validate:validate",
         "Test whether the groups are real, stable and useful.",
-        (FIRST, "subpheno.analysis.refits", "subpheno.method.training"),
+        ("subpheno.analysis.refits", "subpheno.method.training"),
     ),
     "interpret": Command(
         InterpretSettings,
         ".interpret:interpret",
         "Describe the groups in results/report.html.",
-        (FIRST, "subpheno.analysis.overview"),
+        ("subpheno.analysis.overview",),
     ),
     "assign": Command(
         AssignSettings,
@@ -128,12 +128,12 @@ def _execute(command: Command, given: dict[str, object]) -> None:
 
 
 def _prepare(command: Command, settings: Any) -> None:
-    from subpheno.parallel import free_memory_rarely, warm_up  # not for --help
+    from subpheno.parallel import free_memory_rarely, import_all, warm_up  # not for --help
 
     free_memory_rarely()
     if command.needs and not getattr(settings, "k", None):  # another k seldom needs workers
-        warm_up(settings.workers, command.needs)
-    importlib.import_module(FIRST)
+        warm_up(settings.workers, command.first + command.needs)
+    import_all(command.first)
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:

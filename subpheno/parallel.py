@@ -89,7 +89,7 @@ def warm_up(workers: Workers, modules: Sequence[str]) -> None:
         or (n := min(joblib.effective_n_jobs(workers.n_jobs or 1), MAX_WARMED)) < 2
     ):
         return
-    done = run_tasks([partial(_load, modules)] * n, n, workers, "")
+    done = run_tasks([partial(import_all, modules)] * n, n, workers, "")
 
     def wait() -> None:
         with suppress(Exception):  # the step's own tasks will report a fault
@@ -98,7 +98,7 @@ def warm_up(workers: Workers, modules: Sequence[str]) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _load(modules: Sequence[str]) -> None:
+def import_all(modules: Sequence[str]) -> None:
     for module in modules:
         importlib.import_module(module)
 

@@ -43,6 +43,16 @@ def test_no_later_value_changes_an_earlier_answer(cloud, seed, known):
     assert first.equals(second) and first.equals(cut)
 
 
+def test_sparse_records_end_in_their_group_however_they_are_shared_out(cloud, monkeypatch):
+    blank = np.random.default_rng(0).random((600, 6, 1)) < 0.6
+    records = np.where(blank, np.float32("nan"), X[:600])
+    whole, final = cloud.over_time(records), cloud.assign(records)
+    columns = ["subphenotype", "confidence"]
+    assert whole[whole["step"] == 6][columns].reset_index(drop=True).equals(final[columns])
+    monkeypatch.setattr("subpheno.method.estimator.STEPS_A_TASK", 1)
+    assert cloud.over_time(records).equals(whole)
+
+
 def test_confidence_is_calibrated_at_every_step_and_falls_with_less_known(cloud):
     table, final = cloud.over_time(X[1200:]), cloud.assign(X[1200:])
     for _, rows in table.groupby("step"):

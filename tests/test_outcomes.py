@@ -1,5 +1,4 @@
-"""Each kind of outcome: its statistics against lifelines and brute force, and its way to a
-report."""
+"""Each kind of outcome: its statistics against lifelines and brute force, and its report."""
 
 import html
 import json

@@ -18,7 +18,8 @@ from subpheno.parallel import within_memory
 from subpheno.report import Part
 from subpheno.sampling import MAX_DESCRIBED, MAX_JUDGED, interval, resampling_weights, sample
 from subpheno.settings import InterpretSettings, Workers
-from subpheno.store.results import Clustering, Outputs
+from subpheno.store.clustering import Clustering
+from subpheno.store.results import Outputs
 from subpheno.words import readable_names
 
 

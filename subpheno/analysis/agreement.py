@@ -17,14 +17,7 @@ from subpheno.method.study import Study
 from subpheno.parallel import run_tasks
 from subpheno.patients import BLOCK
 from subpheno.report import Drawing, Part, Picture, Table
-from subpheno.report.style import (
-    BLUE,
-    GREY,
-    INK,
-    alluvial,
-    group_palette,
-    new_figure,
-)
+from subpheno.report.style import BLUE, GREY, INK, alluvial, group_palette, new_figure
 from subpheno.sampling import MAX_FITTED, MAX_PICTURED, sample
 from subpheno.settings import Workers
 

@@ -22,7 +22,7 @@ from subpheno.method.preprocess import (
 from subpheno.report import Part, Picture, Table
 from subpheno.report.style import BLUE, GREY, intervals, new_figure, shorten
 from subpheno.sampling import interval, resampling_weights
-from subpheno.store.results import Clustering
+from subpheno.store.clustering import Clustering
 from subpheno.words import known, sentence_case, with_interval
 
 MIN_TESTED = 10  # test patients with a lab, for it to count in lab R²
@@ -79,8 +79,7 @@ class Scorer:
         return pd.DataFrame(rows)
 
     def added(self, method: str, base: np.ndarray, labels: np.ndarray) -> dict[str, object] | None:
-        """How well a linear model of the [N, c] `base` ranks test patients, without and with the
-        groups."""
+        """How well a linear model of the [N, c] `base` ranks, without and with the groups."""
         complete = ~np.isnan(base).any(axis=1)
         if not (learnt := self.outcome[fit := complete & ~self.is_test]).varies:
             return None

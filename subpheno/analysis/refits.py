@@ -1,5 +1,4 @@
-"""Do the groups come back? The whole method afresh: on halves of the patients, and without a
-site."""
+"""Do the groups come back? The method afresh, on halves of the patients and without a site."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

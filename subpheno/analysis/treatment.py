@@ -25,7 +25,7 @@ from subpheno.method.outcome.binary import Binary
 from subpheno.report import Drawing, Note, Part, Picture, Table
 from subpheno.report.style import shorten
 from subpheno.settings import Trial
-from subpheno.store.results import read_refit_labels
+from subpheno.store.clustering import read_refit_labels
 from subpheno.words import counted, known, listing, p_value, sentence_case
 
 CONTROLS = re.compile(

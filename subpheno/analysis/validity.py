@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import connected_components
-from sklearn.metrics import (
-    mutual_info_score,
-)
+from sklearn.metrics import mutual_info_score
 
 from subpheno.data import group_name, group_names
 from subpheno.method.gaps import (

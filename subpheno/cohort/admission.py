@@ -201,8 +201,7 @@ def _outcomes(
 def _exclusions(
     stays: pd.DataFrame, X: np.ndarray, y: np.ndarray, hours: float, aki: bool
 ) -> Iterator[tuple[str, str, np.ndarray | pd.Series]]:
-    """The rules that this source has the facts for: name in --keep, reason, and whom they leave
-    out."""
+    """The rules that this source has the facts for: name in --keep, reason, and who goes."""
     window = duration(hours)
     if aki:
         if "age" in stays and stays["age"].notna().any():

@@ -173,8 +173,7 @@ def choose(
     settings: ClusterSettings,
     labels_only: bool = False,
 ) -> tuple[dict[int, Partition], Choice]:
-    """A partition for each of `ks`, and the choice among them. `summarise` is rows'
-    `gap_summaries`."""
+    """A partition for each of `ks`, and the choice. `summarise` gives rows' `gap_summaries`."""
     voting, rows = settings.voting, sample(one_row_each(patients.patient), MAX_SEARCHED)
     if len(rows) < max(ks):
         raise TooFew(
@@ -266,8 +265,7 @@ def _search(space: Space, summaries: np.ndarray, ks: list[int], seed: int) -> li
 
 
 def _sharpest(candidates: list[Candidate], natural: Candidate) -> Candidate:
-    """Of those that keep most of what the natural clusters tell, the one with the cleanest
-    borders."""
+    """The cleanest borders, among those that keep most of what the natural clusters tell."""
     kept = [mutual_info_score(natural.island, c.labels) for c in candidates]
     faithful = [c for c, told in zip(candidates, kept, strict=True) if told >= FAITHFUL * max(kept)]
     return min(faithful, key=lambda c: c.islands.misplaced.sum())
@@ -311,8 +309,7 @@ def _between_halves(
 ) -> pd.DataFrame:
     """Do separate members, on separate halves of the patients, find the same groups?
 
-    One member would agree with itself even on noise, since its representation has a shape of its
-    own.
+    One member would agree with itself even on noise, since its representation has its own shape.
     """
     seed = derive_seed(voting.seed, halving, 3)
     side = draw_folds(patients.outcome.strata, patients.patient, 2, seed)

@@ -67,8 +67,7 @@ def final_kmeans(votes: np.ndarray, k: int, seed: int) -> np.ndarray:
 class Partition:
     """One division of patients into groups. It holds tables over votes, and so no patients.
 
-    Each centre of the last K-means is a group, unless no gap parts it from another: then they
-    merge.
+    Each centre of the last K-means is a group, but centres with no gap between them merge.
     """
 
     voters: dict[int, Voter]  # by hidden dimension
@@ -188,7 +187,7 @@ def assignments(
 
 
 def named(labels: np.ndarray, k: int) -> pd.Categorical:
-    return pd.Categorical.from_codes(labels, dtype=_names(k))
+    return pd.Categorical.from_codes(labels, dtype=_names(k), validate=False)
 
 
 @cache

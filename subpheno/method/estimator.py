@@ -288,12 +288,13 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         return np.pad(X, [(0, 0), (0, fitted[0] - X.shape[1]), (0, 0)], constant_values=np.nan)
 
     def _in_blocks(self, work: Callable[..., Any], X: np.ndarray, size: int = BLOCK) -> list[Any]:
-        starts, workers = range(0, len(X), size), self._settings()[0].workers
+        starts = range(0, len(X), size)
         classifier = Classifier(self.ensemble_, self.consensus_, self.certainty_)
         tasks = (partial(work, classifier, X[i : i + size]) for i in starts)
-        if len(starts) == 1 and not workers.scheduler:
+        if len(starts) == 1 and not self.scheduler:
             return [task() for task in tasks]
-        return list(run_tasks(tasks, len(starts), within_memory(workers, len(X)), "Assigning"))
+        workers = within_memory(self._settings()[0].workers, len(X))
+        return list(run_tasks(tasks, len(starts), workers, "Assigning"))
 
 
 def _out_of_bag(ensemble: Ensemble | None, dims: Collection[int]) -> dict[int, np.ndarray]:

@@ -123,8 +123,7 @@ def most_related(values: np.ndarray, targets: np.ndarray, n: int) -> np.ndarray:
 
 
 def varied(X: np.ndarray, patient: np.ndarray) -> np.ndarray:
-    """[F] whether enough patients differ from a lab's usual value. Else its scale would be
-    theirs."""
+    """[F] whether enough patients differ from a lab's usual value to give it a scale."""
     usual = pd.DataFrame(patient_means(X)).median().to_numpy()
     differs = (np.fmax.reduce(X, axis=1) > usual) | (np.fmin.reduce(X, axis=1) < usual)
     return enough_by_column(differs, patient)

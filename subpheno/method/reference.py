@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -57,20 +56,20 @@ class Reference:
         a large factor, and not explained by the other labs (as it is in a cohort of the sickest).
         """
         means = patient_means(X[sample(np.arange(len(X)), MAX_REFERENCE)])
-        with warnings.catch_warnings(action="ignore"):  # of a lab that no one has
-            median = np.nanmedian(means.astype(float), axis=0)
+        counts = (~np.isnan(means)).sum(axis=0)
+        middle = np.array([(counts - 1) // 2, counts // 2])  # NaN sorts last
+        median = np.take_along_axis(np.sort(means, axis=0), middle, 0).mean(axis=0, dtype=float)
         low, usual, high = self.quantiles
-        beyond = (median < self.limits[0]) | (median > self.limits[1])
+        odd = (median < self.limits[0]) | (median > self.limits[1])
         extreme = ((median < low) & (median < usual / 1.8)) | (
             (median > high) & (median > usual * 1.8)
         )
-        z = np.nan_to_num(scaler.standardise(median[None])[0])
-        precision = np.linalg.inv(self.covariance)
-        residual = abs(precision @ z) / np.sqrt(precision.diagonal())  # in its SDs
-        unexplained = residual > 1.5
-        many = (~np.isnan(means)).sum(axis=0) >= COHORT
-        odd = (beyond | (many & extreme & unexplained & (low > 0))) & scaler.informative
-        return {int(f): float(median[f]) for f in np.flatnonzero(odd)}
+        if (extreme := extreme & (counts >= COHORT) & (low > 0)).any():
+            z = np.nan_to_num(scaler.standardise(median[None])[0])
+            precision = np.linalg.inv(self.covariance)
+            residual = abs(precision @ z) / np.sqrt(precision.diagonal())  # in its SDs
+            odd |= extreme & (residual > 1.5)
+        return {int(f): float(median[f]) for f in np.flatnonzero(odd & scaler.informative)}
 
 
 def lab_medians(

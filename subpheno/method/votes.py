@@ -79,8 +79,7 @@ def common_scale(z: np.ndarray, inputs: np.ndarray, risk: np.ndarray) -> np.ndar
 def out_of_bag_risk(
     log_odds: np.ndarray, unseen: np.ndarray, views: np.ndarray, outcome: Outcome
 ) -> np.ndarray:
-    """[N] calibrated log-odds, from the [N, members] `log_odds` of members that did not see a
-    patient.
+    """[N] calibrated log-odds, from those of the [N, members] `log_odds` that are `unseen`.
 
     It fades to 0 where the networks predict no better than chance.
     """

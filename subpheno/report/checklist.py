@@ -1,5 +1,4 @@
-"""What a trajectory study must report, and where this one does. A {name} is a figure's or
-table's."""
+"""What a trajectory study must report, and where this one does. A {name} is a cross-reference."""
 
 CHECKLIST_SOURCE = (
     "The numbers follow GRoLTS (van de Schoot et al., Structural Equation Modeling, 2017), which "

@@ -20,8 +20,7 @@ def methods(
     findings: dict[str, Any] | None,
     analyses: list[str],
 ) -> list[str]:
-    """Paragraphs: the data, the networks, the groups, their checks and outcomes, and the
-    software."""
+    """Paragraphs on the data, networks, groups, checks, outcomes and software."""
     versions = ", ".join(f"{name} {version}" for name, version in clustering["versions"].items())
     paragraphs = [
         _data(study),

@@ -15,6 +15,7 @@ import pandas as pd
 from fontTools.ttLib import TTFont
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontEntry, fontManager
@@ -241,6 +242,7 @@ def alluvial(
             )
     along = np.linspace(0, 1, 24)
     ease = along**2 * (3 - 2 * along)
+    outlines, fills = [], []
     for x, table in enumerate(moves):
         left, right = floors[x].to_dict(), floors[x + 1].to_dict()
         ribbons = table.loc[table["patients"] > 0, ["from", "to", "patients"]].to_numpy()
@@ -248,16 +250,12 @@ def alluvial(
             ribbons, key=lambda r: (floors[x][r[0]], floors[x + 1][r[1]])
         ):
             base, height = left[source] + (right[target] - left[source]) * ease, patients / total
-            axes.fill_between(
-                x + NODE + along * (1 - 2 * NODE),
-                base,
-                base + height,
-                color=colours[x][source],
-                alpha=0.4,
-                lw=0,
-            )
+            edge = np.c_[x + NODE + along * (1 - 2 * NODE), base]
+            outlines.append(np.r_[edge, edge[::-1] + np.array([0, height])])
+            fills.append(colours[x][source])
             left[source] += height
             right[target] += height
+    axes.add_collection(PolyCollection(outlines, facecolors=fills, alpha=0.4, lw=0))
     axes.set(yticks=[], ylim=(0, 1.11))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

@@ -21,6 +21,7 @@ from subpheno.report.style import start_drawing
 from subpheno.report.terminal import log_groups
 from subpheno.sampling import MAX_FITTED
 from subpheno.settings import ClusterSettings, DataFiles, Workers
+from subpheno.store.clustering import estimator_for, member_hashes
 from subpheno.store.code import read_loader, read_network
 from subpheno.store.datasets import read_study
 from subpheno.store.files import digest, versions, write_csv
@@ -42,8 +43,6 @@ from subpheno.store.results import (
     REPORT,
     VALIDATION,
     Outputs,
-    estimator_for,
-    member_hashes,
     publishing,
     running,
 )

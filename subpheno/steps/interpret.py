@@ -9,15 +9,10 @@ from subpheno.analysis.overview import compose
 from subpheno.report.manuscript import publish_report
 from subpheno.report.page import PAGE, pack
 from subpheno.settings import InterpretSettings
+from subpheno.store.clustering import read_clustering, read_validation
 from subpheno.store.code import read_loader
 from subpheno.store.files import write_json
-from subpheno.store.results import (
-    INTERPRETATION,
-    publishing,
-    read_clustering,
-    read_validation,
-    running,
-)
+from subpheno.store.results import INTERPRETATION, publishing, running
 
 
 @running("04")

@@ -33,6 +33,7 @@ from subpheno.report.style import draw
 from subpheno.report.terminal import wrapped
 from subpheno.sampling import MAX_JUDGED, sample
 from subpheno.settings import ValidateSettings
+from subpheno.store.clustering import Clustering, read_clustering, read_model_settings
 from subpheno.store.code import read_loader
 from subpheno.store.files import digest
 from subpheno.store.pickles import write_pickle
@@ -41,10 +42,7 @@ from subpheno.store.results import (
     REFIT_LABELS,
     REPORT,
     VALIDATION,
-    Clustering,
     publishing,
-    read_clustering,
-    read_model_settings,
     running,
 )
 

@@ -80,8 +80,7 @@ def _with_suffixes(name: str, codes: Iterable[str]) -> list[str]:
 
 
 def _splits(path: Path) -> pd.DataFrame:
-    """By subject, if the dataset has its own. Other names than the standard's three count as
-    test."""
+    """By subject, if the dataset has its own. Names outside the standard count as test."""
     files = [path / "metadata" / f"{name.removesuffix('_id')}_splits.parquet" for name in SUBJECT]
     if not (file := next((file for file in files if file.exists()), None)):
         return pd.DataFrame(index=pd.Index([], dtype="str"))
