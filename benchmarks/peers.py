@@ -1,5 +1,5 @@
 """Time and ARI beside tslearn's K-means with dynamic time warping, each fitted on all development
-patients. It is told k and given the course view, which suits it best."""
+patients with one core. It is told k and given the course view, which suits it best."""
 
 import time
 
@@ -21,7 +21,7 @@ def run() -> None:
         for kind in kinds:
             X, y, truth = courses.cohort(kind, n, seed=5)
             test, start = held_out(y), time.perf_counter()
-            ours = Subphenotyper().fit(X[~test], y[~test]).predict(X[test])
+            ours = Subphenotyper(n_jobs=1).fit(X[~test], y[~test]).predict(X[test])
             middle = time.perf_counter()
             inputs = Scaler.fit(X[~test]).transform(X, COURSE)
             theirs = dtw_kmeans(inputs[~test], inputs[test], truth.max() + 1, 0)
