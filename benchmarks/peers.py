@@ -16,7 +16,7 @@ KINDS = {2_000: ("trend", "timing", "swing"), 20_000: ("timing",)}  # by patient
 
 
 def run() -> None:
-    dtw_kmeans(np.eye(4), np.eye(4), 2, 0)  # so that compiling it is not timed
+    dtw_kmeans(tiny := np.eye(4)[:, :, None], tiny, 2, 0)  # so that compiling it is not timed
     for n, kinds in KINDS.items():
         for kind in kinds:
             X, y, truth = courses.cohort(kind, n, seed=5)

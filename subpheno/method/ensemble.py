@@ -157,18 +157,23 @@ class Ensemble:
     def _in_blocks(
         self, trained: list[Trained], inputs: dict[str, np.ndarray], workers: Workers
     ) -> Iterator[Trained]:
-        """Encode a few members at a time, so that they never pile up before a slow disk."""
+        """Encode a few members at a time, so that they never pile up before a slow disk. The next
+        few are started while the caller saves the last."""
         starts = range(0, n := len(inputs[LEVEL]), BLOCK)
+        finished: Iterable[Trained] = ()
         for first in range(0, len(trained), TEAM):
             members, samples, histories = zip(*trained[first : first + TEAM], strict=True)
-            wholes = [np.empty((n, z.shape[1]), z.dtype) for z in samples]
             blocks = ({view: x[i : i + BLOCK] for view, x in inputs.items()} for i in starts)
             tasks = (partial(_encode, members, block, self.network) for block in blocks)
             title = f"Encoding, {first} of {len(trained)} members done"
-            for i, parts in zip(starts, run_tasks(tasks, len(starts), workers, title), strict=True):
+            encoded = run_tasks(tasks, len(starts), workers, title)
+            yield from finished
+            finished, wholes = (), [np.empty((n, z.shape[1]), z.dtype) for z in samples]
+            for i, parts in zip(starts, encoded, strict=True):
                 for whole, part in zip(wholes, parts, strict=True):
                     whole[i : i + BLOCK] = part
-            yield from zip(members, wholes, histories, strict=True)
+            finished = zip(members, wholes, histories, strict=True)
+        yield from finished
 
 
 def roles(hidden_dims: Iterable[int], recipe: Training) -> dict[int, Role]:

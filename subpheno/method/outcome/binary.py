@@ -118,7 +118,10 @@ class Binary(Outcome):
         from statsmodels.genmod.generalized_linear_model import GLM
 
         model = GLM(self.y, np.c_[design, np.ones(len(self))], Poisson())
-        fit = model.fit(cov_type="cluster", cov_kwds={"groups": patient, "use_correction": False})
+        by_patient = {"groups": patient, "use_correction": False}
+        repeats = patient.max() + 1 < len(patient)  # without them HC0 is the same, and quicker
+        errors = {"cov_type": "cluster", "cov_kwds": by_patient} if repeats else {"cov_type": "HC0"}
+        fit = model.fit(**errors)
         return Fit(fit.params if fit.converged else fit.params * np.nan, fit.cov_params())
 
 
