@@ -18,7 +18,7 @@ def run() -> None:
         ("the chosen k", "k = 4"), (p < LEVEL_OF_TEST).sum(axis=0), strict=True
     ):
         figure = f"random outcomes, {COHORTS} cohorts of {PATIENTS}, {name}"
-        show(figure, f"{rejected} rejections at 5%", "2 expected", "4 at most", rejected <= 4)
+        show(figure, f"{rejected} rejected at 5%", "2 expected", "4 at most", rejected <= 4)
 
 
 def _p_values(seed: int) -> list[float]:

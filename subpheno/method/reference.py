@@ -123,10 +123,11 @@ def align(
     names = model.features or [f"feature {i + 1}" for i in range(len(used))]
     notes = _check_steps(cohort, model, steps)
     column = _columns(cohort, model, len(used))
-    X = np.full((len(cohort.X), steps, len(used)), np.nan, np.float32)
+    X = cohort.X[:, :steps].take(column, axis=2).astype(np.float32, copy=False)
+    X[:, :, column < 0] = np.nan
+    if short := steps - X.shape[1]:
+        X = np.pad(X, [(0, 0), (0, short), (0, 0)], constant_values=np.nan)
     for f in np.flatnonzero(column >= 0):
-        series = cohort.X[:, :steps, column[f]]
-        X[:, : series.shape[1], f] = series
         unit, wanted = cohort.units[column[f]], model.units[f] if model.units else ""
         if math.isclose(factor := unit_factor(unit, wanted, names[f], labs), 1):
             continue

@@ -11,7 +11,8 @@ from subpheno.analysis.timing import timing_part
 from subpheno.data import SYNTHETIC
 from subpheno.errors import about
 from subpheno.method.outcome import new_outcome
-from subpheno.patients import enough
+from subpheno.parallel import warm_up, within_memory
+from subpheno.patients import BLOCK, enough
 from subpheno.report import Page, Section, drawings_of
 from subpheno.report.manuscript import publish_report
 from subpheno.report.page import PAGE, Layout, pack
@@ -24,6 +25,7 @@ from subpheno.store.models import FrozenModel
 from subpheno.store.results import EXTERNAL, INTERPRETATION, RESULTS, publishing, running
 
 log = logging.getLogger(__name__)
+NEEDED = ("scipy.stats", "subpheno.method.classifier", "subpheno.method.encoding")  # by workers
 
 
 @running("05")
@@ -33,6 +35,8 @@ def assign(settings: AssignSettings) -> None:
         FrozenModel.load(settings.model_path, settings.edits.model, settings.cuda),
     )
     given = read_cohort(path, read_loader(settings.edits))
+    if len(given.X) > BLOCK:
+        warm_up(within_memory(settings.workers, len(given.X)), NEEDED)
     with about(path):
         outcome = new_outcome(given, model.estimator.outcome_)
         cohort, notes = model.conform(given, settings.accept_shift)
