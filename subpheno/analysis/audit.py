@@ -45,13 +45,7 @@ def audit(X: np.ndarray, outcome: Outcome, table: pd.DataFrame, labels: np.ndarr
             if varies
             else (0.0, 0.0)
         )
-        rows.append(
-            (
-                name,
-                nmi,
-                adjusted,
-            )
-        )
+        rows.append((name, nmi, adjusted))
     found = pd.DataFrame(rows, columns=["factor", "nmi", "adjusted"])
     bar = np.clip(rows[-1][2], NEGLIGIBLE, LINKED) if outcome.present else LINKED
     return found.assign(notable=(found["adjusted"] >= bar) & (found["factor"] != OUTCOME))
