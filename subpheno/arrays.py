@@ -155,6 +155,12 @@ def uncoded(cohort: Cohort, limits: np.ndarray | None = None) -> Cohort:
     return replace(cohort, X=X)
 
 
+def lengthened(X: np.ndarray, steps: int) -> np.ndarray:
+    """With unmeasured time steps added, up to so many."""
+    short = steps - X.shape[1]
+    return np.pad(X, [(0, 0), (0, short), (0, 0)], constant_values=np.nan) if short else X
+
+
 def without_padding(X: np.ndarray) -> tuple[np.ndarray, int]:
     """Steps of all zeros before or after a record become NaN. Also: how many patients had any."""
     zero, inside = _zero_steps(X)

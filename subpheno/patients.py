@@ -41,6 +41,11 @@ def one_row_each(patient: np.ndarray) -> np.ndarray:
     return np.sort(np.unique(patient, return_index=True)[1])
 
 
+def repeated(patient: np.ndarray) -> bool:
+    """Whether any patient has more than one row."""
+    return len(pd.unique(patient)) < len(patient)
+
+
 def enough(patient: np.ndarray) -> bool:
     """Whether these rows are those of enough different patients to be described."""
     return len(patient) >= SMALL_CELL and len(pd.unique(patient)) >= SMALL_CELL

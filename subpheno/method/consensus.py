@@ -187,7 +187,7 @@ def assignments(
 
 
 def named(labels: np.ndarray, k: int) -> pd.Categorical:
-    return pd.Categorical.from_codes(labels, dtype=_names(k), validate=False)
+    return pd.Categorical.from_codes(labels, dtype=_names(k))
 
 
 @cache

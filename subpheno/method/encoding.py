@@ -25,12 +25,30 @@ BATCH, SMALL_BATCH, BATCH_ON_GPU = 256, 16, 4096
 Encode = Callable[[Tensor], list[Tensor]]  # [B, T, F] to each of its members' [B, 2n]
 
 
+@contextmanager
+def isolated(seeded: bool = True) -> Iterator[None]:
+    """One thread, whose sums round the same on any machine. The caller's state is put back."""
+    threads = torch.get_num_threads()
+    if n_gpus():  # what cuDNN's LSTM needs to give the same result twice
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.set_num_threads(1)
+    try:
+        repeatable = torch.backends.cudnn.flags(
+            enabled=True, benchmark=False, deterministic=True, allow_tf32=False
+        )
+        with torch.random.fork_rng(range(n_gpus()), seeded), repeatable:
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Encoders:
     """Members' encoders, checked against their probes and ready to run.
 
     Those of one team and view run as one computation, where that gives their own outputs.
     """
 
+    @isolated(seeded=False)
     def __init__(
         self,
         members: Sequence[Member],
@@ -100,10 +118,7 @@ def _stacked(team: Sequence[Member], device: str) -> Encode:
 
 @torch.inference_mode()
 def _stackable(member: Member, encoder: nn.Module, x: Tensor) -> bool:
-    with (
-        isolated(seeded=False),
-        suppress(KeyError, RuntimeError),
-    ):  # its weights are not those of one Bi-LSTM
+    with suppress(KeyError, RuntimeError):  # its weights are not those of one Bi-LSTM
         return member.built_in and torch.allclose(
             _stacked([member], "cpu")(x)[0], encoder(x), atol=1e-5
         )
@@ -124,7 +139,7 @@ def _in_batches(encode: Encode, inputs: np.ndarray, size: int, device: str) -> l
 
 
 def answer_to_probe(encoder: nn.Module, shape: tuple[int, ...]) -> np.ndarray:
-    with isolated(seeded=False), torch.inference_mode():
+    with torch.inference_mode():
         return encoder.cpu().eval()(torch.tensor(probe_input(shape)).float()).numpy()
 
 
@@ -156,20 +171,3 @@ def probe_input(shape: tuple[int, ...]) -> np.ndarray:
 
 def n_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0  # as with an old driver
-
-
-@contextmanager
-def isolated(seeded: bool = True) -> Iterator[None]:
-    """One thread, whose sums round the same on any machine. The caller's state is put back."""
-    threads = torch.get_num_threads()
-    if n_gpus():  # what cuDNN's LSTM needs to give the same result twice
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.set_num_threads(1)
-    try:
-        repeatable = torch.backends.cudnn.flags(
-            enabled=True, benchmark=False, deterministic=True, allow_tf32=False
-        )
-        with torch.random.fork_rng(range(n_gpus()), seeded), repeatable:
-            yield
-    finally:
-        torch.set_num_threads(threads)

@@ -18,7 +18,15 @@ from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from subpheno.arrays import as_dataset, as_series, uncoded, unpadded, without_codes, without_padding
+from subpheno.arrays import (
+    as_dataset,
+    as_series,
+    lengthened,
+    uncoded,
+    unpadded,
+    without_codes,
+    without_padding,
+)
 from subpheno.data import MIN_TRAINING, Cohort, Description
 from subpheno.errors import InputError, TooFew
 from subpheno.method.certainty import Certainty
@@ -285,7 +293,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             )
         X = without_padding(X)[0] if self.zeros_ == "padding" else X
         X = without_codes(X, self.reference_.limits)[0]
-        return np.pad(X, [(0, 0), (0, fitted[0] - X.shape[1]), (0, 0)], constant_values=np.nan)
+        return lengthened(X, fitted[0])
 
     def _in_blocks(self, work: Callable[..., Any], X: np.ndarray, size: int = BLOCK) -> list[Any]:
         starts = range(0, len(X), size)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from subpheno.arrays import uncoded_values
+from subpheno.arrays import lengthened, uncoded_values
 from subpheno.data import Cohort, Description, Lab, group_name
 from subpheno.errors import InputError
 from subpheno.method.outcome.base import Z
@@ -57,8 +58,8 @@ class Reference:
         """
         means = patient_means(X[sample(np.arange(len(X)), MAX_REFERENCE)])
         counts = (~np.isnan(means)).sum(axis=0)
-        middle = np.array([(counts - 1) // 2, counts // 2])  # NaN sorts last
-        median = np.take_along_axis(np.sort(means, axis=0), middle, 0).mean(axis=0, dtype=float)
+        with warnings.catch_warnings(action="ignore"):  # of a lab that no one has
+            median = np.nanmedian(means.astype(float), axis=0)
         low, usual, high = self.quantiles
         odd = (median < self.limits[0]) | (median > self.limits[1])
         extreme = ((median < low) & (median < usual / 1.8)) | (
@@ -125,8 +126,7 @@ def align(
     column = _columns(cohort, model, len(used))
     X = cohort.X[:, :steps].take(column, axis=2).astype(np.float32, copy=False)
     X[:, :, column < 0] = np.nan
-    if short := steps - X.shape[1]:
-        X = np.pad(X, [(0, 0), (0, short), (0, 0)], constant_values=np.nan)
+    X = lengthened(X, steps)
     for f in np.flatnonzero(column >= 0):
         unit, wanted = cohort.units[column[f]], model.units[f] if model.units else ""
         if math.isclose(factor := unit_factor(unit, wanted, names[f], labs), 1):

@@ -12,7 +12,7 @@ from scipy.special import logit
 from subpheno.data import Cohort
 from subpheno.method.outcome.base import WITHHELD, Comparison, Fit, Outcome, Z
 from subpheno.method.outcome.scores import weighted_aurocs
-from subpheno.patients import design_effect
+from subpheno.patients import design_effect, repeated
 from subpheno.words import counted, known, number, readable, sentence_case
 
 MIN_EACH_SIDE = 10  # patients, for a feature to be said to give the outcome away
@@ -118,10 +118,11 @@ class Binary(Outcome):
         from statsmodels.genmod.generalized_linear_model import GLM
 
         model = GLM(self.y, np.c_[design, np.ones(len(self))], Poisson())
-        by_patient = {"groups": patient, "use_correction": False}
-        repeats = patient.max() + 1 < len(patient)  # without them HC0 is the same, and quicker
-        errors = {"cov_type": "cluster", "cov_kwds": by_patient} if repeats else {"cov_type": "HC0"}
-        fit = model.fit(**errors)
+        if repeated(patient):
+            by_patient = {"groups": patient, "use_correction": False}
+            fit = model.fit(cov_type="cluster", cov_kwds=by_patient)
+        else:  # the same errors, and quicker
+            fit = model.fit(cov_type="HC0")
         return Fit(fit.params if fit.converged else fit.params * np.nan, fit.cov_params())
 
 

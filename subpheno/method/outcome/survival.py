@@ -14,7 +14,7 @@ from subpheno.method.outcome.base import Comparison, Fit, Outcome, Z
 from subpheno.method.outcome.binary import Binary
 from subpheno.method.outcome.continuous import Continuous
 from subpheno.method.outcome.scores import concordances
-from subpheno.patients import design_effect
+from subpheno.patients import design_effect, repeated
 from subpheno.words import DAY, duration, known, sentence_case
 
 CENSORED, EVENT, COMPETING = 0, 1, 2
@@ -141,7 +141,7 @@ class Survival(Outcome):
         risk, error = np.r_[0, risks][step], pd.Series(np.r_[0, errors]).ffill().to_numpy()[step]
         if (status[self.days == self.days.max()] == CENSORED).any():
             risk[grid > self.days.max()] = np.nan
-        if len(pd.unique(patient)) < len(patient):
+        if repeated(patient):
             error = error * np.sqrt([design_effect(i, patient) for i in self._influences(grid)])
         inner = np.where((risk > 1e-9) & (risk < 1 - 1e-9), risk, np.nan)
         margin = Z * error / (inner * (1 - inner))
