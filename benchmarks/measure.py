@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from subpheno import Subphenotyper
-from subpheno.analysis.validity import find_gaps
+from subpheno.analysis.validation.gaps import find_gaps
 from subpheno.sampling import draw_split
 
 ROOT = Path(__file__).resolve().parent.parent

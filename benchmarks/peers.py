@@ -10,7 +10,7 @@ from benchmarks import courses
 from benchmarks.measure import held_out, show
 from benchmarks.trajectories import dtw_kmeans
 from subpheno import Subphenotyper
-from subpheno.method.preprocess import COURSE, Scaler
+from subpheno.method.preprocess import TRAJECTORY, Scaler
 
 KINDS = {2_000: ("trend", "timing", "swing"), 20_000: ("timing",)}  # by patients
 
@@ -23,7 +23,7 @@ def run() -> None:
             test, start = held_out(y), time.perf_counter()
             ours = Subphenotyper(n_jobs=1).fit(X[~test], y[~test]).predict(X[test])
             middle = time.perf_counter()
-            inputs = Scaler.fit(X[~test]).transform(X, COURSE)
+            inputs = Scaler.fit(X[~test]).transform(X, TRAJECTORY)
             theirs = dtw_kmeans(inputs[~test], inputs[test], truth.max() + 1, 0)
             found = [
                 f"{seconds:,.0f} s, ARI {adjusted_rand_score(truth[test], labels):.2f}"

@@ -13,17 +13,17 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measure import held_out, show, study, subpheno
 from subpheno import Subphenotyper
-from subpheno.analysis.baselines import (
+from subpheno.analysis.validation.baselines import (
     Scorer,
     boosted_risk,
     plain_kmeans,
     quantile_groups,
     risk_kmeans,
 )
-from subpheno.analysis.refits import smaller
+from subpheno.analysis.validation.refits import smaller
 from subpheno.method.consensus import labels_of
-from subpheno.method.outcome.binary import Binary
 from subpheno.method.preprocess import LEVEL, Scaler
+from subpheno.outcomes.binary import Binary
 from subpheno.sampling import draw_folds
 from subpheno.settings import RepresentSettings
 

@@ -5,11 +5,11 @@ import pandas as pd
 
 from benchmarks import cohorts
 from benchmarks.measure import show
-from subpheno.analysis.baselines import plain_kmeans
-from subpheno.analysis.risk import effects
-from subpheno.analysis.validity import find_gaps
-from subpheno.method.outcome.binary import Binary
+from subpheno.analysis.interpretation.risk import effects
+from subpheno.analysis.validation.baselines import plain_kmeans
+from subpheno.analysis.validation.gaps import find_gaps
 from subpheno.method.preprocess import Scaler
+from subpheno.outcomes.binary import Binary
 
 STAYS, PATIENTS = (1, 2, 5), 300
 INTERVALS, CLOUDS = 1000, 100  # simulations

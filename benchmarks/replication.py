@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks import cohorts
 from benchmarks.measure import show, study, subpheno
 from subpheno import FrozenModel, Subphenotyper
-from subpheno.analysis.baselines import plain_kmeans
+from subpheno.analysis.validation.baselines import plain_kmeans
 from subpheno.method.consensus import labels_of
 from subpheno.method.preprocess import Scaler
 

@@ -10,8 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import courses
 from benchmarks.measure import fit_and_judge, held_out, show
-from subpheno.analysis.baselines import plain_kmeans
-from subpheno.method.preprocess import COURSE, LEVEL, VIEWS, Scaler
+from subpheno.analysis.validation.baselines import plain_kmeans
+from subpheno.method.preprocess import LEVEL, TRAJECTORY, VIEWS, Scaler
 
 SEEDS = (0, 1, 2)
 DTW_PATIENTS = 600
@@ -34,7 +34,7 @@ def run() -> None:
 
 def _peers(rows: pd.DataFrame) -> str:
     return "; ".join(
-        f"{name} {rows[name, LEVEL].mean():.2f}, {rows[name, COURSE].mean():.2f}"
+        f"{name} {rows[name, LEVEL].mean():.2f}, {rows[name, TRAJECTORY].mean():.2f}"
         for name in ("K-means", "DTW")
     )
 

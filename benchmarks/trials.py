@@ -12,12 +12,12 @@ from statsmodels.duration.hazard_regression import PHReg
 from benchmarks import cohorts
 from benchmarks.measure import held_out, show, study, subpheno
 from subpheno import Subphenotyper
-from subpheno.analysis import Outcomes
-from subpheno.analysis.baselines import quantile_groups
-from subpheno.analysis.treatment import treatment_effects
+from subpheno.analysis.context import Outcomes
+from subpheno.analysis.interpretation.treatment import treatment_effects
+from subpheno.analysis.validation.baselines import quantile_groups
 from subpheno.method.consensus import labels_of
-from subpheno.method.outcome.survival import Survival
 from subpheno.method.preprocess import Scaler
+from subpheno.outcomes.survival import Survival
 from subpheno.sampling import draw_folds
 
 MEMBERS = range(5, 13)  # in the simulations, to keep them short
@@ -87,6 +87,6 @@ def _fold(X: np.ndarray, y: np.ndarray, test: np.ndarray) -> dict[Any, float]:
     risk = last @ PHReg(y[~test, 1], last[~test], outcome.strata[~test]).fit().params
     found: dict[Any, float] = {"k": model.n_clusters_}
     for k in KS:
-        found["ours", k] = outcome[test].accuracy(labels_of(assigned[f"k{k}"]))
-        found["cox", k] = outcome[test].accuracy(quantile_groups(risk, ~test, k)[test])
+        found["ours", k] = outcome[test].concordance(labels_of(assigned[f"k{k}"]))
+        found["cox", k] = outcome[test].concordance(quantile_groups(risk, ~test, k)[test])
     return found

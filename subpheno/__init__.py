@@ -12,7 +12,7 @@ def __getattr__(name: str) -> Any:
     homes = {
         "FrozenModel": "store.models",
         "InputError": "errors",
-        "Subphenotyper": "method.estimator",
+        "Subphenotyper": "estimator",
     }
     if name not in homes:
         raise AttributeError(f"module 'subpheno' has no attribute {name!r}")

@@ -117,7 +117,7 @@ def missing_codes(values: np.ndarray) -> list[float]:
     return found
 
 
-def uncoded_values(values: np.ndarray) -> np.ndarray:
+def values_without_codes(values: np.ndarray) -> np.ndarray:
     """One lab's or covariate's values, with NaN for its `missing_codes`."""
     return np.where(np.isin(values, missing_codes(values)), np.nan, values)
 
@@ -148,14 +148,14 @@ def without_codes(
     return cleaned, counts
 
 
-def uncoded(cohort: Cohort, limits: np.ndarray | None = None) -> Cohort:
+def cohort_without_codes(cohort: Cohort, limits: np.ndarray | None = None) -> Cohort:
     X, counts = without_codes(cohort.X, limits)
     for code, n in counts.items():
         log.info(f"{n:,} cells hold {code:g}, read as a code for unmeasured.")
     return replace(cohort, X=X)
 
 
-def lengthened(X: np.ndarray, steps: int) -> np.ndarray:
+def pad_steps(X: np.ndarray, steps: int) -> np.ndarray:
     """With unmeasured time steps added, up to so many."""
     short = steps - X.shape[1]
     return np.pad(X, [(0, 0), (0, short), (0, 0)], constant_values=np.nan) if short else X
@@ -250,7 +250,7 @@ def _as_outcomes(y: Any, patients: int) -> np.ndarray:
     return y.ravel()
 
 
-def unpadded(cohort: Cohort, zeros: str | None = None) -> Cohort:
+def cohort_without_padding(cohort: Cohort, zeros: str | None = None) -> Cohort:
     """Blank out zero padding. `zeros` settles it where the dataset's description does not."""
     zeros = cohort.description.zeros or zeros
     zeros = zeros or ("values" if zeros_are_values(cohort.X) else "padding")

@@ -55,19 +55,19 @@ COMMANDS = {
         ClusterSettings,
         ".cluster:consensus_clustering",
         "Find the subphenotypes by consensus of the representations.",
-        ("subpheno.analysis.agreement",),
+        ("subpheno.analysis.clustering.agreement",),
     ),
     "validate": Command(
         ValidateSettings,
         ".validate:validate",
         "Test whether the groups are real, stable and useful.",
-        ("subpheno.analysis.refits", "subpheno.method.training"),
+        ("subpheno.analysis.validation.refits", "subpheno.method.training"),
     ),
     "interpret": Command(
         InterpretSettings,
         ".interpret:interpret",
         "Describe the groups in results/report.html.",
-        ("subpheno.analysis.overview",),
+        ("subpheno.analysis.interpretation.overview",),
     ),
     "assign": Command(
         AssignSettings,

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.errors import InputError
-from subpheno.patients import copies, joined
+from subpheno.patients import duplicate_row_groups, linked_groups
 from subpheno.settings import OUTCOME_TYPES
 
 SPLITS = ("train", "valid", "test")
@@ -220,13 +220,15 @@ class Cohort:
     def patient(self) -> np.ndarray:
         """[N] a number that one patient's rows share. Identical rows are one patient's."""
         named = self.table["patient" if "patient" in self.table else "id"].to_numpy()
-        return joined(named, copies(self.X))
+        return linked_groups(named, duplicate_row_groups(self.X))
 
     @cached_property
     def unit(self) -> np.ndarray:
         """[N] what a bootstrap draws: a patient, or a matched set."""
         sets = self.description.matched and "set_id" in self.table
-        return joined(self.patient, self.table["set_id"].to_numpy()) if sets else self.patient
+        return (
+            linked_groups(self.patient, self.table["set_id"].to_numpy()) if sets else self.patient
+        )
 
     @property
     def window_hours(self) -> float | None:

@@ -8,12 +8,12 @@ class InputError(Exception):
     """Something the user can fix. The message gives the file, the value and the remedy."""
 
 
-class TooFew(InputError):
+class TooFewPatientsError(InputError):
     """Too few patients for what was asked."""
 
 
 @contextmanager
-def about(subject: object) -> Iterator[None]:
+def errors_about(subject: object) -> Iterator[None]:
     """Name the file behind an error raised by code that only sees its contents."""
     try:
         yield

@@ -10,7 +10,7 @@ SMALL_CELL = 10  # patients: fewer could be told apart, so nothing that is share
 TELLING = 6  # different values, from which two identical rows are no coincidence
 
 
-def joined(*keys: np.ndarray) -> np.ndarray:
+def linked_groups(*keys: np.ndarray) -> np.ndarray:
     """[N] a number that rows share if any of `keys` links them, in order of appearance."""
     codes = [pd.factorize(key, use_na_sentinel=False)[0] for key in keys]
     n, rows = len(codes[0]), np.tile(np.arange(len(codes[0])), len(codes))
@@ -19,10 +19,10 @@ def joined(*keys: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1].astype(np.int64)
 
 
-def copies(X: np.ndarray) -> np.ndarray:
+def duplicate_row_groups(X: np.ndarray) -> np.ndarray:
     """[N] a number that identical rows share, unless they hold so little that many patients could.
 
-    >>> copies(np.float32([[range(9)], [[1] * 9], [range(9)], [[1] * 9]])).tolist()
+    >>> duplicate_row_groups(np.float32([[range(9)], [[1] * 9], [range(9)], [[1] * 9]])).tolist()
     [0, 1, 0, 3]
     """
     flat, own = X.reshape(len(X), -1), np.arange(len(X))
@@ -37,23 +37,23 @@ def copies(X: np.ndarray) -> np.ndarray:
     return np.where(telling[which], first[which], own)
 
 
-def one_row_each(patient: np.ndarray) -> np.ndarray:
+def first_row_per_patient(patient: np.ndarray) -> np.ndarray:
     return np.sort(np.unique(patient, return_index=True)[1])
 
 
-def repeated(patient: np.ndarray) -> bool:
+def has_repeated_stays(patient: np.ndarray) -> bool:
     """Whether any patient has more than one row."""
     return len(pd.unique(patient)) < len(patient)
 
 
-def enough(patient: np.ndarray) -> bool:
+def has_enough_patients(patient: np.ndarray) -> bool:
     """Whether these rows are those of enough different patients to be described."""
     return len(patient) >= SMALL_CELL and len(pd.unique(patient)) >= SMALL_CELL
 
 
-def enough_by_column(known: np.ndarray, patient: np.ndarray) -> np.ndarray:
-    """[columns] `enough`, of the rows that are `known` in each."""
-    return np.array([enough(patient[column]) for column in known.T], bool)
+def has_enough_patients_by_column(known: np.ndarray, patient: np.ndarray) -> np.ndarray:
+    """[columns] `has_enough_patients`, of the rows that are `known` in each."""
+    return np.array([has_enough_patients(patient[column]) for column in known.T], bool)
 
 
 def design_effect(influence: np.ndarray, patient: np.ndarray) -> float:

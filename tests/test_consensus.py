@@ -10,13 +10,13 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import adjusted_rand_score
 
-from subpheno.analysis.agreement import cluster_consensus, pair_counts
+from subpheno.analysis.clustering.agreement import cluster_consensus, pair_counts
 from subpheno.method.choice import choose_k
 from subpheno.method.consensus import Partition, embedding, final_kmeans, similarity
 from subpheno.method.kmeans import TOLERANCE, lloyd, spread_out
-from subpheno.method.outcome import no_outcome
-from subpheno.method.outcome.binary import Binary
 from subpheno.method.votes import Voter, common_scale, out_of_bag_risk
+from subpheno.outcomes import no_outcome
+from subpheno.outcomes.binary import Binary
 
 
 def noisy_votes(seed, n=60, r=10, k=3, noise=0.3):
@@ -77,7 +77,7 @@ def test_counting_in_blocks_is_exact_and_sampling_is_within_its_stated_error(mon
     exact = pair_counts(votes, 0)
     together = np.rint(dense(votes)[np.triu_indices(700, 1)] * 12).astype(int)
     assert exact.exact and (exact.counts == np.bincount(together, minlength=13)).all()
-    monkeypatch.setattr("subpheno.analysis.agreement.EXACT_PATTERNS", 10)
+    monkeypatch.setattr("subpheno.analysis.clustering.agreement.EXACT_PATTERNS", 10)
     sampled = pair_counts(votes, 0)
     assert not sampled.exact and abs(sampled.cdf - exact.cdf).max() < 0.002
 

@@ -15,7 +15,7 @@ from support import QUICK, fit, load, save, step
 
 from benchmarks.cohorts import cluster_free, site, site_description
 from subpheno import InputError, Subphenotyper
-from subpheno.analysis.refits import held_out_sites
+from subpheno.analysis.validation.refits import held_out_sites
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
 X, Y = cluster_free(0, "gaussian", 2200)
@@ -49,7 +49,7 @@ def test_sparse_records_end_in_their_group_however_they_are_shared_out(cloud, mo
     whole, final = cloud.over_time(records), cloud.assign(records)
     columns = ["subphenotype", "confidence"]
     assert whole[whole["step"] == 6][columns].reset_index(drop=True).equals(final[columns])
-    monkeypatch.setattr("subpheno.method.estimator.STEPS_A_TASK", 1)
+    monkeypatch.setattr("subpheno.estimator.STEPS_A_TASK", 1)
     assert cloud.over_time(records).equals(whole)
 
 

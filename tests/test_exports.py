@@ -26,7 +26,7 @@ CRP = WIDE["crp"].to_numpy().reshape(N, 3)
 
 
 def build(events=WIDE, stays=STAYS, **flags):
-    """By name: X's features, then `y`, the `table` and what is said `about` them."""
+    """By name: X's features, then `y`, the `table` and what is said `errors_about` them."""
     if stays is not None:
         stays.to_csv("stays.csv", index=False)
         flags["stays"] = "stays.csv"

@@ -19,8 +19,12 @@ LAYERS = [
     {"store"},
     {"windows"},
     {"cohort"},
+    {"estimator"},
+    {"assignment"},
     {"method"},
-    {"networks", "arrays", "parallel", "sampling", "units"},
+    {"study", "descriptive", "outcome_wording"},
+    {"outcomes"},
+    {"networks", "arrays", "parallel", "sampling", "units", "summaries", "partitions"},
     {"data", "patients", "settings", "errors", "words"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

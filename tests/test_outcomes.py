@@ -15,12 +15,12 @@ from support import QUICK, fit, load, save, step
 
 from benchmarks.cohorts import planted, trial
 from subpheno import FrozenModel, InputError, Subphenotyper
-from subpheno.analysis import Outcomes
-from subpheno.analysis.risk import effects
-from subpheno.analysis.treatment import arms_of, treatment_effects
-from subpheno.method.outcome.binary import Binary
-from subpheno.method.outcome.continuous import Continuous
-from subpheno.method.outcome.survival import Survival
+from subpheno.analysis.context import Outcomes
+from subpheno.analysis.interpretation.risk import effects
+from subpheno.analysis.interpretation.treatment import arms_of, treatment_effects
+from subpheno.outcomes.binary import Binary
+from subpheno.outcomes.continuous import Continuous
+from subpheno.outcomes.survival import Survival
 from subpheno.store.datasets import read_arrays
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
@@ -48,7 +48,7 @@ def test_survival_statistics_equal_those_of_lifelines_0_30():
     assert np.allclose(ratios("adjusted", "S1")[1:], adjusted, rtol=1e-4)
     assert np.allclose(ratios("crude", None)[2], [1.877048, 1.427261, 2.468582], rtol=1e-4)
     assert TIED.comparisons(GROUP, ROWS)[0][1:] == pytest.approx((35.331882, 2))
-    assert [TIED.accuracy(GROUP), TIED.accuracy(AGE)] == pytest.approx(
+    assert [TIED.concordance(GROUP), TIED.concordance(AGE)] == pytest.approx(
         [0.610013, 0.602727], abs=1e-6
     )
 
@@ -62,7 +62,7 @@ def test_the_c_index_matches_counting_every_pair(seed):
         if event[i] == 1 and (days[i], 1) < (days[j], 2 - (event[j] == 1)):
             total += weight[i] * weight[j]
             right += weight[i] * weight[j] * (1 + np.sign(score[i] - score[j])) / 2
-    found = Survival(np.c_[event, days]).accuracies(score, weight[None].astype(np.uint8))
+    found = Survival(np.c_[event, days]).weighted_concordance(score, weight[None].astype(np.uint8))
     assert found[0] == pytest.approx(right / total)
 
 

@@ -13,7 +13,7 @@ from support import QUICK, ROOT, fit, load, save, step
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.cohorts import cluster_free, planted
-from subpheno.analysis.baselines import plain_kmeans
+from subpheno.analysis.validation.baselines import plain_kmeans
 from subpheno.errors import InputError
 from subpheno.method.preprocess import Scaler
 from subpheno.parallel import at_most, within_memory
@@ -276,7 +276,7 @@ def test_another_k_gives_the_files_of_a_run_from_the_start(said):
 
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
-    monkeypatch.setattr("subpheno.method.estimator.MAX_FITTED", 100)
+    monkeypatch.setattr("subpheno.estimator.MAX_FITTED", 100)
     monkeypatch.setattr("subpheno.steps.cluster.MAX_FITTED", 100)
     X, y, truth = planted(0, 3, 500)
     assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95

@@ -13,13 +13,13 @@ from support import fit, step
 
 from benchmarks.cohorts import cluster_free
 from subpheno import FrozenModel, InputError
-from subpheno.analysis.labs import trajectories
-from subpheno.analysis.profile import smd
-from subpheno.analysis.risk import effects
-from subpheno.analysis.validity import find_gaps
-from subpheno.method.outcome.binary import Binary, Matched
-from subpheno.method.outcome.continuous import Continuous
-from subpheno.method.outcome.survival import Survival
+from subpheno.analysis.interpretation.labs import trajectories
+from subpheno.analysis.interpretation.profile import smd
+from subpheno.analysis.interpretation.risk import effects
+from subpheno.analysis.validation.gaps import find_gaps
+from subpheno.outcomes.binary import Binary, Matched
+from subpheno.outcomes.continuous import Continuous
+from subpheno.outcomes.survival import Survival
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
 X, Y = cluster_free(0, "gaussian", 300, labs=5)

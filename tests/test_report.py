@@ -14,11 +14,11 @@ from docx import Document
 from support import QUICK, fit, step
 
 from benchmarks.cohorts import cluster_free
-from subpheno.analysis.course import plot_survival
-from subpheno.analysis.flow import plot_flow
-from subpheno.analysis.labs import ASPECTS, plot_contrasts
-from subpheno.analysis.risk import plot_effects
-from subpheno.method.outcome.binary import Binary
+from subpheno.analysis.interpretation.flow import plot_flow
+from subpheno.analysis.interpretation.labs import ASPECTS, plot_contrasts
+from subpheno.analysis.interpretation.risk import plot_effects
+from subpheno.analysis.interpretation.survival import plot_survival
+from subpheno.outcomes.binary import Binary
 
 HOSTILE = r'=<img src="http://127.0.0.1:9/x">$\bad{$'
 BROWSER = (

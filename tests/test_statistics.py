@@ -11,27 +11,22 @@ from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.contingency_tables import Table2x2
 
 from benchmarks import cohorts, courses
-from subpheno.analysis.audit import audit
-from subpheno.analysis.baselines import lab_r2
-from subpheno.analysis.course import curves
-from subpheno.analysis.kdigo import daily_moves
-from subpheno.analysis.labs import contrasts, describe, trajectories
-from subpheno.analysis.profile import profile
-from subpheno.analysis.recognition import bedside_rule, forest
-from subpheno.analysis.refits import group_stability
-from subpheno.analysis.risk import effects
-from subpheno.analysis.validity import find_gaps
+from subpheno.analysis.interpretation.kdigo import daily_moves
+from subpheno.analysis.interpretation.labs import contrasts, describe, trajectories
+from subpheno.analysis.interpretation.profile import profile
+from subpheno.analysis.interpretation.recognition import bedside_rule, forest
+from subpheno.analysis.interpretation.risk import effects
+from subpheno.analysis.interpretation.survival import curves
+from subpheno.analysis.validation.audit import audit
+from subpheno.analysis.validation.baselines import lab_r2
+from subpheno.analysis.validation.gaps import find_gaps
+from subpheno.analysis.validation.refits import group_stability
 from subpheno.method.kmeans import kmeans
-from subpheno.method.outcome.binary import Binary
-from subpheno.method.outcome.scores import weighted_aurocs
-from subpheno.method.outcome.survival import Survival
-from subpheno.method.preprocess import (
-    Scaler,
-    course_summaries,
-    lab_summaries,
-    normal_scores,
-    patient_means,
-)
+from subpheno.method.preprocess import Scaler
+from subpheno.outcomes.binary import Binary
+from subpheno.outcomes.concordance import weighted_aurocs
+from subpheno.outcomes.survival import Survival
+from subpheno.summaries import level_summaries, normal_scores, patient_means, trajectory_summaries
 
 
 @pytest.mark.parametrize(
@@ -236,7 +231,7 @@ def test_a_group_is_described_by_its_course(kind, group, words):
     X, _, truth = courses.cohort(kind, 600)
     names = [f"lab {f}" for f in range(X.shape[2])]
     table = contrasts(
-        patient_means(X), course_summaries(X), truth, truth.max() + 1, names, np.arange(600)
+        patient_means(X), trajectory_summaries(X), truth, truth.max() + 1, names, np.arange(600)
     )
     line = describe(table[table["group"] == f"S{group + 1}"], dict.fromkeys(names, ""))
     assert words.lower() in line.lower(), line
@@ -270,7 +265,7 @@ def test_the_audit_notices_a_site_that_fills_half_of_one_group():
 def test_forest_and_rule_find_the_lab_that_makes_the_groups():
     X = np.random.default_rng(0).normal(5, 1, (600, 1, 3))
     labels, is_test, names = (X[:, 0, 1] > 5.5).astype(int), np.arange(600) < 150, ["a", "b", "c"]
-    found = forest(lab_summaries(X), labels, is_test, names, 2, 0)
+    found = forest(level_summaries(X), labels, is_test, names, 2, 0)
     assert found.accuracy > 0.98 and found.shap["summary"].iloc[0].startswith("b,")
     rule = bedside_rule(pd.DataFrame(X[:, 0], columns=names), labels, is_test, 2, 0)
     assert list(rule.leaves["conditions"]) == ["b ≤ 5.5", "b > 5.5"] and rule.accuracy == 1

@@ -12,11 +12,12 @@ from benchmarks.cohorts import planted
 from subpheno.errors import InputError
 from subpheno.method.encoding import Encoders, n_gpus
 from subpheno.method.ensemble import Examples, Lesson, roles
-from subpheno.method.outcome.binary import Binary
-from subpheno.method.preprocess import Scaler, course_summaries, fill
+from subpheno.method.preprocess import Scaler
 from subpheno.method.training import AdamW, fit_members, losses
 from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor, build_model
+from subpheno.outcomes.binary import Binary
 from subpheno.settings import ClusterSettings, RepresentSettings, Training
+from subpheno.summaries import fill_missing, trajectory_summaries
 
 
 def examples(seed, n=150, steps=4):
@@ -184,7 +185,7 @@ def test_the_paper_preset_gives_the_published_settings_and_flags_win():
 def test_filling_matches_pandas(seed):
     X = planted(seed, 2, 5, steps=4, labs=3)[0]
     expected = [pd.DataFrame(patient).ffill().bfill().fillna(0) for patient in X]
-    assert np.array_equal(fill(X), np.array(expected))
+    assert np.array_equal(fill_missing(X), np.array(expected))
 
 
 @given(st.integers(0, 999), st.sampled_from([1e-6, 88.4, 1e9]))
@@ -228,16 +229,14 @@ def test_the_course_view_ignores_a_patients_level():
 @given(st.integers(0, 999))
 def test_course_summaries_match_numpy(seed):
     X = planted(seed, 2, 6, steps=9, labs=1)[0]
-    found, time = course_summaries(X), np.linspace(0, 1, 9)
+    found, time = trajectory_summaries(X), np.linspace(0, 1, 9)
     for i, series in enumerate(X[:, :, 0]):
         seen = ~np.isnan(series)
-        for degree, name in enumerate(("change", "bend", "twist"), start=1):
+        for degree, name in enumerate(("slope", "curvature", "cubic"), start=1):
             enough = seen.sum() > degree
             expected = np.polyfit(time[seen], series[seen], degree)[0] if enough else np.nan
             assert found[name][i, 0] == pytest.approx(expected, rel=1e-3, abs=1e-4, nan_ok=True)
-        assert found["spread"][i, 0] == pytest.approx(
-            pd.Series(series).std(), rel=1e-4, nan_ok=True
-        )
+        assert found["sd"][i, 0] == pytest.approx(pd.Series(series).std(), rel=1e-4, nan_ok=True)
 
 
 @given(st.sets(st.integers(1, 70), min_size=4, max_size=9))

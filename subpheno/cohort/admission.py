@@ -25,7 +25,7 @@ from subpheno.data import (
     left_out,
 )
 from subpheno.errors import InputError
-from subpheno.method.outcome.survival import CENSORED, COMPETING, EVENT
+from subpheno.outcomes.survival import CENSORED, COMPETING, EVENT
 from subpheno.settings import EXCLUSIONS, CohortSettings
 from subpheno.words import DAY, duration
 

@@ -11,15 +11,20 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score, mutual_info_score
 
-from subpheno.errors import TooFew
+from subpheno.errors import TooFewPatientsError
 from subpheno.method.consensus import Partition
 from subpheno.method.ensemble import Member
 from subpheno.method.gaps import MIN_SHARE, Islands, cross_fitted_positions, find_islands
-from subpheno.method.outcome.base import Outcome
-from subpheno.method.preprocess import COURSE, LEVEL, VIEWS
+from subpheno.method.preprocess import LEVEL, TRAJECTORY, VIEWS
 from subpheno.method.votes import COMMON, OWN, WHITENED, common_scale, out_of_bag_risk, own_scale
+from subpheno.outcomes.base import Outcome
 from subpheno.parallel import run_tasks
-from subpheno.patients import one_row_each
+from subpheno.partitions import (
+    REPRODUCED_JACCARD,
+    jaccard_indices,
+    match_labels,
+)
+from subpheno.patients import first_row_per_patient
 from subpheno.sampling import MAX_SEARCHED, derive_seed, draw_folds, sample
 from subpheno.settings import MAX_K, ClusterSettings, Voting
 
@@ -34,7 +39,6 @@ FAITHFUL = 0.8  # of the most information on the natural clusters that a partiti
 STARTS_A_VOTE = 3  # in the strata
 NONE = "no natural clusters"
 HALVINGS = 3
-STABLE = 0.6  # Jaccard between halves: about the square of Hennig's (2007) 0.75 against the whole
 SMALLEST = 0.02  # share of patients under which a group is too small to hold up
 
 
@@ -174,9 +178,9 @@ def choose(
     labels_only: bool = False,
 ) -> tuple[dict[int, Partition], Choice]:
     """A partition for each of `ks`, and the choice. `summarise` gives rows' `gap_summaries`."""
-    voting, rows = settings.voting, sample(one_row_each(patients.patient), MAX_SEARCHED)
+    voting, rows = settings.voting, sample(first_row_per_patient(patients.patient), MAX_SEARCHED)
     if len(rows) < max(ks):
-        raise TooFew(
+        raise TooFewPatientsError(
             f"too few patients for k = {max(ks)}: there are {len(rows)} different ones in "
             "development, since identical rows count as one. Lower --k and --k_max."
         )
@@ -189,7 +193,7 @@ def choose(
 
     rescaled = voting.scale == "common" and bool(patients.members)
     spaces = [(view, OWN) for view in VIEWS]
-    spaces += [(LEVEL, COMMON), (COURSE, WHITENED)] * rescaled
+    spaces += [(LEVEL, COMMON), (TRAJECTORY, WHITENED)] * rescaled
     searches = [
         partial(_search, searched.space(view, scale, voting), summaries, tried, voting.seed)
         for view, scale in spaces
@@ -246,7 +250,7 @@ def choose_k(stability: pd.DataFrame, natural: int, view: str) -> tuple[int, str
         )
         return k, found if k == natural else f"the nearest allowed to the {found}"
     holds = stability[
-        (stability["min_jaccard"] >= STABLE) & (stability["smallest_share"] >= SMALLEST)
+        (stability["min_jaccard"] >= REPRODUCED_JACCARD) & (stability["smallest_share"] >= SMALLEST)
     ]
     if len(holds):
         reason = "the most strata that all come back in separate halves of the patients"
@@ -301,7 +305,7 @@ def _crossed(level: Candidate, course: Candidate, summaries: np.ndarray) -> Cand
     voters = level.partition.voters | course.partition.voters
     votes = np.hstack([level.votes, course.votes])
     partition = Partition.of(voters, votes[rows], labels, len(common))
-    return Candidate.of(f"{LEVEL} and {COURSE}", OWN, partition, votes, summaries)
+    return Candidate.of(f"{LEVEL} and {TRAJECTORY}", OWN, partition, votes, summaries)
 
 
 def _between_halves(
@@ -331,19 +335,8 @@ def _between_halves(
             smallest = min(np.bincount(labels, minlength=k).min() for labels in (a, b)) / len(a)
             scores = [
                 adjusted_rand_score(a, b),
-                np.nan_to_num(best_jaccard(a, b, k)).min(),
+                jaccard_indices(a, match_labels(b, a, k), k).min(),
                 smallest,
             ]
         rows.append((k, *scores))
     return pd.DataFrame(rows, columns=["k", "refit_ari", "min_jaccard", "smallest_share"])
-
-
-def best_jaccard(reference: np.ndarray, other: np.ndarray, k: int) -> np.ndarray:
-    """[k] each reference group's overlap with the group of `other` that is most like it.
-
-    >>> best_jaccard(np.array([0, 0, 1, 1]), np.array([1, 1, 1, 0]), 2).round(2)
-    array([0.67, 0.5 ])
-    """
-    both = np.bincount(reference * k + other, minlength=k * k).reshape(k, k)
-    either = both.sum(axis=1)[:, None] + both.sum(axis=0) - both
-    return np.where(both.any(axis=1), (both / either.clip(1)).max(axis=1), np.nan)

@@ -16,14 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subpheno.errors import InputError, TooFew
-from subpheno.method.outcome.base import Outcome
-from subpheno.method.preprocess import LEVEL, VIEWS, Scaler, varied
-from subpheno.method.study import Study
+from subpheno.errors import InputError, TooFewPatientsError
+from subpheno.method.preprocess import LEVEL, VIEWS, Scaler
+from subpheno.outcomes.base import Outcome
 from subpheno.parallel import LARGE, at_most, run_tasks
 from subpheno.patients import BLOCK, SMALL_CELL
 from subpheno.sampling import MAX_TRAINING, MAX_VALIDATION, derive_seed, draw_folds, sample
 from subpheno.settings import Training, Workers
+from subpheno.study import Study
+from subpheno.summaries import varying_features
 
 Network = Callable[..., Any]  # a `build_model`, as in networks.py
 History = list[dict[str, float]]  # an epoch's losses and accuracy, as "train/loss" and so on
@@ -93,7 +94,7 @@ class Ensemble:
     def untrained(cls, study: Study, recipe: Training, network: Network | None) -> "Ensemble":
         rows = study.development if recipe.out_of_bag else study.rows("train")
         X, patient = study.cohort.X[rows := sample(rows, MAX_TRAINING)], study.cohort.patient
-        scaler = Scaler.fit(np.where(varied(X, patient[rows]), X, np.float32("nan")))
+        scaler = Scaler.fit(np.where(varying_features(X, patient[rows]), X, np.float32("nan")))
         if not scaler.informative.any():
             raise InputError(
                 f"no feature varies among {SMALL_CELL} or more different training patients. Check "
@@ -220,7 +221,9 @@ def _lesson(
     seen[rows[inside]] = True
     train, others = np.flatnonzero(inside), np.flatnonzero(~inside)
     if not (len(train) and len(others)):
-        raise TooFew("too few patients: the rows are those of one or two. Check their ids.")
+        raise TooFewPatientsError(
+            "too few patients: the rows are those of one or two. Check their ids."
+        )
     if recipe.keep_epoch == "best":  # choosing an epoch is learning, so it may not look outside
         train, others = np.split(np.random.default_rng(seed).permutation(train), [-len(train) // 8])
     return Lesson(view, train, np.resize(sample(others, checked), checked), len(rows) // 2), seen

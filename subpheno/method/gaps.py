@@ -15,14 +15,13 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from subpheno.method.kmeans import centres_of
-from subpheno.method.preprocess import (
-    CLIP,
-    STILL,
-    Scaler,
-    centred,
-    course_summaries,
-    fill,
+from subpheno.method.preprocess import CLIP, STILL, Scaler
+from subpheno.summaries import (
+    binary_features,
+    centre_within_patients,
+    fill_missing,
     patient_means,
+    trajectory_summaries,
 )
 
 SHRINK = 1.5  # of the terms of a course: about as much as two or three values say
@@ -49,13 +48,6 @@ class Islands:
         return int(self.of_group.max()) + 1
 
 
-def yes_or_no(X: np.ndarray) -> np.ndarray:
-    """[F] the features that all but always take one of two values. Each is a gap by definition."""
-    low, high = np.fmin.reduce(X, axis=(0, 1)), np.fmax.reduce(X, axis=(0, 1))
-    at_ends = ((low == X) | (high == X)).sum(axis=(0, 1))
-    return (low < high) & (at_ends >= 0.95 * (~np.isnan(X)).sum(axis=(0, 1)))
-
-
 def gap_summaries(X: np.ndarray, scaler: Scaler, flags: bool = False) -> np.ndarray:
     """[N, summaries] standardised: each lab's level and course, and how labs move together.
 
@@ -63,14 +55,14 @@ def gap_summaries(X: np.ndarray, scaler: Scaler, flags: bool = False) -> np.ndar
     an unknown one, and what the number of values alone does to a spread is taken out. Yes-or-no
     features count only with `flags`.
     """
-    values = np.where(yes_or_no(X) & (not flags), np.float32("nan"), scaler.standardise(X))
+    values = np.where(binary_features(X) & (not flags), np.float32("nan"), scaler.standardise(X))
     typical = patient_means(values.transpose(1, 0, 2))  # [T, F] the cohort's own course
-    summaries = course_summaries(values - typical, SHRINK)
+    summaries = trajectory_summaries(values - typical, SHRINK)
     counts = (~np.isnan(X)).sum(axis=1).clip(max=6)
-    for name, n in itertools.product(("spread", "peak", "jitter"), range(2, 7)):
+    for name, n in itertools.product(("sd", "asymmetry", "rmssd"), range(2, 7)):
         usual = patient_means(np.where(counts == n, summaries[name], np.nan)[None])
         summaries[name] -= np.where(counts == n, usual, 0)
-    course = fill(centred(values - typical))
+    course = fill_missing(centre_within_patients(values - typical))
     flat = course.reshape(-1, X.shape[2])
     shared = course @ np.linalg.eigh(flat.T @ flat)[1][:, -SHARED_AXES:]
     together = (shared.mT @ shared)[:, *np.triu_indices(shared.shape[2])] / X.shape[1]

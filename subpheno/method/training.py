@@ -13,10 +13,10 @@ from torch.optim.adamw import adamw
 from subpheno.errors import InputError
 from subpheno.method.encoding import answer_to_probe, isolated, matching_encoder
 from subpheno.method.ensemble import Examples, History, Lesson, Member, Network
-from subpheno.method.outcome.base import Outcome
 from subpheno.method.preprocess import VIEWS
 from subpheno.method.stacked import Stacked
 from subpheno.networks import Autoencoder, build_model
+from subpheno.outcomes.base import Outcome
 from subpheno.sampling import derive_seed
 from subpheno.settings import Training
 
@@ -283,5 +283,5 @@ class Tally:
         means = (torch.stack(self.totals)[:, :, member].sum(dim=0) / len(rows)).tolist()
         found = dict(zip(("loss", "reconstruction", "outcome"), means, strict=True))
         if self.outcome.present:
-            found[self.outcome.key] = self.outcome[rows].accuracy(score)
+            found[self.outcome.key] = self.outcome[rows].concordance(score)
         return {f"{split}/{name}": value for name, value in found.items()}

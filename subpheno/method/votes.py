@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from subpheno.method.kmeans import best_of
-from subpheno.method.outcome.base import Outcome
+from subpheno.outcomes.base import Outcome
 from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 
@@ -89,8 +89,8 @@ def out_of_bag_risk(
     counts = np.column_stack([unseen[:, views == v].sum(axis=1) for v in np.unique(views)])
     scores = sums / counts.clip(1)
     scores = (scores - scores.mean(axis=0)) / scores.std(axis=0).clip(1e-9)
-    if not outcome.varies or not (slopes := outcome.slopes(scores).clip(0)).any():
+    if not outcome.varies or not (slopes := outcome.linear_coefficients(scores).clip(0)).any():
         return np.zeros(len(scores))
     risk = scores @ slopes
-    evidence = len(risk) * np.corrcoef(risk, outcome.excess)[0, 1] ** 2
+    evidence = len(risk) * np.corrcoef(risk, outcome.residuals)[0, 1] ** 2
     return risk * max(0.0, 1 - CHANCE / evidence)

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from subpheno.method.outcome.base import Outcome
+from subpheno.outcome_wording import wording_of
+from subpheno.outcomes.base import Outcome
 from subpheno.words import NOT_ESTIMABLE, known
 
 
@@ -97,7 +98,7 @@ def groups_table(
         cells["What sets it apart (group median)"] = table["description"]
     cells["Patients"] = [f"{row.size:,.0f}\n{row.share:.0%}" for row in table.itertuples()]
     for heading, rows in columns.items() if outcome.present else ():
-        cells[heading] = ["\n".join(outcome.cell(row)) for row in rows.itertuples()]
+        cells[heading] = ["\n".join(wording_of(outcome).cell(row)) for row in rows.itertuples()]
     return Table(pd.DataFrame(cells), title, caption, 1 + ("description" in table))
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from subpheno.data import UNNAMED
-from subpheno.method.outcome.base import Outcome
-from subpheno.method.study import Study
 from subpheno.method.votes import COMMON, OWN, WHITENED, WHITENED_AXES
+from subpheno.outcome_wording import wording_of
+from subpheno.outcomes.base import Outcome
 from subpheno.sampling import RESAMPLES
+from subpheno.study import Study
 from subpheno.words import counted, duration, listing, readable_names
 
 
@@ -26,7 +27,7 @@ def methods(
         _data(study),
         _networks(members, study.supervision),
         f"{_consensus(clustering, study.supervision.present)} Groups are numbered by "
-        f"{study.supervision.ordering} in development patients. No covariate took part in making "
+        f"{wording_of(study.supervision).ordering} in development patients. No covariate took part in making "
         "them.",
         _validation(findings),
         " ".join(analyses),
@@ -56,8 +57,8 @@ def _data(study: Study) -> str:
     aim = ""
     if outcome.present:
         aim = f" The outcome was {outcome.name}." * (outcome.name != UNNAMED)
-        aim += " Its time ran from the end of the window." * (outcome.timed is not None)
-        aim += f" {outcome.tally}"
+        aim += " Its time ran from the end of the window." * (outcome.survival is not None)
+        aim += f" {wording_of(outcome).tally}"
     return (
         f"We studied {who}{' from ' + about.source if about.source else ''}, over {window}. Each "
         f"was described by {counted(features, 'feature')}{named}. Of all cells, "
@@ -104,7 +105,7 @@ def _networks(members: dict[int, dict[str, Any] | None], supervision: Outcome) -
     )
     warmed = f" (the first {t['pre_epoch']} without the outcome)" * bool(t["pre_epoch"])
     aim = (
-        f"(weight {t['lambda_AE']:g}) and to predict the outcome by {supervision.learning} (weight "
+        f"(weight {t['lambda_AE']:g}) and to predict the outcome by {wording_of(supervision).learning} (weight "
         f"{t['lambda_outcome']:g})"
     )
     if not supervision.present:

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from subpheno.method.outcome.base import Outcome
+from subpheno.outcome_wording import wording_of
+from subpheno.outcomes.base import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +23,10 @@ def log_attrition(steps: list[dict[str, Any]], counts: dict[str, int]) -> None:
 
 
 def log_groups(groups: pd.DataFrame, outcome: Outcome, whose: str) -> None:
-    heading = f"{outcome.heading}, {whose}" if outcome.present else ""
+    heading = f"{wording_of(outcome).heading}, {whose}" if outcome.present else ""
     log.info(f"\ngroup{'patients':>10}{'share':>7}   {heading}")
     for row in groups.itertuples():
-        counted = "{:<25} {}".format(*outcome.cell(row)) if outcome.present else ""
+        counted = "{:<25} {}".format(*wording_of(outcome).cell(row)) if outcome.present else ""
         log.info(f"{row.group:<5}{row.size:>10,.0f}{row.share:>7.0%}   {counted}")
 
 

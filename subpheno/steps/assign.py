@@ -4,15 +4,15 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
-from subpheno.analysis.cohorts import cohorts_part
-from subpheno.analysis.external import NewCohort, compare, groups_part
-from subpheno.analysis.replication import replication_part
-from subpheno.analysis.timing import timing_part
+from subpheno.analysis.external.cohorts import cohorts_part
+from subpheno.analysis.external.comparison import NewCohort, compare, groups_part
+from subpheno.analysis.external.replication import replication_part
+from subpheno.analysis.external.timing import timing_part
 from subpheno.data import SYNTHETIC
-from subpheno.errors import about
-from subpheno.method.outcome import new_outcome
+from subpheno.errors import errors_about
+from subpheno.outcomes import new_outcome
 from subpheno.parallel import warm_up, within_memory
-from subpheno.patients import BLOCK, enough
+from subpheno.patients import BLOCK, has_enough_patients
 from subpheno.report import Page, Section, drawings_of
 from subpheno.report.manuscript import publish_report
 from subpheno.report.page import PAGE, Layout, pack
@@ -25,7 +25,7 @@ from subpheno.store.models import FrozenModel
 from subpheno.store.results import EXTERNAL, INTERPRETATION, RESULTS, publishing, running
 
 log = logging.getLogger(__name__)
-NEEDED = ("scipy.stats", "subpheno.method.classifier", "subpheno.method.encoding")  # by workers
+NEEDED = ("scipy.stats", "subpheno.assignment.classifier", "subpheno.method.encoding")  # by workers
 
 
 @running("05")
@@ -37,7 +37,7 @@ def assign(settings: AssignSettings) -> None:
     given = read_cohort(path, read_loader(settings.edits))
     if len(given.X) > BLOCK:
         warm_up(within_memory(settings.workers, len(given.X)), NEEDED)
-    with about(path):
+    with errors_about(path):
         outcome = new_outcome(given, model.estimator.outcome_)
         cohort, notes = model.conform(given, settings.accept_shift)
     assigned = model.estimator.set_params(**asdict(settings.workers)).assign(cohort.X)
@@ -48,12 +48,12 @@ def assign(settings: AssignSettings) -> None:
             "The model is from an earlier version: its confidence is a similarity, and no "
             "probability."
         )
-    if outcome.timed is not None and given.X.shape[1] > model.estimator.steps_:
+    if outcome.survival is not None and given.X.shape[1] > model.estimator.steps_:
         notes.append("Times to the outcome count from the end of this cohort's own, longer window.")
     for note in notes:
         log.info(note)
 
-    folder, described = EXTERNAL / path.stem, enough(cohort.patient[cohort.measured])
+    folder, described = EXTERNAL / path.stem, has_enough_patients(cohort.patient[cohort.measured])
     synthetic = cohort.description.synthetic or model.description.synthetic
     with publishing(folder / "comparison.json", synthetic) as outputs:
         outputs.record |= {
@@ -74,7 +74,7 @@ def assign(settings: AssignSettings) -> None:
         if settings.replicate:
             sections.append(Section(f"Replication in {new.name}", replication_part(new)))
         if settings.over_time:
-            with about(settings.model_path):
+            with errors_about(settings.model_path):
                 followed = model.follow(cohort, given.X.shape[1])
             ids = cohort.table["id"].to_numpy()[followed["id"]]
             write_csv(outputs.path("over_time.csv"), followed.assign(id=ids))

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from subpheno.analysis.agreement import agreement
-from subpheno.analysis.embedding import representations_drawing
-from subpheno.analysis.profile import cohort_profile
+from subpheno.analysis.clustering.agreement import agreement
+from subpheno.analysis.clustering.embedding import representations_drawing
+from subpheno.analysis.interpretation.profile import cohort_profile
 from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError
+from subpheno.estimator import Subphenotyper, range_of_k
 from subpheno.method.consensus import labels_of, similarity
-from subpheno.method.estimator import Subphenotyper, range_of_k
-from subpheno.method.study import Study
+from subpheno.outcome_wording import wording_of
 from subpheno.parallel import within_memory
 from subpheno.report.style import start_drawing
 from subpheno.report.terminal import log_groups
@@ -46,6 +46,7 @@ from subpheno.store.results import (
     publishing,
     running,
 )
+from subpheno.study import Study
 
 log = logging.getLogger(__name__)
 MAX_MATRIX = 16_000  # patients: 1 GB for each k
@@ -148,7 +149,7 @@ def _summarise(model: Subphenotyper, study: Study, foreign: list[str]) -> None:
         model.groups_, study.outcome, "all patients" if model.out_of_bag_ else "test patients"
     )
     synthetic = f"{SYNTHETIC}." * study.cohort.description.synthetic
-    for remark in filter(None, [study.outcome.caveat(study.cohort), synthetic]):
+    for remark in filter(None, [wording_of(study.outcome).caveat(study.cohort), synthetic]):
         log.info(textwrap.fill(remark, 100))
 
 

@@ -11,7 +11,8 @@ from subpheno.cohort.admission import admission_cohort, drop_implausible
 from subpheno.cohort.sources import read_source
 from subpheno.data import SYNTHETIC, Cohort, Description
 from subpheno.errors import InputError
-from subpheno.method.outcome import outcome_of
+from subpheno.outcome_wording import wording_of
+from subpheno.outcomes import outcome_of
 from subpheno.report.terminal import log_attrition
 from subpheno.sampling import draw_folds
 from subpheno.settings import SOURCES, CohortSettings, WindowSettings
@@ -89,12 +90,12 @@ def _summarise(cohort: Cohort, path: Path) -> None:
     log.info(
         f"\nWrote {path}: {patients:,} patients, {steps} steps of {duration(about.bin_hours or 0)} "
         f"and {features} features, with {np.isnan(cohort.X).mean():.0%} of cells unmeasured. "
-        f"{outcome.tally} {outcome.caveat(cohort)}".strip()
+        f"{wording_of(outcome).tally} {wording_of(outcome).caveat(cohort)}".strip()
     )
 
 
 def explore_windows(settings: WindowSettings) -> None:
-    from subpheno.analysis.horizons import default_windows, explore, introduce  # slow to import
+    from subpheno.analysis.windows import default_windows, explore, introduce  # slow to import
 
     if len(settings.observation_days or "1") * len(settings.prediction_days or "1") > MAX_POINTS:
         raise InputError(f"over the limit of {MAX_POINTS} pairs of windows. Try fewer lengths.")

@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 from threadpoolctl import threadpool_limits
 
-from subpheno.analysis import Context
-from subpheno.analysis.overview import compose
+from subpheno.analysis.context import Context
+from subpheno.analysis.interpretation.overview import compose
 from subpheno.report.manuscript import publish_report
 from subpheno.report.page import PAGE, pack
 from subpheno.settings import InterpretSettings

@@ -9,12 +9,12 @@ import numpy as np
 from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Ensemble
-from subpheno.method.outcome import giveaways
-from subpheno.method.outcome.binary import Binary
 from subpheno.method.preprocess import Scaler
-from subpheno.method.study import Study
+from subpheno.outcome_wording import wording_of
+from subpheno.outcomes import leaking_features
+from subpheno.outcomes.binary import Binary
 from subpheno.parallel import within_memory
-from subpheno.sampling import MAX_JUDGED, sample
+from subpheno.sampling import MAX_EVALUATED, sample
 from subpheno.settings import RepresentSettings
 from subpheno.store.code import network_digest, read_loader, read_network
 from subpheno.store.datasets import read_study
@@ -28,6 +28,7 @@ from subpheno.store.members import (
     write_run,
 )
 from subpheno.store.results import running
+from subpheno.study import Study
 
 log = logging.getLogger(__name__)
 
@@ -83,14 +84,14 @@ def get_representations(settings: RepresentSettings) -> None:
     )
     if accuracies and np.isfinite(scores := list(accuracies.values())).all():
         log.info(
-            f"Validation {study.supervision.measure} in the last epoch: {min(scores):.2f} to "
+            f"Validation {wording_of(study.supervision).measure} in the last epoch: {min(scores):.2f} to "
             f"{max(scores):.2f}. For the curves: tensorboard --logdir {settings.log_path}"
         )
 
 
 def _giveaways(study: Study, settings: RepresentSettings) -> list[str]:
     """Refuse features that tell the outcome or the treatment. Returns those that were accepted."""
-    rows, cohort = sample(study.development, MAX_JUDGED), study.cohort
+    rows, cohort = sample(study.development, MAX_EVALUATED), study.cohort
     accepted, told = {name.casefold() for name in settings.accept_feature}, {}
     told["the outcome"] = rows, study.outcome[rows]
     if "treatment" in cohort.table and len(
@@ -100,11 +101,13 @@ def _giveaways(study: Study, settings: RepresentSettings) -> list[str]:
         told["the treatment"] = rows, Binary((arms == arms.mode().iloc[0]).to_numpy(int))
     everything: list[str] = []
     for what, (rows, outcome) in told.items():
-        found = {cohort.features[f]: a for f, a in giveaways(cohort.X[rows], outcome).items()}
+        found = {
+            cohort.features[f]: a for f, a in leaking_features(cohort.X[rows], outcome).items()
+        }
         if names := [name for name in found if name.casefold() not in accepted]:
             raise InputError(
                 f"{Path(settings.files.input_path, settings.files.filename_data)}: {names[0]} "
-                f"alone all but gives {what} away ({outcome.measure} {found[names[0]]:.2f}), so it "
+                f"alone all but gives {what} away ({wording_of(outcome).measure} {found[names[0]]:.2f}), so it "
                 "may record it or follow from it. Leave it out of X or, if it was truly known in "
                 f"the window, pass --accept_feature {' '.join(map(repr, names))}."
             )

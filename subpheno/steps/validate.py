@@ -8,14 +8,21 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from subpheno.analysis.audit import audit, audit_sentence, local_features, plot_audit, site_features
-from subpheno.analysis.baselines import (
+from subpheno.analysis.validation.audit import (
+    audit,
+    audit_sentence,
+    local_features,
+    plot_audit,
+    site_features,
+)
+from subpheno.analysis.validation.baselines import (
     baseline_sentences,
     compare_baselines,
     measure_names,
     plot_baselines,
 )
-from subpheno.analysis.refits import (
+from subpheno.analysis.validation.gaps import find_gaps, plot_gaps, verdict
+from subpheno.analysis.validation.refits import (
     Refits,
     Refitted,
     plot_stability,
@@ -24,14 +31,13 @@ from subpheno.analysis.refits import (
     smaller,
     stability_sentence,
 )
-from subpheno.analysis.validity import find_gaps, plot_gaps, verdict
 from subpheno.data import SYNTHETIC
 from subpheno.method.ensemble import within_gpus
 from subpheno.parallel import run_tasks, within_memory
 from subpheno.report import Drawing
 from subpheno.report.style import draw
 from subpheno.report.terminal import wrapped
-from subpheno.sampling import MAX_JUDGED, sample
+from subpheno.sampling import MAX_EVALUATED, sample
 from subpheno.settings import ValidateSettings
 from subpheno.store.clustering import Clustering, read_clustering, read_model_settings
 from subpheno.store.code import read_loader
@@ -54,7 +60,7 @@ log = logging.getLogger(__name__)
 def validate(settings: ValidateSettings) -> None:
     clustering = read_clustering(read_loader(settings.edits))
     study, k, seed = clustering.study, clustering.k, settings.seed
-    development, test = (sample(r, MAX_JUDGED, seed) for r in (study.development, study.test))
+    development, test = (sample(r, MAX_EVALUATED, seed) for r in (study.development, study.test))
     rows, cohort = np.r_[development, test], study.cohort
     is_test, labels, X = study.split[rows] == "test", clustering.labels[rows], cohort.X[rows]
     table = cohort.table.iloc[rows]

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from subpheno.errors import InputError
-from subpheno.method.estimator import Subphenotyper
+from subpheno.estimator import Subphenotyper
 from subpheno.method.preprocess import LEVEL
-from subpheno.method.study import Study
-from subpheno.patients import repeated
+from subpheno.patients import has_repeated_stays
 from subpheno.settings import DataFiles, Edits
 from subpheno.store.code import network_digest, read_network
 from subpheno.store.datasets import Loader, read_study
@@ -18,6 +17,7 @@ from subpheno.store.files import digest, read_json
 from subpheno.store.members import MemberFiles, find_members, shared_record
 from subpheno.store.pickles import read_pickle
 from subpheno.store.results import CLUSTERING, REFIT_LABELS, RESULTS, VALIDATION
+from subpheno.study import Study
 
 AGAIN = "Run 02_consensus_clustering.py again."
 
@@ -52,7 +52,7 @@ class Clustering:
         """A hash of all that step 03's findings rest on."""
         columns = self.study.cohort.table.filter(["kdigo_stage", "severity", "site"])
         patient = self.study.cohort.patient
-        repeats = [patient] if repeated(patient) else []
+        repeats = [patient] if has_repeated_stays(patient) else []
         return digest(self.record["id"], columns, *repeats)
 
 

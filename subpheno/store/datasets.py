@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import LAYOUT, as_dataset, uncoded, unpadded
+from subpheno.arrays import LAYOUT, as_dataset, cohort_without_codes, cohort_without_padding
 from subpheno.cohort.sources.sheets import covariates, read_sheet
 from subpheno.data import MIN_TRAINING, SPLITS, Cohort, Description
-from subpheno.errors import InputError, about
-from subpheno.method.study import Study, outcomes_of
+from subpheno.errors import InputError, errors_about
 from subpheno.sampling import draw_split
 from subpheno.settings import DataFiles, Dialect
 from subpheno.store.files import digest, lock, read_json, write_csv, write_json
 from subpheno.store.pickles import read_pickle, write_pickle
+from subpheno.study import Study, outcomes_of
 
 log = logging.getLogger(__name__)
 Loader = Callable[[Path], Any]  # a `load_dataset`
@@ -65,7 +65,7 @@ def read_arrays(path: Path, loader: Loader | None) -> tuple[np.ndarray, np.ndarr
             f"{path}: no such file. Save your (X, y) there, or build it with 00_build_cohort.py."
         )
     content = (loader or read_pickle)(path)
-    with about(path):
+    with errors_about(path):
         return as_dataset(content)
 
 
@@ -107,7 +107,7 @@ def _read_description(path: Path, shape: tuple[int, ...]) -> Description:
         key.strip().lower(): value for key, value in read_json(path).items() if value is not None
     }
     given = {"features": given.get("feature_names", [])} | given
-    with about(path):
+    with errors_about(path):
         description = Description(
             **{f.name: given[f.name] for f in fields(Description) if f.name in given}
         )
@@ -124,7 +124,7 @@ def _read_description(path: Path, shape: tuple[int, ...]) -> Description:
 def read_study(files: DataFiles, loader: Loader | None) -> Study:
     path = Path(files.input_path, files.filename_data)
     cohort = read_cohort(path, loader)
-    with about(path):
+    with errors_about(path):
         outcome, supervision = outcomes_of(cohort, files.outcome_type)
     strata = supervision.strata
     from_files, from_column = _split_files(cohort, files, loader), _split_column(cohort, path)
@@ -133,7 +133,7 @@ def read_study(files: DataFiles, loader: Loader | None) -> Study:
             f"{path.with_suffix('.csv')}: its split column and the split files disagree, first in "
             f"data row {(from_files != from_column).argmax() + 1}. Keep one of the two."
         )
-    cohort = unpadded(cohort)
+    cohort = cohort_without_padding(cohort)
     split = from_column if from_files is None else from_files
     if split is None:
         split = draw_split(strata, cohort.unit, files.split_seed)
@@ -143,7 +143,7 @@ def read_study(files: DataFiles, loader: Loader | None) -> Study:
         split[train[drawn == "valid"]] = "valid"
     unsupervised = ["none"] * (supervision is not outcome)
     identity = digest(cohort.X, outcome.y, split, *unsupervised)
-    study = Study(uncoded(cohort), outcome, supervision, split, identity)
+    study = Study(cohort_without_codes(cohort), outcome, supervision, split, identity)
     _check_split(study, path)
     return study
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from subpheno.errors import InputError
+from subpheno.estimator import Subphenotyper
 from subpheno.method.choice import Choice
 from subpheno.method.consensus import labels_of
-from subpheno.method.estimator import Subphenotyper
 from subpheno.store.files import digest, read_json
 from subpheno.store.models import FrozenModel
 from subpheno.store.pickles import read_pickle

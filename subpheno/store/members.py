@@ -21,7 +21,6 @@ from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.method.ensemble import Ensemble, History, Member, Network, Role, roles
 from subpheno.method.preprocess import LEVEL, Scaler
-from subpheno.method.study import Study
 from subpheno.settings import Training
 from subpheno.store.files import (
     FORMAT,
@@ -38,6 +37,7 @@ from subpheno.store.files import (
     write_npz,
 )
 from subpheno.store.pickles import Refused, read_pickle, write_pickle
+from subpheno.study import Study
 
 REPRESENTATIONS = Path("representations")
 PLAN = REPRESENTATIONS / "planned.json"  # the members that step 01 has yet to finish

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import as_series, uncoded, unpadded
+from subpheno.arrays import as_series, cohort_without_codes, cohort_without_padding
+from subpheno.assignment.confidence import Certainty
+from subpheno.assignment.reference import Reference, align, differences
 from subpheno.cohort.sources.definitions import built_in_labs
 from subpheno.data import Cohort, Description
-from subpheno.errors import InputError, about
-from subpheno.method.certainty import Certainty
+from subpheno.errors import InputError, errors_about
+from subpheno.estimator import Subphenotyper
 from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Ensemble
-from subpheno.method.estimator import Subphenotyper
-from subpheno.method.outcome import pack_outcome, unpack_outcome
-from subpheno.method.reference import Reference, align, differences
 from subpheno.method.votes import Voter
+from subpheno.outcomes import pack_outcome, unpack_outcome
 from subpheno.settings import Edits
 from subpheno.store.code import read_network
 from subpheno.store.files import (
@@ -89,7 +89,7 @@ class FrozenModel:
         if model_file and model.needs_model_file:
             estimator.network = read_network(Edits(model=str(model_file)))
         estimator.ensemble_ = replace(estimator.ensemble_, network=estimator.network, cuda=cuda)
-        with about(folder):
+        with errors_about(folder):
             estimator.ensemble_.check(estimator.steps_, estimator.consensus_.voting)
         return model
 
@@ -98,7 +98,7 @@ class FrozenModel:
         """As it was saved, with its networks unchecked."""
         path, content, arrays = _read(Path(folder))
         try:
-            with about(path):
+            with errors_about(path):
                 description = Description(**content["description"])
             model = cls(
                 _unpack(content, arrays, description),
@@ -203,10 +203,12 @@ class FrozenModel:
     def lay_out(self, cohort: Cohort, steps: int) -> tuple[Cohort, list[str]]:
         """With the model's features and units, and so many time steps."""
         used, reference = self.estimator.ensemble_.scaler.informative, self.estimator.reference_
-        cohort = unpadded(cohort, "values" if self.description.zeros == "values" else None)
+        cohort = cohort_without_padding(
+            cohort, "values" if self.description.zeros == "values" else None
+        )
         labs = built_in_labs() if cohort.description.units else {}
         cohort, notes = align(cohort, self.description, steps, used, reference.rare, labs)
-        return uncoded(cohort, reference.limits), notes
+        return cohort_without_codes(cohort, reference.limits), notes
 
     def _given(
         self,

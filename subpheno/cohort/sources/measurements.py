@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import missing_codes, uncoded_values
+from subpheno.arrays import missing_codes, values_without_codes
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.cohort.sources.formats import column_key
@@ -173,7 +173,7 @@ def _one_unit(
         for unit, factor in factors.items():
             if not math.isclose(factor, 1):
                 rows = used[rows_of[name, unit]]
-                value[rows] = factor * uncoded_values(value[rows])
+                value[rows] = factor * values_without_codes(value[rows])
                 ledger.counts[f"results of {name} in {unit}, converted to {lab.unit}"] += len(rows)
     return value
 

@@ -15,7 +15,7 @@ from subpheno.cohort.sources.archives import PACKED, damaged, files_in
 from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.data import Description, Events, Records
 from subpheno.errors import InputError
-from subpheno.method.outcome.survival import COMPETING, EVENT
+from subpheno.outcomes.survival import COMPETING, EVENT
 from subpheno.settings import Reading
 from subpheno.words import listing
 

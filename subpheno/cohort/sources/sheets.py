@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import uncoded_values
+from subpheno.arrays import values_without_codes
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import column_key, no_column, read_frame
-from subpheno.errors import InputError, about
+from subpheno.errors import InputError, errors_about
 from subpheno.settings import Dialect
 
 Reader = Callable[[Path, Sequence[str], str], tuple[pd.DataFrame, str]]
@@ -45,7 +45,7 @@ class Sheet:
         return self.columns[column_key(name)]
 
     def about(self, name: str) -> AbstractContextManager[None]:
-        return about(f"{self.path}, column {name!r}")
+        return errors_about(f"{self.path}, column {name!r}")
 
     def text(self, name: str) -> np.ndarray:
         texts, rows = cells.spellings(self[name])
@@ -143,7 +143,7 @@ def covariates(sheet: Sheet, skip: Collection[str] = ()) -> pd.DataFrame:
             known = names.str.lower().map(SEXES) if key == "sex" else names
             columns[key] = known.fillna(names)
         elif NUMERIC.fullmatch(key):
-            columns[key] = uncoded_values(sheet.numbers(key))
+            columns[key] = values_without_codes(sheet.numbers(key))
         elif STAGES.fullmatch(key):
             columns[key] = _stages(sheet, key)
         elif YES_OR_NO.fullmatch(key):
@@ -152,7 +152,7 @@ def covariates(sheet: Sheet, skip: Collection[str] = ()) -> pd.DataFrame:
             parsed = sheet.results(key)
             name = APOSTROPHE.sub("", str(column.name))
             columns[name] = (
-                _categories(column) if parsed.text.any() else uncoded_values(parsed.values)
+                _categories(column) if parsed.text.any() else values_without_codes(parsed.values)
             )
     return pd.DataFrame(columns)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from subpheno.arrays import uncoded_values
+from subpheno.arrays import values_without_codes
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import column_key
 from subpheno.cohort.sources.sheets import Sheet, covariates, identifiers
@@ -119,7 +119,7 @@ def read_stays(sheet: Sheet, names: Tables, dated: bool, windowed: bool) -> pd.D
 def read_outcomes(sheet: Sheet, names: Tables) -> np.ndarray:
     column = sheet[names.outcome_column]
     if names.outcome_type == "continuous":
-        return uncoded_values(sheet.numbers(names.outcome_column))
+        return values_without_codes(sheet.numbers(names.outcome_column))
     try:
         return sheet.answers(str(column.name), names.event_value, names.competing_value)
     except InputError as error:

@@ -1,0 +1,1 @@
+"""Step 05: the frozen groups in another cohort."""

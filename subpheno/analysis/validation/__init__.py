@@ -1,0 +1,1 @@
+"""Step 03: whether the groups are real, reproducible and useful."""
