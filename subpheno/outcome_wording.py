@@ -1,9 +1,240 @@
-"""How each kind of outcome is described."""
+"""The words that describe each kind of outcome. The statistics are in `subpheno.outcomes`."""
 
-from typing import Any
+import re
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
+import numpy as np
+
+from subpheno.data import Cohort
 from subpheno.outcomes.base import Outcome
+from subpheno.outcomes.binary import Binary, Matched
+from subpheno.outcomes.continuous import Continuous
+from subpheno.outcomes.survival import Survival
+from subpheno.patients import SMALL_CELL
+from subpheno.words import (
+    DAY,
+    counted,
+    duration,
+    known,
+    number,
+    readable,
+    sentence_case,
+    with_interval,
+)
+
+# The two lines of the cell of a group that is too small to report.
+WITHHELD = ("withheld", f"under {SMALL_CELL} patients")
+# The outcomes whose rate has a name of its own.
+RATE_NAMES = {"death": "Mortality", "hospital death": "Hospital mortality"}
+# The names of columns that are likely to hold the length of follow-up.
+FOLLOW_UP_COLUMN = re.compile(
+    r"(?i).*(follow.?up(?!_death)|censor|time_to|days_to|survival).*|fu_?(time|days)"
+    r"|(outcome|hospital)_days|years|months|days|time"
+)
 
 
-def wording_of(outcome: Outcome) -> Any:
-    return outcome
+@dataclass(frozen=True)
+class Wording:
+    """The words for an outcome. This base class also serves a study that has no outcome.
+
+    Attributes
+    ----------
+    outcome : Outcome
+        The outcome that is described.
+    measure : str
+        The name of the statistic that `Outcome.concordance` computes.
+    ordering : str
+        What the groups are numbered by.
+    learning : str
+        The name of the loss that the supervisor is trained with.
+    effect : str
+        The name of the effect that `Outcome.regress` estimates.
+    model : str
+        The name of the regression model that estimates it.
+    """
+
+    outcome: Outcome
+
+    measure: ClassVar[str] = "C-index"
+    ordering: ClassVar[str] = "falling size"
+    learning: ClassVar[str] = ""
+    effect: ClassVar[str] = ""
+    model: ClassVar[str] = ""
+
+    @property
+    def heading(self) -> str:
+        """The heading of a column of `cell`s."""
+        return ""
+
+    def cell(self, row: Any) -> tuple[str, str]:
+        """Describe a row of `Outcome.table` in two lines: the estimate, and what it is based on."""
+        if not known(row.events):
+            return WITHHELD
+        rate = with_interval(row.rate, row.low, row.high, ".1%")
+        return rate, f"{row.events:,.0f} of {row.patients:,.0f}"
+
+    def brief(self, row: Any) -> str:
+        """Describe a row of `Outcome.table` by its estimate alone."""
+        return f"{row.rate:.0%}"
+
+    @property
+    def tally(self) -> str:
+        """A sentence that summarises the outcomes of all patients."""
+        return "There is no outcome."
+
+    def caveat(self, cohort: Cohort) -> str:
+        """Return the warning that must accompany `Outcome.table`, or "" if there is none."""
+        return ""
+
+
+class BinaryWording(Wording):
+    """The words for a binary outcome."""
+
+    measure = "AUROC"
+    ordering = "rising rate of the outcome"
+    learning = "binary cross-entropy"
+    effect = "relative risk"
+    model = "Poisson regression with robust errors"
+
+    @property
+    def heading(self) -> str:
+        name = self.outcome.name
+        rate_name = RATE_NAMES.get(name, f"Rate of {name}")
+        return f"{rate_name} (95% CI)"
+
+    @property
+    def tally(self) -> str:
+        return f"{_event_count(self.outcome)}."
+
+    def caveat(self, cohort: Cohort) -> str:
+        """Warn if a column suggests that patients were followed for unequal lengths of time."""
+        if cohort.description.ends_the_stay:
+            return ""
+        for name, column in cohort.table.select_dtypes("number").items():
+            follow_up = column[self.outcome.y == 0].dropna()
+            if not FOLLOW_UP_COLUMN.fullmatch(str(name)) or follow_up.empty:
+                continue
+            short, long = follow_up.quantile([0.1, 0.9])
+            if short < 0.8 * long:
+                return (
+                    "Follow-up is unequal: among patients without the outcome, the column "
+                    f'"{readable(str(name))}" runs from {number(short)} to {number(long)} '
+                    "(10th to 90th centile). These plain rates take no account of that. If "
+                    "the outcome could have come later, give it with its time, as a survival "
+                    'outcome. If it is death in hospital, name it "hospital death".'
+                )
+        return ""
+
+
+class MatchedWording(BinaryWording):
+    """The words for cases and their matched controls, which give counts and never risks."""
+
+    outcome: Matched
+
+    ordering = "rising share of cases"
+    effect = "odds ratio"
+    model = "conditional logistic regression within the matched sets"
+
+    @property
+    def heading(self) -> str:
+        return f"Cases of {self.outcome.name}"
+
+    def cell(self, row: Any) -> tuple[str, str]:
+        if not known(row.events):
+            return WITHHELD
+        return counted(row.events, "case"), counted(row.patients - row.events, "control")
+
+    def brief(self, row: Any) -> str:
+        return f"{row.events:,.0f} of {row.patients:,.0f}"
+
+    def caveat(self, cohort: Cohort) -> str:
+        caveat = "Cases were matched with controls, so no share here is an absolute risk."
+        if self.outcome.sets is None:
+            caveat += " For odds ratios within the sets, add set_id to data.csv."
+        return caveat
+
+
+class SurvivalWording(Wording):
+    """The words for a time to an event."""
+
+    outcome: Survival
+
+    ordering = "rising hazard of the outcome"
+    learning = "a proportional-hazards likelihood"
+    effect = "hazard ratio"
+    model = "Cox regression with Efron's handling of ties"
+
+    @property
+    def heading(self) -> str:
+        horizon = duration(DAY * self.outcome.horizon)
+        return f"Risk of {self.outcome.name} at {horizon} (95% CI)"
+
+    def cell(self, row: Any) -> tuple[str, str]:
+        if not known(row.events):
+            return WITHHELD
+        risk, counts = super().cell(row)
+        return risk, f"{counts} in all follow-up"
+
+    @property
+    def tally(self) -> str:
+        counts = _event_count(self.outcome)
+        if self.outcome.competing:
+            counts += f", and a competing event in {self.outcome.competing:,}"
+        longest_follow_up = duration(DAY * np.nanmax(self.outcome.days))
+        return f"{counts}, in up to {longest_follow_up} after the window."
+
+
+class ContinuousWording(Wording):
+    """The words for a continuous outcome."""
+
+    ordering = "rising mean of the outcome"
+    learning = "squared error of its normal scores"
+    effect = "difference"
+    model = "linear regression with robust errors"
+
+    @property
+    def heading(self) -> str:
+        return f"Mean of {self.outcome.name} (95% CI)"
+
+    def cell(self, row: Any) -> tuple[str, str]:
+        if not known(row.mean):
+            return WITHHELD
+        mean = with_interval(row.mean, row.low, row.high, "")
+        return mean, f"SD {number(row.sd)}, {counted(row.patients, 'patient')}"
+
+    def brief(self, row: Any) -> str:
+        return number(row.mean)
+
+    @property
+    def tally(self) -> str:
+        lower, median, upper = np.nanquantile(self.outcome.y, [0.25, 0.5, 0.75])
+        return (
+            f"The median of {self.outcome.name} was {number(median)}, with quartiles of "
+            f"{number(lower)} and {number(upper)}."
+        )
+
+
+WORDING_BY_KIND: dict[str, type[Wording]] = {
+    Outcome.kind: Wording,
+    Binary.kind: BinaryWording,
+    Matched.kind: MatchedWording,
+    Survival.kind: SurvivalWording,
+    Continuous.kind: ContinuousWording,
+}
+
+
+def wording_of(outcome: Outcome) -> Wording:
+    """Return the words that describe an outcome.
+
+    >>> wording = wording_of(Binary(np.array([1, 0, 0]), "sepsis"))
+    >>> wording.heading, wording.tally
+    ('Rate of sepsis (95% CI)', 'Sepsis occurred in 1 of 3.')
+    """
+    return WORDING_BY_KIND[outcome.kind](outcome)
+
+
+def _event_count(outcome: Outcome) -> str:
+    """Say how many of the patients with a known outcome had the event, without a full stop."""
+    name = sentence_case(outcome.name)
+    return f"{name} occurred in {outcome.events:,} of {outcome.known.sum():,}"

@@ -1,4 +1,4 @@
-"""A cohort with its outcome and its split: what the method is fitted to."""
+"""A cohort with its outcome and its split, which is what the method is fitted to."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,40 +6,62 @@ from functools import cached_property
 import numpy as np
 
 from subpheno.data import Cohort
-from subpheno.outcomes import complete, no_outcome, outcome_of
+from subpheno.outcomes import check_trainable, no_outcome, outcome_of
 from subpheno.outcomes.base import Outcome
 
 
 @dataclass(frozen=True)
 class Study:
-    """A cohort whose outcomes are all known, and its split."""
+    """A cohort whose outcomes are all known, and its split.
+
+    Attributes
+    ----------
+    cohort : Cohort
+    outcome : Outcome
+        The outcome that the report shows.
+    supervision : Outcome
+        The outcome that the groups are made with: either `outcome` itself, or none.
+    split : ndarray of shape (N,)
+        "train", "valid" or "test".
+    id : str
+        A hash of X, y and the split, which are all the data that the groups depend on.
+    """
 
     cohort: Cohort
-    outcome: Outcome  # which the report shows
-    supervision: Outcome  # which the groups are made with: the same, or none
-    split: np.ndarray  # [N] "train", "valid" or "test"
-    id: str = ""  # a hash of X, y and the split: all that the groups depend on
+    outcome: Outcome
+    supervision: Outcome
+    split: np.ndarray
+    id: str = ""
 
     def __len__(self) -> int:
         return len(self.split)
 
     def rows(self, *splits: str) -> np.ndarray:
-        """The patients of these splits who have a measurement."""
+        """Return the indices of the patients in these splits who have a measurement."""
         return np.flatnonzero(np.isin(self.split, splits) & self.cohort.measured)
 
     @cached_property
     def development(self) -> np.ndarray:
+        """The `rows` of the training and validation splits."""
         return self.rows("train", "valid")
 
     @cached_property
     def test(self) -> np.ndarray:
+        """The `rows` of the test split."""
         return self.rows("test")
 
 
-def outcomes_of(cohort: Cohort, asked: str | None) -> tuple[Outcome, Outcome]:
-    """A study's `outcome` and `supervision`. The type `asked` for overrules the description's."""
-    about = cohort.description
-    if asked not in (None, "none"):
-        cohort = replace(cohort, description=replace(about, outcome_type=asked))
-    outcome = complete(outcome_of(cohort))
-    return outcome, no_outcome(len(outcome)) if (asked or about.outcome_type) == "none" else outcome
+def outcomes_of(cohort: Cohort, outcome_type: str | None) -> tuple[Outcome, Outcome]:
+    """Return the `outcome` and the `supervision` of a study of this cohort.
+
+    `outcome_type` overrules the type in the cohort's description. With the type "none", any
+    outcome is still reported, but the groups are made without it.
+    """
+    if outcome_type not in (None, "none"):
+        description = replace(cohort.description, outcome_type=outcome_type)
+        cohort = replace(cohort, description=description)
+    outcome = outcome_of(cohort)
+    check_trainable(outcome)
+    if (outcome_type or cohort.description.outcome_type) == "none":
+        return outcome, no_outcome(len(outcome))
+    return outcome, outcome

@@ -18,6 +18,7 @@ from subpheno import FrozenModel, InputError, Subphenotyper
 from subpheno.analysis.context import Outcomes
 from subpheno.analysis.interpretation.risk import effects
 from subpheno.analysis.interpretation.treatment import arms_of, treatment_effects
+from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.binary import Binary
 from subpheno.outcomes.continuous import Continuous
 from subpheno.outcomes.survival import Survival
@@ -194,7 +195,7 @@ def test_a_continuous_outcome_orders_the_groups_by_its_mean():
     assert means.is_monotonic_increasing and np.allclose(means, pd.Series(y).groupby(groups).mean())
     differences = pd.read_csv("results/tables/difference.csv")["crude"].dropna()
     assert differences.tolist() == pytest.approx([np.ptp(means)])  # two groups, one comparison
-    assert FrozenModel.load("results/model").estimator.outcome_.heading in page()
+    assert wording_of(FrozenModel.load("results/model").estimator.outcome_).heading in page()
 
 
 def test_with_no_outcome_groups_go_by_size_and_a_hidden_one_changes_nothing():

@@ -1,7 +1,7 @@
-"""What every kind of outcome answers. As it stands, `Outcome` is the kind "none"."""
+"""The interface that every kind of outcome shares. `Outcome` itself is the kind "none"."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from subpheno.data import UNNAMED, Cohort, group_names
-from subpheno.patients import SMALL_CELL, design_effect, has_enough_patients
-from subpheno.words import known, with_interval
+from subpheno.data import UNNAMED, group_names
+from subpheno.patients import design_effect, has_enough_patients
 
-Z = 1.959964  # of a 95% interval
-MAX_ERROR, MAX_LOG_RATIO = 5.0, 10.0  # beyond these a fit has separated, and means nothing
+Z = 1.959964  # the normal quantile of a 95% interval
+# A log ratio or a standard error beyond these limits shows separation, and means nothing.
+MAX_LOG_RATIO = 10.0
+MAX_STANDARD_ERROR = 5.0
 
 
 class Comparison(NamedTuple):
-    """A test on the chi-squared scale."""
+    """A test's name, its chi-squared statistic and its degrees of freedom."""
 
     test: str
     chi2: float
@@ -26,38 +27,61 @@ class Comparison(NamedTuple):
 
     @property
     def p(self) -> float:
+        """The p value, which is NaN with no degrees of freedom."""
         return float(chdtrc(self.df, self.chi2)) if self.df else np.nan
 
 
 class Fit(NamedTuple):
-    """Coefficients of a regression: log ratios, or differences."""
+    """The coefficients of a regression, which are log ratios or differences."""
 
-    params: np.ndarray
-    cov: np.ndarray
+    params: np.ndarray  # [c]
+    cov: np.ndarray  # [c, c] their covariance
 
     @property
     def wald(self) -> float:
+        """The Wald statistic for the hypothesis that all coefficients are 0."""
         return float(self.params @ np.linalg.solve(self.cov, self.params))
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Some patients' outcomes. A *score* is any number that rises with risk, or with the value."""
+    """The outcomes of N rows. Indexing it with some rows gives the outcomes of those rows.
+
+    Throughout, a *score* is any number that rises with risk, or with the value of a continuous
+    outcome. `labels` is the [N] group of each row, and `patient` is the [N] patient of each row.
+
+    Attributes
+    ----------
+    y : ndarray of shape (N,), or (N, 2) for survival
+        NaN is an unknown outcome.
+    name : str
+        What the outcome is called, as a noun.
+    kind : str
+        The name under which the kind is saved.
+    present : bool
+        Whether there is an outcome at all.
+    key : str
+        The name of the `concordance` statistic in files.
+    column : str
+        The column of `table` that holds the estimate, whose interval is `low` to `high`.
+    summary_columns : tuple of str
+        The columns of `table` that `summary` fills.
+    no_effect : float
+        The effect under the null hypothesis: 1 for a ratio, and 0 for a difference.
+    absolute : bool
+        Whether the share of patients with the outcome is an absolute risk.
+    """
 
     y: np.ndarray
     name: str = UNNAMED
 
     kind: ClassVar[str] = "none"
     present: ClassVar[bool] = False
-    measure: ClassVar[str] = "C-index"  # of a score
-    key: ClassVar[str] = "c_index"  # its name in files
-    column: ClassVar[str] = "rate"  # of `table`: what `low` and `high` surround
-    ordering: ClassVar[str] = "falling size"
-    learning: ClassVar[str] = ""  # the supervisor's loss
-    effect: ClassVar[str] = ""  # what `regress` estimates
-    model: ClassVar[str] = ""  # and how
+    key: ClassVar[str] = "c_index"
+    column: ClassVar[str] = "rate"
+    summary_columns: ClassVar[tuple[str, ...]] = ("events", "rate", "low", "high")
     no_effect: ClassVar[float] = 1.0
-    absolute: ClassVar[bool] = True  # whether shares of patients are risks
+    absolute: ClassVar[bool] = True
 
     def __len__(self) -> int:
         return len(self.y)
@@ -67,185 +91,258 @@ class Outcome:
 
     @property
     def known(self) -> np.ndarray:
-        return ~np.isnan(np.c_[self.y]).any(axis=1) & self.present
+        """[N] whether each row has a known outcome."""
+        if not self.present:
+            return np.zeros(len(self), bool)
+        return ~is_missing(self.y)
 
     @property
     def strata(self) -> np.ndarray:
-        """[N] small integers that every split and halving keeps in balance."""
+        """[N] small integers by which every split and every fold is stratified."""
         return np.zeros(len(self), int)
 
     @property
     def varies(self) -> bool:
-        """Whether there is anything to learn from, or to compare."""
+        """Whether the outcomes differ, so that there is something to learn or to compare."""
         return bool(self.strata.any() and np.ptp(self.strata))
 
     @property
     def events(self) -> float:
+        """The number of events, or NaN for a kind that has none to count."""
         return np.nan
 
     @property
-    def survival(self) -> "Any":
-        """Itself, if it has times to draw curves of."""
+    def survival(self) -> Any:
+        """The outcome itself if it is a time to an event, and otherwise None."""
         return None
 
+    @property
+    def effect_is_ratio(self) -> bool:
+        """Whether `regress` estimates log ratios rather than differences."""
+        return self.no_effect == 1
+
     def with_horizon_of(self, other: "Outcome") -> Self:
-        """So that its `table` can stand beside the other's."""
+        """Use the other outcome's time horizon, so that their tables can be compared."""
         return self
 
-    # Learning. Every kind's score is on about the scale of log-odds.
+    # Learning. The score of every kind is roughly on the scale of log-odds.
 
     @property
     def targets(self) -> np.ndarray:
-        """[N, 2] what `loss` takes: a value, and an offset with which a score of 0 fits."""
+        """[N, 2] the `value` for `loss`, and an offset that makes a score of 0 the baseline."""
         return np.zeros((len(self), 2))
 
     @staticmethod
     def loss(score: Any, value: Any) -> Any:
-        """Each patient's, from tensors."""
+        """Compute each patient's loss. The arguments and the result are tensors."""
         return 0 * score
 
     @property
     def residuals(self) -> np.ndarray:
-        """[N] by how much each outcome exceeds what was to be expected of anyone."""
+        """[N] the residuals of the null model, which has no predictors."""
         return np.zeros(len(self))
 
     def linear_coefficients(self, design: np.ndarray, C: float = 1.0) -> np.ndarray:
-        """Of the linear score of an [N, c] design. A lower `C` shrinks them more."""
+        """Fit a linear score to an [N, c] design matrix, and return its [c] coefficients.
+
+        As in scikit-learn, a lower `C` shrinks them more.
+        """
         return np.zeros(design.shape[1])
 
     def fit_boosting(
         self, design: np.ndarray, **options: Any
     ) -> Callable[[np.ndarray], np.ndarray]:
-        """A score from gradient boosting."""
+        """Fit gradient boosting, and return the function that scores new rows."""
         return lambda rows: np.zeros(len(rows))
 
-    # Judging.
+    # Evaluating scores.
 
     def weighted_concordance(self, score: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Its `measure` of a score, for each row of [R, N] weights."""
+        """Compute `concordance` once for each row of [R, N] weights."""
         return np.full(len(weights), np.nan)
 
     def concordance(self, score: np.ndarray) -> float:
-        return float(self.weighted_concordance(score, np.ones((1, len(self))))[0])
+        """Measure how well an [N] score ranks the outcomes, as an AUROC or a C-index."""
+        equal_weights = np.ones((1, len(self)))
+        return float(self.weighted_concordance(score, equal_weights)[0])
 
     def leakage_score(self, values: np.ndarray) -> float:
-        """From 0.5 to 1: how well one feature tells it, in either direction."""
+        """Measure, from 0.5 to 1, how well one feature predicts the outcome in either direction."""
         return 0.5
 
     def group_scores(self, labels: np.ndarray, k: int) -> np.ndarray:
-        """[k] each group's score. NaN for an empty one."""
+        """Return the [k] scores of the groups, with NaN for an empty group."""
         sizes = np.bincount(labels, minlength=k)
-        return np.bincount(labels, self.residuals, k) / np.where(sizes, sizes, np.nan)
+        totals = np.bincount(labels, weights=self.residuals, minlength=k)
+        return totals / np.where(sizes, sizes, np.nan)
 
     def ranks(self, labels: np.ndarray, k: int) -> np.ndarray:
-        """[k] each group's place by rising score, and then by falling size."""
+        """Return the [k] ranks of the groups, by rising score and then by falling size."""
         scores = self.group_scores(labels, k).round(12)
-        return np.lexsort((-np.bincount(labels, minlength=k), scores)).argsort()
+        sizes = np.bincount(labels, minlength=k)
+        order = np.lexsort((-sizes, scores))
+        return order.argsort()
 
     # The table of groups.
 
     def table(self, labels: np.ndarray, k: int, patient: np.ndarray) -> pd.DataFrame:
-        """A row a group. Repeated stays count for as many independent ones as they are worth, and
-        a small group is withheld."""
+        """Summarise the outcomes of each group.
+
+        Intervals allow for repeated stays through the design effect.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group, with `group` and, if there is an outcome, `patients` and the
+            `summary_columns`. Those are NaN for a group that is too small to report.
+        """
         table = pd.DataFrame({"group": group_names(k)})
         if not self.present:
             return table
-        groups = [labels == g for g in range(k)]
-        found = [
-            self[g].summary(patient[g]) if has_enough_patients(patient[g]) else {} for g in groups
-        ]
-        names = ["events" if self.column == "rate" else "sd", self.column, "low", "high"]
-        table["patients"] = [int(g.sum()) for g in groups]
-        return table.join(pd.DataFrame(found, columns=names).astype(float))
+        sizes = []
+        summaries = []
+        for label in range(k):
+            in_group = labels == label
+            sizes.append(int(in_group.sum()))
+            if has_enough_patients(patient[in_group]):
+                summaries.append(self[in_group].summary(patient[in_group]))
+            else:
+                summaries.append({})
+        table["patients"] = sizes
+        statistics = pd.DataFrame(summaries, columns=list(self.summary_columns))
+        return table.join(statistics.astype(float))
 
     def summary(self, patient: np.ndarray) -> dict[str, float]:
-        """One row of `table`."""
+        """Summarise these outcomes as one row of `table`."""
         return {}
-
-    @property
-    def heading(self) -> str:
-        """What stands over a column of `cell`s."""
-        return ""
-
-    def cell(self, row: Any) -> tuple[str, str]:
-        """A row of `table` in two lines."""
-        if not known(row.events):
-            return WITHHELD
-        rate = with_interval(row.rate, row.low, row.high, ".1%")
-        return rate, f"{row.events:,.0f} of {row.patients:,.0f}"
-
-    def brief(self, row: Any) -> str:
-        """A row of `table` as one number."""
-        return f"{row.rate:.0%}"
-
-    @property
-    def tally(self) -> str:
-        """All patients' outcomes, in a sentence."""
-        return "There is no outcome."
-
-    def caveat(self, cohort: Cohort) -> str:
-        """What must be said wherever `table` is shown."""
-        return ""
 
     # Comparing groups.
 
     def comparisons(self, labels: np.ndarray, patient: np.ndarray) -> list[Comparison]:
-        """First the test that the groups differ, then any checks of the model."""
-        usable = [g for g in np.unique(labels) if self[labels == g].estimable(patient[labels == g])]
-        rows = np.isin(labels, usable)
-        fit = self[rows].regress(labels[rows, None] == usable[1:], None, patient[rows])
-        return [Comparison("Wald test", fit.wald if fit else np.nan, max(len(usable) - 1, 0))]
+        """Test whether the groups differ. Any checks of the model follow that test in the list."""
+        groups = self._estimable_groups(np.unique(labels), labels, patient)
+        rows = np.isin(labels, groups)
+        indicators = labels[rows, None] == groups[1:]  # the first group is the reference
+        fit = self[rows].regress(indicators, None, patient[rows])
+        chi2 = np.nan if fit is None else fit.wald
+        return [Comparison("Wald test", chi2, max(len(groups) - 1, 0))]
 
     def estimable(self, patient: np.ndarray) -> bool:
-        """Whether these patients can be one side of a comparison."""
+        """Whether these patients can form one side of a comparison."""
         return has_enough_patients(patient) and self.varies
 
     def regress(
-        self, inside: np.ndarray, covariates: np.ndarray | None, patient: np.ndarray
+        self, indicators: np.ndarray, covariates: np.ndarray | None, patient: np.ndarray
     ) -> Fit | None:
-        """The effect of each column of [N, c] `inside`, against the rows that are in none."""
-        c, sides = inside.shape[1], np.c_[inside, ~inside.any(axis=1)].T
-        if not c or not all(self[side].estimable(patient[side]) for side in sides):
+        """Estimate the effect of being in each of c groups, against the rows that are in none.
+
+        Parameters
+        ----------
+        indicators : bool ndarray of shape (N, c)
+            Whether each row is in each group.
+        covariates : ndarray of shape (N, n_covariates) or None
+            The variables to adjust for. Those that are collinear with others are dropped.
+        patient : ndarray of shape (N,)
+            The patient of each row, so that standard errors allow for repeated stays.
+
+        Returns
+        -------
+        Fit or None
+            The coefficients of the c groups, or None if any of them cannot be estimated.
+        """
+        n_groups = indicators.shape[1]
+        if n_groups == 0:
             return None
-        design = self._centred(
-            np.c_[inside * 1.0, inside[:, :0] if covariates is None else covariates]
-        )
-        design[:, c:] /= design[:, c:].std(axis=0).clip(1e-9)
-        gram, kept = design.T @ design / len(design), list[int]()
-        for column in reversed(range(len(gram))):
-            if np.linalg.matrix_rank(gram[np.ix_(*[[column, *kept]] * 2)], 1e-9) > len(kept):
-                kept.insert(0, column)
-        if kept[:c] != list(range(c)):  # the covariates or the sets alone say who is inside
+        in_reference = ~indicators.any(axis=1)
+        sides = np.column_stack([indicators, in_reference]).T
+        if not all(self[rows].estimable(patient[rows]) for rows in sides):
             return None
+
+        design = self._design_matrix(indicators, covariates)
+        columns = _independent_columns(design)
+        if columns[:n_groups] != list(range(n_groups)):
+            return None  # The covariates or the matched sets alone determine the group.
+
+        patient_codes = pd.factorize(patient)[0]
         with warnings.catch_warnings(action="ignore"):
             try:
-                params, cov = self._fit(design[:, kept], pd.factorize(patient)[0])
+                params, cov = self._fit(design[:, columns], patient_codes)
             except (np.linalg.LinAlgError, ValueError):
                 return None
-        fit = Fit(params[:c], cov[:c, :c])
-        sound = (fit.cov.diagonal() > 0) & np.isfinite(fit.params)
-        if self.no_effect:
-            sound &= (fit.cov.diagonal() < MAX_ERROR**2) & (abs(fit.params) < MAX_LOG_RATIO)
-        return fit if sound.all() else None
+        fit = Fit(params[:n_groups], cov[:n_groups, :n_groups])
+        return fit if self._is_valid(fit) else None
 
     def estimates(self, fit: Fit | None, i: int = 0) -> tuple[float, ...]:
-        """One `effect` of a fit: its estimate, 95% interval and p."""
+        """Return the estimate, the 95% limits and the p value of the `i`th effect of a fit.
+
+        Ratios are on their natural scale. Without a fit, all four numbers are NaN.
+        """
         if fit is None:
-            return (np.nan,) * 4
-        value, error = fit.params[i], np.sqrt(fit.cov[i, i])
-        ends = value + error * np.array([0, -Z, Z])
-        return (*(np.exp(ends) if self.no_effect else ends), 2 * ndtr(-abs(value) / error))
+            return np.nan, np.nan, np.nan, np.nan
+        coefficient = fit.params[i]
+        standard_error = np.sqrt(fit.cov[i, i])
+        estimate_and_limits = coefficient + standard_error * np.array([0, -Z, Z])
+        if self.effect_is_ratio:
+            estimate_and_limits = np.exp(estimate_and_limits)
+        p = 2 * ndtr(-abs(coefficient) / standard_error)
+        return (*estimate_and_limits, p)
+
+    def _estimable_groups(
+        self, groups: Iterable[int], labels: np.ndarray, patient: np.ndarray
+    ) -> list[int]:
+        """Select those of `groups` that can form one side of a comparison."""
+        estimable = []
+        for label in groups:
+            in_group = labels == label
+            if self[in_group].estimable(patient[in_group]):
+                estimable.append(label)
+        return estimable
+
+    def _design_matrix(self, indicators: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
+        """Put the centred indicators and the standardised covariates side by side."""
+        design = indicators.astype(float)
+        if covariates is not None:
+            design = np.column_stack([design, covariates])
+        design = self._centred(design)
+        n_groups = indicators.shape[1]
+        design[:, n_groups:] /= design[:, n_groups:].std(axis=0).clip(min=1e-9)
+        return design
+
+    def _is_valid(self, fit: Fit) -> bool:
+        """Whether the coefficients are finite, have positive variances and show no separation."""
+        variances = fit.cov.diagonal()
+        valid = (variances > 0) & np.isfinite(fit.params)
+        if self.effect_is_ratio:
+            valid &= (variances < MAX_STANDARD_ERROR**2) & (abs(fit.params) < MAX_LOG_RATIO)
+        return bool(valid.all())
 
     def _centred(self, design: np.ndarray) -> np.ndarray:
+        """Remove from each column what the model's intercept accounts for."""
         return design - design.mean(axis=0)
 
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
+        """Fit this kind's regression model to a centred design matrix of full rank."""
         raise ValueError("there is no outcome")
 
-    def _design_effect(self, design: np.ndarray, patient: np.ndarray) -> np.ndarray:
-        """[c] by how much repeated stays multiply the variance of each column's link with it."""
-        influence = self._centred(design * 1.0) * self.residuals[:, None]
-        return np.array([design_effect(column, patient) for column in influence.T])
+    def _design_effects(self, design: np.ndarray, patient: np.ndarray) -> np.ndarray:
+        """Compute the design effect of repeated stays on each column's link with the outcome."""
+        influences = self._centred(design.astype(float, copy=False)) * self.residuals[:, None]
+        return np.array([design_effect(influence, patient) for influence in influences.T])
 
 
-WITHHELD = "withheld", f"under {SMALL_CELL} patients"
+def is_missing(y: np.ndarray) -> np.ndarray:
+    """Mark the rows of an [N] or [N, 2] y that hold a NaN."""
+    missing = np.isnan(y)
+    return missing.any(axis=1) if y.ndim == 2 else missing
+
+
+def _independent_columns(design: np.ndarray) -> list[int]:
+    """List linearly independent columns. Of collinear columns, the later ones are retained."""
+    gram = design.T @ design / len(design)
+    independent: list[int] = []
+    for column in reversed(range(len(gram))):
+        candidates = [column, *independent]
+        rank = np.linalg.matrix_rank(gram[np.ix_(candidates, candidates)], tol=1e-9)
+        if rank == len(candidates):
+            independent = candidates
+    return independent

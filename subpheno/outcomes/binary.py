@@ -1,6 +1,5 @@
-"""An outcome that a patient has or has not, in a cohort or in matched sets."""
+"""A binary outcome, in a cohort or in matched sets of cases and controls."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,26 +8,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from subpheno.data import Cohort
-from subpheno.outcomes.base import WITHHELD, Comparison, Fit, Outcome, Z
+from subpheno.outcomes.base import Comparison, Fit, Outcome, Z
 from subpheno.outcomes.concordance import weighted_aurocs
 from subpheno.patients import design_effect, has_repeated_stays
-from subpheno.words import counted, known, number, readable, sentence_case
 
-MIN_EACH_SIDE = 10  # patients, for a feature to be said to give the outcome away
-FOLLOW_UP = re.compile(
-    r"(?i).*(follow.?up(?!_death)|censor|time_to|days_to|survival).*|fu_?(time|days)"
-    r"|(outcome|hospital)_days|years|months|days|time"
-)
+MIN_CLASS_SIZE = 10  # patients in each class, below which leakage is not assessed
 
 
 @dataclass(frozen=True, eq=False)
 class Binary(Outcome):
-    """y is [N] of 1 and 0."""
+    """An outcome whose y is [N], with 1 for the event and 0 otherwise."""
 
-    kind, present, measure, key = "binary", True, "AUROC", "auroc"
-    ordering, learning = "rising rate of the outcome", "binary cross-entropy"
-    effect, model = "relative risk", "Poisson regression with robust errors"
+    kind = "binary"
+    present = True
+    key = "auroc"
 
     @property
     def strata(self) -> np.ndarray:
@@ -40,11 +33,12 @@ class Binary(Outcome):
 
     @property
     def targets(self) -> np.ndarray:
-        prior = logit((self.events + 0.5) / (len(self) + 1))
-        return np.column_stack([self.y, np.full(len(self), prior)])
+        prior_log_odds = logit((self.events + 0.5) / (len(self) + 1))
+        return np.column_stack([self.y, np.full(len(self), prior_log_odds)])
 
     @staticmethod
     def loss(score: Any, value: Any) -> Any:
+        """Compute the binary cross-entropy from log-odds."""
         return score.logaddexp(0 * score) - value * score
 
     @property
@@ -67,109 +61,95 @@ class Binary(Outcome):
         return weighted_aurocs(self.y, score, weights)
 
     def leakage_score(self, values: np.ndarray) -> float:
-        few = min(self.events, len(self) - self.events) < MIN_EACH_SIDE
-        return 0.5 if few else 0.5 + abs(self.concordance(values) - 0.5)
+        smaller_class_size = min(self.events, len(self) - self.events)
+        if smaller_class_size < MIN_CLASS_SIZE:
+            return 0.5
+        return 0.5 + abs(self.concordance(values) - 0.5)
 
     def summary(self, patient: np.ndarray) -> dict[str, float]:
-        """With Wilson's interval."""
-        rate, z2 = self.y.mean(), Z**2 * design_effect(self.residuals, patient) / len(self)
-        margin = np.sqrt(z2 * rate * (1 - rate) + z2**2 / 4)
-        low, high = ((rate + z2 / 2 + np.array([-margin, margin])) / (1 + z2)).clip(0, 1)
+        """Return the number of events, and their rate with Wilson's interval."""
+        rate = self.y.mean()
+        # The square of Z, divided by the effective sample size.
+        z2_over_n = Z**2 * design_effect(self.residuals, patient) / len(self)
+        centre = rate + z2_over_n / 2
+        margin = np.sqrt(z2_over_n * rate * (1 - rate) + z2_over_n**2 / 4)
+        limits = (centre + np.array([-margin, margin])) / (1 + z2_over_n)
+        low, high = limits.clip(0, 1)
         return {"events": self.events, "rate": rate, "low": low, "high": high}
 
-    @property
-    def heading(self) -> str:
-        if self.name in ("death", "hospital death"):
-            return f"{self.name.replace('death', 'mortality').capitalize()} (95% CI)"
-        return f"Rate of {self.name} (95% CI)"
-
-    @property
-    def tally(self) -> str:
-        return f"{sentence_case(self.name)} occurred in {self.events:,} of {self.known.sum():,}."
-
-    def caveat(self, cohort: Cohort) -> str:
-        if cohort.description.ends_the_stay:
-            return ""
-        for name, column in cohort.table.select_dtypes("number").items():
-            times = column[self.y == 0].dropna()
-            if FOLLOW_UP.fullmatch(str(name)) and len(times):
-                short, long = times.quantile([0.1, 0.9])
-                if short < 0.8 * long:
-                    return (
-                        "Follow-up is unequal: among patients without the outcome, the column "
-                        f'"{readable(str(name))}" runs from {number(short)} to {number(long)} '
-                        "(10th to 90th centile). These plain rates take no account of that. If "
-                        "the outcome could have come later, give it with its time, as a survival "
-                        'outcome. If it is death in hospital, name it "hospital death".'
-                    )
-        return ""
-
     def comparisons(self, labels: np.ndarray, patient: np.ndarray) -> list[Comparison]:
+        """Run Pearson's chi-squared test, with the statistic divided by the mean design effect."""
         from scipy.stats import chi2_contingency
 
-        test, groups = "chi-squared test", np.unique(labels)
+        test_name = "chi-squared test"
+        groups = np.unique(labels)
         if not self.varies or len(groups) < 2:
-            return [Comparison(test, np.nan, 0)]
-        found = chi2_contingency(pd.crosstab(labels, self.y), correction=False)
-        effect = self._design_effect(labels[:, None] == groups, patient).mean()
-        return [Comparison(test, found.statistic / effect, len(groups) - 1)]
+            return [Comparison(test_name, np.nan, 0)]
+        chi2 = chi2_contingency(pd.crosstab(labels, self.y), correction=False).statistic
+        indicators = labels[:, None] == groups
+        mean_design_effect = self._design_effects(indicators, patient).mean()
+        return [Comparison(test_name, chi2 / mean_design_effect, len(groups) - 1)]
 
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
-        """Zou 2004, which gives Katz's interval with no covariates and no repeats."""
+        """Estimate log relative risks by Poisson regression with robust errors (Zou 2004).
+
+        With no covariates and no repeated stays, this gives Katz's interval.
+        """
         from statsmodels.genmod.families import Poisson
         from statsmodels.genmod.generalized_linear_model import GLM
 
-        model = GLM(self.y, np.c_[design, np.ones(len(self))], Poisson())
+        with_intercept = np.column_stack([design, np.ones(len(self))])
+        model = GLM(self.y, with_intercept, Poisson())
         if has_repeated_stays(patient):
             by_patient = {"groups": patient, "use_correction": False}
-            fit = model.fit(cov_type="cluster", cov_kwds=by_patient)
-        else:  # the same errors, and quicker
-            fit = model.fit(cov_type="HC0")
-        return Fit(fit.params if fit.converged else fit.params * np.nan, fit.cov_params())
+            result = model.fit(cov_type="cluster", cov_kwds=by_patient)
+        else:  # This gives the same errors, and is quicker.
+            result = model.fit(cov_type="HC0")
+        params = result.params if result.converged else np.full_like(result.params, np.nan)
+        return Fit(params, result.cov_params())
 
 
 @dataclass(frozen=True, eq=False)
 class Matched(Binary):
-    """Cases and their controls. The share of cases follows the matching ratio, and is no risk."""
+    """Cases and their matched controls.
 
-    sets: np.ndarray | None = None  # [N]
+    The share of cases follows from the matching ratio, so it is not a risk.
 
-    kind, absolute, ordering = "matched", False, "rising share of cases"
-    effect, model = "odds ratio", "conditional logistic regression within the matched sets"
+    Attributes
+    ----------
+    sets : ndarray of shape (N,) or None
+        The matched set of each row. Without it, no effect can be estimated.
+    """
+
+    sets: np.ndarray | None = None
+
+    kind = "matched"
+    absolute = False
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, y=self.y[rows], sets=None if self.sets is None else self.sets[rows])
+        sets = None if self.sets is None else self.sets[rows]
+        return replace(self, y=self.y[rows], sets=sets)
 
     def summary(self, patient: np.ndarray) -> dict[str, float]:
+        """Return the number of cases alone."""
         return {"events": self.events}
 
-    @property
-    def heading(self) -> str:
-        return f"Cases of {self.name}"
-
-    def cell(self, row: Any) -> tuple[str, str]:
-        if not known(row.events):
-            return WITHHELD
-        return counted(row.events, "case"), counted(row.patients - row.events, "control")
-
-    def brief(self, row: Any) -> str:
-        return f"{row.events:,.0f} of {row.patients:,.0f}"
-
-    def caveat(self, cohort: Cohort) -> str:
-        unlock = " For odds ratios within the sets, add set_id to data.csv." * (self.sets is None)
-        return f"Cases were matched with controls, so no share here is an absolute risk.{unlock}"
-
     def comparisons(self, labels: np.ndarray, patient: np.ndarray) -> list[Comparison]:
+        """Run a Wald test, since a chi-squared test would ignore the matching."""
         return Outcome.comparisons(self, labels, patient)
 
     def estimable(self, patient: np.ndarray) -> bool:
         return self.sets is not None and super().estimable(patient)
 
     def _centred(self, design: np.ndarray) -> np.ndarray:
-        return design - pd.DataFrame(design).groupby(self.sets).transform("mean").to_numpy()
+        """Centre each column within the matched sets."""
+        set_means = pd.DataFrame(design).groupby(self.sets).transform("mean")
+        return design - set_means.to_numpy()
 
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
+        """Estimate log odds ratios by conditional logistic regression."""
         from statsmodels.discrete.conditional_models import ConditionalLogit
 
-        fit = ConditionalLogit(self.y, design, groups=self.sets).fit(method="newton", disp=False)
-        return Fit(fit.params, fit.cov_params())
+        model = ConditionalLogit(self.y, design, groups=self.sets)
+        result = model.fit(method="newton", disp=False)
+        return Fit(result.params, result.cov_params())

@@ -1,4 +1,4 @@
-"""The time to an event, which may be censored, or forestalled by another event."""
+"""The time to an event, which may be censored or prevented by a competing event."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,51 +12,70 @@ from scipy.special import expit, logit
 from subpheno.data import UNNAMED
 from subpheno.outcomes.base import Comparison, Fit, Outcome, Z
 from subpheno.outcomes.binary import Binary
-from subpheno.outcomes.concordance import concordances
+from subpheno.outcomes.concordance import weighted_c_indices
 from subpheno.outcomes.continuous import Continuous
 from subpheno.patients import design_effect, has_repeated_stays
-from subpheno.words import DAY, duration, known, sentence_case
 
-CENSORED, EVENT, COMPETING = 0, 1, 2
-HORIZONS = (0.25, 0.5, 1, 2, 3, 7, 14, 30, 90, 182.625, *(365.25 * n for n in (1, 2, 3, 5, 10, 20)))
-MAX_TIMES = 1000  # different times of events in a Cox model, which loops over them
+# The codes in the first column of y.
+CENSORED = 0
+EVENT = 1
+COMPETING = 2
+
+# The round times, in days, at which a risk can be reported.
+HORIZONS = [0.25, 0.5, 1, 2, 3, 7, 14, 30, 90]
+HORIZONS += [365.25 * years for years in (0.5, 1, 2, 3, 5, 10, 20)]
+MAX_EVENT_TIMES = 1000  # distinct event times in a Cox model, whose fit loops over them
 
 
 @dataclass(frozen=True, eq=False)
 class Survival(Outcome):
-    """y is [N, 2]: what happened, and the days to it from the window's end.
+    """An outcome whose y is [N, 2]: how follow-up ended, and the days from the window's end.
 
-    Hazards are those of the event itself, so there a competing event ends follow-up. Risks are
-    cumulative incidences, in which it counts as never having the event.
+    Hazards are cause-specific, so for them a competing event ends follow-up. Risks are cumulative
+    incidences, in which a patient with a competing event never has the event.
+
+    Attributes
+    ----------
+    horizon : float
+        The day on which `table` gives the risk.
     """
 
-    horizon: float = np.nan  # the day on which `table` gives the risk
+    horizon: float = np.nan
 
-    kind, present = "survival", True
-    ordering, learning = "rising hazard of the outcome", "a proportional-hazards likelihood"
-    effect, model = "hazard ratio", "Cox regression with Efron's handling of ties"
+    kind = "survival"
+    present = True
 
     @classmethod
     def of(cls, y: np.ndarray, name: str = UNNAMED) -> "Survival":
-        """The horizon is the longest round time for which a third of the patients are followed."""
-        reach = pd.Series(y[:, 1]).quantile(2 / 3)
-        return cls(y, name, max((h for h in HORIZONS if h <= reach), default=reach))
+        """Take as the horizon the longest round time for which a third of patients are followed."""
+        follow_up = pd.Series(y[:, 1]).quantile(2 / 3)
+        reached = [horizon for horizon in HORIZONS if horizon <= follow_up]
+        return cls(y, name, horizon=max(reached, default=follow_up))
 
     def with_horizon_of(self, other: Outcome) -> Self:
-        reached = other.survival is not None and other.survival.horizon <= np.nanmax(self.days)
-        return replace(self, horizon=other.survival.horizon) if reached else self
+        if other.survival is not None and other.survival.horizon <= np.nanmax(self.days):
+            return replace(self, horizon=other.survival.horizon)
+        return self
+
+    @property
+    def status(self) -> np.ndarray:
+        """[N] how follow-up ended: `CENSORED`, `EVENT` or `COMPETING`."""
+        return self.y[:, 0]
 
     @property
     def days(self) -> np.ndarray:
+        """[N] the length of follow-up."""
         return self.y[:, 1]
 
     @property
     def ended(self) -> np.ndarray:
-        return self.y[:, 0] == EVENT
+        """[N] whether follow-up ended with the event itself."""
+        return self.status == EVENT
 
     @property
     def competing(self) -> int:
-        return int((self.y[:, 0] == COMPETING).sum())
+        """The number of competing events."""
+        return int((self.status == COMPETING).sum())
 
     @property
     def strata(self) -> np.ndarray:
@@ -64,7 +83,9 @@ class Survival(Outcome):
 
     @property
     def varies(self) -> bool:
-        return bool(self.events and (np.ptp(self.days) or self.events < len(self)))
+        if self.events == 0:
+            return False
+        return self.events < len(self) or bool(np.ptp(self.days))
 
     @property
     def events(self) -> float:
@@ -75,150 +96,198 @@ class Survival(Outcome):
         return self
 
     @property
-    def expected(self) -> np.ndarray:
-        """[N] the cohort's cumulative hazard (Nelson-Aalen) at each patient's time."""
-        at = np.unique(self.days, return_inverse=True)[1]
-        at_risk = np.bincount(at)[::-1].cumsum()[::-1]
-        return (np.bincount(at, self.ended) / at_risk).cumsum()[at].clip(1e-9)
+    def cumulative_hazard(self) -> np.ndarray:
+        """[N] the cohort's Nelson-Aalen estimate at each row's time: its expected events."""
+        time_rank = np.unique(self.days, return_inverse=True)[1]
+        hazard = np.bincount(time_rank, weights=self.ended) / _number_at_risk(time_rank)
+        return hazard.cumsum()[time_rank].clip(min=1e-9)
 
     @property
     def targets(self) -> np.ndarray:
-        return np.column_stack([self.ended, np.log(self.expected)])
+        return np.column_stack([self.ended, np.log(self.cumulative_hazard)])
 
     @staticmethod
     def loss(score: Any, value: Any) -> Any:
-        """The likelihood of proportional hazards over the cohort's own. Unlike Cox's partial one
-        it is a sum over patients, so a batch with few events is no problem."""
+        """Compute the negative log-likelihood of hazards proportional to the cohort's own.
+
+        Unlike Cox's partial likelihood it is a sum over patients, so a batch with few events is
+        no problem.
+        """
         return score.clamp(max=10).exp() - value * score
 
     @property
     def residuals(self) -> np.ndarray:
-        return self.ended - self.expected
+        """[N] the martingale residuals."""
+        return self.ended - self.cumulative_hazard
 
     def linear_coefficients(self, design: np.ndarray, C: float = 1.0) -> np.ndarray:
         from sklearn.linear_model import PoissonRegressor
 
+        exposure = self.cumulative_hazard
         model = PoissonRegressor(alpha=1 / (C * self.events), max_iter=1000)
-        return model.fit(design, self.ended / self.expected, self.expected).coef_
+        return model.fit(design, self.ended / exposure, sample_weight=exposure).coef_
 
     def fit_boosting(
         self, design: np.ndarray, **options: Any
     ) -> Callable[[np.ndarray], np.ndarray]:
         from sklearn.ensemble import HistGradientBoostingRegressor
 
-        model = HistGradientBoostingRegressor("poisson", **options)
-        return model.fit(design, self.ended / self.expected, self.expected).predict
+        exposure = self.cumulative_hazard
+        model = HistGradientBoostingRegressor(loss="poisson", **options)
+        return model.fit(design, self.ended / exposure, sample_weight=exposure).predict
 
     def weighted_concordance(self, score: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return concordances(self.days, self.ended, score, weights)
+        return weighted_c_indices(self.days, self.ended, score, weights)
 
     def leakage_score(self, values: np.ndarray) -> float:
-        return max(
-            part.leakage_score(values) for part in (Binary(self.strata), Continuous(self.days))
-        )
+        """Measure how well one feature predicts either the event or its time."""
+        event_leakage = Binary(self.strata).leakage_score(values)
+        time_leakage = Continuous(self.days).leakage_score(values)
+        return max(event_leakage, time_leakage)
 
     def group_scores(self, labels: np.ndarray, k: int) -> np.ndarray:
-        """Observed over expected events."""
-        expected = np.bincount(labels, self.expected, k)
-        return np.bincount(labels, self.ended, k) / np.where(expected, expected, np.nan)
+        """Return the [k] ratios of observed to expected events."""
+        observed = np.bincount(labels, weights=self.ended, minlength=k)
+        expected = np.bincount(labels, weights=self.cumulative_hazard, minlength=k)
+        return observed / np.where(expected, expected, np.nan)
 
     def risk(self, grid: np.ndarray, patient: np.ndarray) -> np.ndarray:
-        """[3, days] the share who have had the event, with a 95% interval on the logit scale.
+        """Estimate the cumulative incidence of the event.
 
-        It is 1 - Kaplan-Meier, or Aalen-Johansen. It is unknown once the last one is censored.
+        Parameters
+        ----------
+        grid : ndarray of shape (n_days,)
+            The days on which to estimate it.
+        patient : ndarray of shape (N,)
+            The patient of each row, so that the interval allows for repeated stays.
+
+        Returns
+        -------
+        ndarray of shape (3, n_days)
+            The estimate and its 95% limits, which are computed on the logit scale. The estimate
+            is NaN once the last patient is censored, and the limits are also NaN at 0 and 1.
+        """
+        times, incidences, standard_errors = self._incidence_curve()
+        n_times_passed = np.searchsorted(times, grid + 1e-9)
+        risk = np.concatenate([[0.0], incidences])[n_times_passed]
+        standard_errors = pd.Series(np.concatenate([[0.0], standard_errors])).ffill().to_numpy()
+        standard_error = standard_errors[n_times_passed]
+
+        last_day = self.days.max()
+        if (self.status[self.days == last_day] == CENSORED).any():
+            risk[grid > last_day] = np.nan
+        if has_repeated_stays(patient):
+            effects = [design_effect(influence, patient) for influence in self._influences(grid)]
+            standard_error = standard_error * np.sqrt(effects)
+
+        interior_risk = np.where((risk > 1e-9) & (risk < 1 - 1e-9), risk, np.nan)
+        log_odds = logit(interior_risk)
+        margin = Z * standard_error / (interior_risk * (1 - interior_risk))
+        return np.array([risk, expit(log_odds - margin), expit(log_odds + margin)])
+
+    def _incidence_curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the times, values and standard errors of the cumulative incidence.
+
+        It is the Aalen-Johansen estimate with competing events, and otherwise 1 - Kaplan-Meier.
         """
         from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 
-        status = self.y[:, 0].astype(int)
+        if not self.events:
+            return np.empty(0), np.empty(0), np.empty(0)
+        status = self.status.astype(int)
         with warnings.catch_warnings(action="ignore"):
-            if not self.events:
-                times = risks = errors = np.empty(0)
-            elif self.competing:
-                fit = CumIncidenceRight(self.days, status)
-                times, risks, errors = fit.times, fit.cinc[0], fit.cinc_se[0]
-            else:
-                fit = SurvfuncRight(self.days, status)
-                times, risks, errors = fit.surv_times, 1 - fit.surv_prob, fit.surv_prob_se
-        step = np.searchsorted(times, grid + 1e-9)
-        risk, error = np.r_[0, risks][step], pd.Series(np.r_[0, errors]).ffill().to_numpy()[step]
-        if (status[self.days == self.days.max()] == CENSORED).any():
-            risk[grid > self.days.max()] = np.nan
-        if has_repeated_stays(patient):
-            error = error * np.sqrt([design_effect(i, patient) for i in self._influences(grid)])
-        inner = np.where((risk > 1e-9) & (risk < 1 - 1e-9), risk, np.nan)
-        margin = Z * error / (inner * (1 - inner))
-        return np.array([risk, expit(logit(inner) - margin), expit(logit(inner) + margin)])
+            if self.competing:
+                curve = CumIncidenceRight(self.days, status)
+                return curve.times, curve.cinc[0], curve.cinc_se[0]
+            curve = SurvfuncRight(self.days, status)
+            return curve.surv_times, 1 - curve.surv_prob, curve.surv_prob_se
 
     def _influences(self, grid: np.ndarray) -> Iterator[np.ndarray]:
-        """For each day: about each row's influence on the risk, up to a factor."""
-        days = np.where(self.y[:, 0] == COMPETING, np.inf, self.days)  # they stay free of it
-        times, at = np.unique(days, return_inverse=True)
-        at_risk = np.bincount(at)[::-1].cumsum()[::-1]
-        expected = (np.bincount(at, self.ended) / at_risk**2).cumsum()
-        for last in np.searchsorted(times, grid + 1e-9) - 1:
-            seen = self.ended * (at <= last)
-            yield seen / at_risk[at] - expected[at.clip(max=last)] * (last >= 0)
+        """Yield, for each day, each row's approximate influence on the risk, up to a factor."""
+        # Patients with a competing event stay free of the event for ever.
+        days = np.where(self.status == COMPETING, np.inf, self.days)
+        times, time_rank = np.unique(days, return_inverse=True)
+        at_risk = _number_at_risk(time_rank)
+        expected = (np.bincount(time_rank, weights=self.ended) / at_risk**2).cumsum()
+        for n_times_passed in np.searchsorted(times, grid + 1e-9):
+            if n_times_passed == 0:
+                yield np.zeros(len(self))
+                continue
+            last_rank = n_times_passed - 1
+            had_event = self.ended & (time_rank <= last_rank)
+            yield had_event / at_risk[time_rank] - expected[time_rank.clip(max=last_rank)]
 
     def summary(self, patient: np.ndarray) -> dict[str, float]:
-        rate, low, high = self.risk(np.array([self.horizon]), patient)[:, 0]
-        if known(rate) and not known(low):  # none or all: a proportion of those followed so far
-            followed = (self.days >= self.horizon) | (self.y[:, 0] != CENSORED)
-            plain = Binary(np.full(followed.sum(), round(rate))).summary(patient[followed])
-            low, high = plain["low"], plain["high"]
-        return {"events": self.events, "rate": rate, "low": low, "high": high}
-
-    @property
-    def heading(self) -> str:
-        return f"Risk of {self.name} at {duration(DAY * self.horizon)} (95% CI)"
-
-    def cell(self, row: Any) -> tuple[str, str]:
-        rate, counts = super().cell(row)
-        return rate, counts + " in all follow-up" * known(row.events)
-
-    @property
-    def tally(self) -> str:
-        others = f", and a competing event in {self.competing:,}" * bool(self.competing)
-        return (
-            f"{sentence_case(self.name)} occurred in {self.events:,} of "
-            f"{self.known.sum():,}{others}, in up to {duration(DAY * np.nanmax(self.days))} after "
-            "the window."
-        )
+        """Return the number of events in all follow-up, and the risk at the horizon."""
+        risk, low, high = self.risk(np.array([self.horizon]), patient)[:, 0]
+        if np.isfinite(risk) and not np.isfinite(low):
+            # The risk is 0 or 1, so use the interval of a proportion of those not yet censored.
+            followed = (self.days >= self.horizon) | (self.status != CENSORED)
+            all_alike = Binary(np.full(followed.sum(), round(risk)))
+            proportion = all_alike.summary(patient[followed])
+            low, high = proportion["low"], proportion["high"]
+        return {"events": self.events, "rate": risk, "low": low, "high": high}
 
     def comparisons(self, labels: np.ndarray, patient: np.ndarray) -> list[Comparison]:
+        """Run the log-rank test, and then a test of proportional hazards."""
+        expected_events = np.bincount(labels, weights=self.cumulative_hazard)
+        groups_at_risk = np.flatnonzero(expected_events > 1e-3)
+        log_rank = self._log_rank_test(groups_at_risk, labels, patient)
+
+        groups = self._estimable_groups(groups_at_risk, labels, patient)
+        rows = np.isin(labels, groups)
+        indicators = labels[rows, None] == groups[1:]  # the first group is the reference
+        return [log_rank, self[rows]._proportional_hazards_test(indicators, patient[rows])]
+
+    def _log_rank_test(
+        self, groups: np.ndarray, labels: np.ndarray, patient: np.ndarray
+    ) -> Comparison:
+        """Compare `groups`, with the statistic divided by the mean design effect."""
         from statsmodels.duration.survfunc import survdiff
 
-        groups = np.flatnonzero(np.bincount(labels, self.expected) > 1e-3)  # at risk of some event
-        rows, chi2 = np.isin(labels, groups), np.nan
+        chi2 = np.nan
         if self.varies and len(groups) > 1:
+            rows = np.isin(labels, groups)
             chi2 = survdiff(self.days[rows], self.strata[rows], labels[rows])[0]
-            chi2 /= self._design_effect(labels[:, None] == groups, patient).mean()
-        usable = [g for g in groups if self[labels == g].estimable(patient[labels == g])]
-        rows = np.isin(labels, usable)
-        return [
-            Comparison("log-rank test", chi2, max(len(groups) - 1, 0)),
-            self[rows]._proportionality(labels[rows, None] == usable[1:], patient[rows]),
-        ]
+            chi2 /= self._design_effects(labels[:, None] == groups, patient).mean()
+        return Comparison("log-rank test", chi2, max(len(groups) - 1, 0))
 
-    def _proportionality(self, inside: np.ndarray, patient: np.ndarray) -> Comparison:
-        """Grambsch and Therneau 1994: do Schoenfeld residuals drift with the rank of time?"""
-        test = "test of proportional hazards"
-        if self.regress(inside, None, patient) is None:
-            return Comparison(test, np.nan, 0)
-        fit = self._cox(inside * 1.0)
-        residuals = np.nan_to_num(fit.schoenfeld_residuals[self.ended])
-        time = pd.Series(self.days[self.ended]).rank().to_numpy()
-        drift = (time := time - time.mean()) @ residuals
-        chi2 = self.events * drift @ fit.cov_params() @ drift / (time @ time or np.nan)
-        return Comparison(test, chi2 / self._design_effect(inside, patient).mean(), len(drift))
+    def _proportional_hazards_test(self, indicators: np.ndarray, patient: np.ndarray) -> Comparison:
+        """Test Schoenfeld residuals for a trend with ranked time (Grambsch and Therneau 1994)."""
+        test_name = "test of proportional hazards"
+        if self.regress(indicators, None, patient) is None:
+            return Comparison(test_name, np.nan, 0)
+        result = self._fit_cox(indicators.astype(float))
+        residuals = np.nan_to_num(result.schoenfeld_residuals[self.ended])  # [events, c]
+        time_ranks = pd.Series(self.days[self.ended]).rank().to_numpy()
+        centred_ranks = time_ranks - time_ranks.mean()
+        sum_of_squares = centred_ranks @ centred_ranks
+        trend = centred_ranks @ residuals  # [c]
+        if sum_of_squares == 0:  # All events are at one time.
+            return Comparison(test_name, np.nan, len(trend))
+        chi2 = self.events * trend @ result.cov_params() @ trend / sum_of_squares
+        mean_design_effect = self._design_effects(indicators, patient).mean()
+        return Comparison(test_name, chi2 / mean_design_effect, len(trend))
 
-    def _cox(self, design: np.ndarray) -> Any:
+    def _fit_cox(self, design: np.ndarray) -> Any:
+        """Fit a Cox model. Beyond `MAX_EVENT_TIMES`, neighbouring times are treated as tied."""
         from statsmodels.duration.hazard_regression import PHReg
 
-        days, times = self.days, np.unique(self.days[self.ended])
-        if len(times) > MAX_TIMES:  # neighbouring times are tied
-            days = np.searchsorted(np.quantile(times, np.linspace(0, 1, MAX_TIMES)), days, "right")
-        return PHReg(days, design, self.strata, ties="efron").fit()
+        times = self.days
+        event_times = np.unique(self.days[self.ended])
+        if len(event_times) > MAX_EVENT_TIMES:
+            edges = np.quantile(event_times, np.linspace(0, 1, MAX_EVENT_TIMES))
+            times = np.searchsorted(edges, self.days, side="right")
+        return PHReg(times, design, status=self.strata, ties="efron").fit()
 
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
-        fit, widened = self._cox(design), np.sqrt(self._design_effect(design, patient))
-        return Fit(fit.params, fit.cov_params() * np.outer(widened, widened))
+        """Estimate log hazard ratios, with variances multiplied by the design effects."""
+        result = self._fit_cox(design)
+        inflation = np.sqrt(self._design_effects(design, patient))
+        return Fit(result.params, result.cov_params() * np.outer(inflation, inflation))
+
+
+def _number_at_risk(time_rank: np.ndarray) -> np.ndarray:
+    """Count the rows that are still followed at each distinct time, from the [N] dense ranks."""
+    exits = np.bincount(time_rank)
+    return exits[::-1].cumsum()[::-1]
