@@ -1,4 +1,4 @@
-"""The data, from a source's events to the cohort that steps 01 to 05 work on."""
+"""The data model, from a source's events to the cohort that steps 01 to 05 work on."""
 
 import math
 import re
@@ -20,7 +20,12 @@ MIN_TRAINING = 20  # patients
 NO_GROUP = -1  # the label of a patient with no measurement
 MAX_CELLS = 500_000_000  # patients x time steps x features: 2 GB as 32-bit floats
 MAX_EVENTS = 150_000_000  # held in memory at once: 3.6 GB
-BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of `data.csv`
+MAX_LISTED_NAMES = 40  # in one message
+UNNAMED = "the outcome"  # the name of an outcome that was given none
+COUNT_UNIT = "count"  # the unit of a feature that counts events
+
+# The columns of `Records.stays` that steer step 00 and are not written to `data.csv`.
+BOOKKEEPING = {
     "outcome": "1 or 0, 2 for a competing event, or a measurement; NaN if unknown",
     "first_stay": "whether it is the patient's first",
     "esrd": "whether the patient has end-stage renal disease",
@@ -30,13 +35,17 @@ BOOKKEEPING = {  # columns of `Records.stays` that steer step 00 and stay out of
     "start_hours": "when observation starts, if not at the first event",
     "born_hours": "the date of birth on the stay's clock",
 }
-UNNAMED = "the outcome"
-COUNT_UNIT = "count"  # of a feature that counts events
-CREATININE, URINE, WEIGHT, DIALYSIS = "creatinine", "urine", "weight", "dialysis"  # KDIGO's codes
+
+# The codes of the events that KDIGO staging uses.
+CREATININE = "creatinine"
+URINE = "urine"
+WEIGHT = "weight"
+DIALYSIS = "dialysis"
 
 
 def group_name(label: int) -> str:
-    """
+    """Return the name under which a group is shown.
+
     >>> group_name(0), group_name(NO_GROUP)
     ('S1', '')
     """
@@ -44,20 +53,25 @@ def group_name(label: int) -> str:
 
 
 def group_names(k: int) -> list[str]:
+    """Return the names of `k` groups."""
     return [group_name(label) for label in range(k)]
 
 
 def left_out(why: str, names: Sequence[str]) -> str:
-    """The label of a count of columns or codes that names them."""
-    more = f" and {len(names) - 40:,} more" * (len(names) > 40)
-    return f"left out of X {why}: {', '.join(names[:40])}{more}"
+    """Return the label for a count of unused columns or codes, with the reason and their names."""
+    listed = ", ".join(names[:MAX_LISTED_NAMES])
+    if len(names) > MAX_LISTED_NAMES:
+        listed += f" and {len(names) - MAX_LISTED_NAMES:,} more"
+    return f"left out of X {why}: {listed}"
 
 
 def has_values(X: np.ndarray) -> np.ndarray:
+    """Mark the patients of an [N, T, F] array who have at least one measurement."""
     return np.asarray(~np.isnan(X).all(axis=(1, 2)))
 
 
 def check_size(shape: tuple[int, ...]) -> None:
+    """Refuse a shape of X that has more than `MAX_CELLS` cells."""
     if math.prod(shape) > MAX_CELLS:
         raise InputError(
             f"X would be {shape}, which is over the limit of {MAX_CELLS:,} cells. Use wider time "
@@ -67,175 +81,290 @@ def check_size(shape: tuple[int, ...]) -> None:
 
 @dataclass(frozen=True)
 class Events:
-    """What happened to whom and when, as columns sorted by stay and then by time."""
+    """A table of E events, stored as columns and sorted by stay and then by time.
 
-    stay: np.ndarray  # [E] integer: a row of the stays table
-    time: np.ndarray  # [E] float64: hours from that stay's time zero
-    code: np.ndarray  # [E] integer: a position in `codes`
-    value: np.ndarray  # [E] float64: NaN where the event has no number
+    Attributes
+    ----------
+    stay : int ndarray of shape (E,)
+        A row of the table of stays.
+    time : float64 ndarray of shape (E,)
+        Hours from that stay's time zero.
+    code : int ndarray of shape (E,)
+        A position in `codes`.
+    value : float64 ndarray of shape (E,)
+        NaN where the event has no number.
+    codes : tuple of str
+        The names of the codes.
+    """
+
+    stay: np.ndarray
+    time: np.ndarray
+    code: np.ndarray
+    value: np.ndarray
     codes: tuple[str, ...]
 
     @classmethod
     def build(cls, stay: Any, time: Any, code: Any, value: Any) -> "Events":
-        """From columns in any order of rows, with `code` as text or categories."""
-        names = pd.Categorical(code)
-        columns = np.asarray(stay, np.int32), np.asarray(time, float), np.asarray(value, float)
-        order = np.lexsort((names.codes, columns[1], columns[0]))
-        stay, time, value = (column[order] for column in columns)
-        return cls(stay, time, names.codes[order], value, tuple(names.categories))
+        """Build the table from unsorted columns, with `code` as text or categories."""
+        code = pd.Categorical(code)
+        stay = np.asarray(stay, np.int32)
+        time = np.asarray(time, float)
+        value = np.asarray(value, float)
+        order = np.lexsort((code.codes, time, stay))
+        return cls(
+            stay[order], time[order], code.codes[order], value[order], tuple(code.categories)
+        )
 
     def __len__(self) -> int:
         return len(self.stay)
 
     def has(self, *codes: str) -> np.ndarray:
-        """[E] whether each event has one of `codes`."""
+        """Mark the events that have one of `codes`."""
         wanted = set(codes)
-        return np.array([code in wanted for code in self.codes], bool)[self.code]
+        code_is_wanted = np.array([code in wanted for code in self.codes], bool)
+        return code_is_wanted[self.code]
 
     def take(self, rows: np.ndarray | slice) -> "Events":
-        """The events that a mask or an index picks."""
+        """Select events by a mask, an index or a slice."""
         return Events(
             self.stay[rows], self.time[rows], self.code[rows], self.value[rows], self.codes
         )
 
     def of_stays(self, first: int, last: int) -> "Events":
-        """A view of the events of stays `first` to `last`."""
-        bounds = np.searchsorted(self.stay, np.array([first, last + 1], self.stay.dtype))
-        return self.take(slice(*bounds))
+        """Return a view of the events of stays `first` to `last`, inclusive."""
+        start, stop = np.searchsorted(self.stay, np.array([first, last + 1], self.stay.dtype))
+        return self.take(slice(start, stop))
 
 
 @dataclass(frozen=True)
 class Description:
-    """What `data.json` says about a dataset. Every field is optional."""
+    """What `data.json` says about a dataset. Every field is optional.
+
+    Attributes
+    ----------
+    features, units : list of str
+        The name and the unit of each feature.
+    outcome : str
+        The outcome's name, as a noun that fits "relative risk of death".
+    outcome_type : str or None
+        The kind of outcome, where the shape of y does not show it.
+    bin_hours, window_hours : float or None
+        The length of a time step, and of the observation window.
+    source : str
+        Where the data came from.
+    severity : str
+        The name of the score in the `severity` column.
+    synthetic : bool
+        Whether the patients are simulated.
+    matched : bool
+        Whether cases were matched with controls, so that outcome rates are not absolute risks.
+    zeros : {"values", "padding"} or None
+        How to read time steps of all zeros at either end of a record.
+    settings : dict
+        The settings that the cohort was built with.
+    attrition : list of dict
+        The `step`, `excluded` and `remaining` of each exclusion.
+    counts : dict
+        The number of rows that were dropped or changed, by reason.
+    provenance : dict
+        The hash of the input and the versions of the libraries.
+    """
 
     features: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
-    outcome: str = UNNAMED  # a noun, as in "relative risk of death"
-    outcome_type: str | None = None  # where y's shape does not say it
+    outcome: str = UNNAMED
+    outcome_type: str | None = None
     bin_hours: float | None = None
     window_hours: float | None = None
     source: str = ""
-    severity: str = ""  # the name of the score in the `severity` column
+    severity: str = ""
     synthetic: bool = False
-    matched: bool = False  # cases with matched controls: outcome rates are not absolute risks
-    zeros: str | None = None  # whether all-zero steps at a record's ends are "values" or "padding"
+    matched: bool = False
+    zeros: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
-    attrition: list[dict[str, Any]] = field(default_factory=list)  # step, excluded, remaining
-    counts: dict[str, int] = field(default_factory=dict)  # rows dropped or changed, by reason
-    provenance: dict[str, Any] = field(default_factory=dict)  # input hash and library versions
+    attrition: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
 
     @property
     def ends_the_stay(self) -> bool:
-        """Whether the outcome is said to be death in hospital, which `hospital_days` then dates."""
+        """Whether the outcome is named as death in hospital, whose time is `hospital_days`."""
         death = "(?:death|mortality|died|expire)"
         return bool(re.search(rf"(?i)hospital\W?_?{death}|{death}.in.hospital", self.outcome))
 
     def __post_init__(self) -> None:
-        def texts(items: Any) -> bool:
-            return isinstance(items, list) and all(isinstance(item, str) for item in items)
+        self._require("features", _are_distinct_names, "a list of different names")
+        self._require("units", _is_list_of_strings, "a list of texts")
+        for name in ("outcome", "source", "severity"):
+            self._require(name, lambda value: isinstance(value, str), "text")
+        for name in ("bin_hours", "window_hours"):
+            self._require(name, _is_positive_or_none, "a positive number")
+        for name in ("synthetic", "matched"):
+            self._require(name, lambda value: isinstance(value, bool), "true or false")
+        self._require(
+            "outcome_type",
+            lambda value: value in (None, *OUTCOME_TYPES),
+            " or ".join(OUTCOME_TYPES),
+        )
+        self._require(
+            "zeros", lambda value: value in (None, "values", "padding"), '"values" or "padding"'
+        )
+        for name in ("settings", "counts", "provenance"):
+            self._require(name, lambda value: isinstance(value, dict), "an object")
+        self._require(
+            "attrition", _is_attrition, "a list of objects with step, excluded and remaining"
+        )
 
-        def hours(value: Any) -> bool:
-            return value is None or (type(value) in (int, float) and 0 < value < math.inf)
+    def _require(self, name: str, is_valid: Callable[[Any], bool], expected: str) -> None:
+        """Refuse an invalid value of the field `name`, and say what was expected."""
+        value = getattr(self, name)
+        if not is_valid(value):
+            raise InputError(f'"{name}" is {str(value)[:80]!r}: it must be {expected}.')
 
-        def attrition(steps: Any) -> bool:
-            keys = {"step", "excluded", "remaining"}
-            return isinstance(steps, list) and all(
-                isinstance(s, dict) and keys == set(s) for s in steps
-            )
 
-        rules: dict[str, tuple[Callable[[Any], bool], str]] = {
-            "features": (
-                lambda v: texts(v) and len({n.casefold() for n in v}) == len(v),
-                "a list of different names",
-            ),
-            "units": (texts, "a list of texts"),
-            "outcome source severity": (lambda v: isinstance(v, str), "text"),
-            "bin_hours window_hours": (hours, "a positive number"),
-            "synthetic matched": (lambda v: isinstance(v, bool), "true or false"),
-            "outcome_type": (lambda v: v in (None, *OUTCOME_TYPES), " or ".join(OUTCOME_TYPES)),
-            "zeros": (lambda v: v in (None, "values", "padding"), '"values" or "padding"'),
-            "settings counts provenance": (lambda v: isinstance(v, dict), "an object"),
-            "attrition": (attrition, "a list of objects with step, excluded and remaining"),
-        }
-        for names, (holds, expected) in rules.items():
-            for name in names.split():
-                if not holds(value := getattr(self, name)):
-                    raise InputError(f'"{name}" is {str(value)[:80]!r}: it must be {expected}.')
+def _is_list_of_strings(items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(item, str) for item in items)
+
+
+def _are_distinct_names(names: Any) -> bool:
+    """Whether this is a list of strings that differ in more than their case."""
+    return _is_list_of_strings(names) and len({name.casefold() for name in names}) == len(names)
+
+
+def _is_positive_or_none(value: Any) -> bool:
+    return value is None or (type(value) in (int, float) and 0 < value < math.inf)
+
+
+def _is_attrition(steps: Any) -> bool:
+    if not isinstance(steps, list):
+        return False
+    keys = {"step", "excluded", "remaining"}
+    return all(isinstance(step, dict) and set(step) == keys for step in steps)
 
 
 @dataclass(frozen=True)
 class Lab:
-    """A measurement's unit, and the inclusive range outside which a value is an entry error."""
+    """What is known about one kind of measurement.
+
+    Attributes
+    ----------
+    unit : str
+    low, high : float
+        The inclusive range outside which a value is an entry error.
+    molar_mass, charge : float
+        The mass in g/mol and the ionic charge, which are needed to convert other units.
+    """
 
     unit: str = ""
     low: float = -np.inf
     high: float = np.inf
-    molar_mass: float = np.nan  # g/mol and charge, to convert other units
+    molar_mass: float = np.nan
     charge: float = np.nan
 
 
-STAGING = {WEIGHT: Lab("kg", 20, 300), URINE: Lab("mL", -20_000, 20_000)}  # irrigant is negative
+# The measurements that only KDIGO staging uses. Bladder irrigant is a negative volume of urine.
+STAGING = {WEIGHT: Lab("kg", 20, 300), URINE: Lab("mL", -20_000, 20_000)}
 
 
 @dataclass(frozen=True)
 class Records:
-    """What every source reduces to: stays and events.
+    """The stays and events that every source is reduced to.
 
-    `stays` has a row a stay: `id`, `patient`, any columns of `data.csv` that the source knows, and
-    any of `BOOKKEEPING`. A patient's whole history is one stay.
+    Attributes
+    ----------
+    stays : DataFrame
+        A row for each stay, with `id`, `patient`, any columns of `data.csv` that the source knows,
+        and any of `BOOKKEEPING`. A patient's whole history counts as one stay.
+    events : Events
+    description : Description
+        Its source, outcome, severity, synthetic and counts are filled in.
+    labs : dict of Lab
+        The measurements that X can hold, by code and in order.
+    aki : bool
+        Whether the events can be staged by KDIGO, and acute kidney injury defines the cohort.
+    calendar : bool
+        Whether the times of all stays are on one true calendar.
+    billed : bool
+        Whether diagnoses are dated at the end of the `admission` in which they were made.
+    unasked : tuple of str
+        The measurements that reach X only if --features names them.
+    censored : bool
+        Whether `outcome_hours` also ends the follow-up of patients without the outcome.
+    uncut : bool
+        Whether every event is included once, however far it is from the window.
+    unread : dict of str
+        The reason why many of a code's values could not be read, by code.
+    no_clock : str
+        If results have only a date, the error to raise for time steps shorter than a day.
     """
 
     stays: pd.DataFrame
     events: Events
-    description: Description  # source, outcome, severity, synthetic and counts
-    labs: dict[str, Lab] = field(default_factory=dict)  # by code: what X can hold, in order
-    aki: bool = False  # whether the events can be staged by KDIGO, and AKI defines the cohort
-    calendar: bool = False  # whether all stays share one true clock
-    billed: bool = False  # whether diagnoses are dated at the end of the `admission` that made them
-    unasked: tuple[str, ...] = ()  # labs that reach X only if --features names them
-    censored: bool = False  # whether `outcome_hours` also ends the follow-up of those without it
-    uncut: bool = False  # whether each event is there once, however far from the window
-    unread: dict[str, str] = field(default_factory=dict)  # by code: why much of it was not read
-    no_clock: str = ""  # the stop, if results have only a date and time steps are under a day
+    description: Description
+    labs: dict[str, Lab] = field(default_factory=dict)
+    aki: bool = False
+    calendar: bool = False
+    billed: bool = False
+    unasked: tuple[str, ...] = ()
+    censored: bool = False
+    uncut: bool = False
+    unread: dict[str, str] = field(default_factory=dict)
+    no_clock: str = ""
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """Patients as arrays: the contents of `data.pkl`, `data.csv` and `data.json`."""
+    """Patients as arrays: the contents of `data.pkl`, `data.csv` and `data.json`.
 
-    X: np.ndarray  # [N, T, F] float32 in clinical units, NaN where unmeasured
-    y: np.ndarray | None  # [N], or [N, 2] for survival; NaN for unknown
-    table: pd.DataFrame  # [N] rows: `id`, then any covariates
+    Attributes
+    ----------
+    X : float32 ndarray of shape (N, T, F)
+        Patients by time steps by features, in clinical units, with NaN where unmeasured.
+    y : ndarray of shape (N,), or (N, 2) for survival, or None
+        The outcomes, with NaN where unknown.
+    table : DataFrame
+        N rows, with `id` and then any covariates.
+    description : Description
+    """
+
+    X: np.ndarray
+    y: np.ndarray | None
+    table: pd.DataFrame
     description: Description = field(default_factory=Description)
 
     @property
     def features(self) -> list[str]:
+        """The names of the features, which are numbered if the description has none."""
         return self.description.features or [f"feature {i + 1}" for i in range(self.X.shape[2])]
 
     @property
     def units(self) -> list[str]:
+        """The units of the features, which are empty if the description has none."""
         return self.description.units or [""] * self.X.shape[2]
 
     @cached_property
     def patient(self) -> np.ndarray:
-        """[N] a number that one patient's rows share. Identical rows are one patient's."""
-        named = self.table["patient" if "patient" in self.table else "id"].to_numpy()
-        return linked_groups(named, duplicate_row_groups(self.X))
+        """[N] a number that the rows of one patient share. Identical rows count as one patient."""
+        id_column = "patient" if "patient" in self.table else "id"
+        return linked_groups(self.table[id_column].to_numpy(), duplicate_row_groups(self.X))
 
     @cached_property
     def unit(self) -> np.ndarray:
-        """[N] what a bootstrap draws: a patient, or a matched set."""
-        sets = self.description.matched and "set_id" in self.table
-        return (
-            linked_groups(self.patient, self.table["set_id"].to_numpy()) if sets else self.patient
-        )
+        """[N] the sampling unit of each row, which is its patient or its matched set."""
+        if self.description.matched and "set_id" in self.table:
+            return linked_groups(self.patient, self.table["set_id"].to_numpy())
+        return self.patient
 
     @property
     def window_hours(self) -> float | None:
-        about = self.description
-        return about.window_hours or (about.bin_hours and about.bin_hours * self.X.shape[1])
+        """The length of the observation window, if the description gives or implies it."""
+        if self.description.window_hours is not None:
+            return self.description.window_hours
+        if self.description.bin_hours is not None:
+            return self.description.bin_hours * self.X.shape[1]
+        return None
 
     @cached_property
     def measured(self) -> np.ndarray:
-        """[N] whether the patient has any value at all."""
+        """[N] whether each patient has at least one measurement."""
         return has_values(self.X)

@@ -1,4 +1,4 @@
-"""Descriptive statistics by group, which are withheld where too few patients contribute."""
+"""Descriptive statistics by group, which are suppressed where too few patients contribute."""
 
 from collections.abc import Sequence
 
@@ -14,42 +14,95 @@ from subpheno.patients import design_effect, has_enough_patients, has_enough_pat
 def feature_medians(
     means: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str], patient: np.ndarray
 ) -> pd.DataFrame:
-    """A row a group and lab: the `median` of patients' `means`, from `low` to `high`."""
+    """Tabulate each group's median of each feature.
+
+    Parameters
+    ----------
+    means : ndarray of shape (N, F)
+        Each row's mean of each feature, with NaN where it was not measured.
+    labels : ndarray of shape (N,)
+        The group of each row.
+    k : int
+        The number of groups.
+    features : sequence of str
+        The names of the F features.
+    patient : ndarray of shape (N,)
+        The patient of each row.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `group` and `feature`, with the `median` and its 95% limits `low` and `high`.
+    """
     rows = []
     for label in range(k):
-        own, who = means[labels == label].astype(float), patient[labels == label]
-        for name, values, seen in zip(features, own.T, ~np.isnan(own.T), strict=True):
-            rows.append((group_name(label), name, *location_with_interval(values[seen], who[seen])))
+        in_group = labels == label
+        group_means = means[in_group].astype(float)
+        group_patients = patient[in_group]
+        for feature, values in zip(features, group_means.T, strict=True):
+            observed = ~np.isnan(values)
+            median, low, high = location_with_interval(values[observed], group_patients[observed])
+            rows.append((group_name(label), feature, median, low, high))
     return pd.DataFrame(rows, columns=["group", "feature", "median", "low", "high"]).round(5)
 
 
 def location_with_interval(
     values: np.ndarray, patient: np.ndarray, mean: bool = False
 ) -> tuple[float, ...]:
-    """The median or the mean, with its 95% interval. NaN where too few stand behind it."""
-    if not has_enough_patients(patient) or (
-        mean and values.any() and not has_enough_patients(patient[values != 0])
-    ):
+    """Estimate the median or the mean, with a 95% interval that allows for repeated stays.
+
+    Parameters
+    ----------
+    values : ndarray of shape (N,)
+        It must hold no NaN.
+    patient : ndarray of shape (N,)
+        The patient of each value.
+    mean : bool, default False
+        Whether to estimate the mean, whose lower limit is never below 0, instead of the median.
+
+    Returns
+    -------
+    estimate, low, high : float
+        NaN where too few patients contribute.
+    """
+    if not has_enough_patients(patient):
         return np.nan, np.nan, np.nan
-    n, centre = len(values), float(values.mean() if mean else np.median(values))
-    effect = design_effect(values - centre if mean else np.sign(values - centre), patient)
     if mean:
-        margin = Z * values.std(ddof=1) * np.sqrt(effect / n)
-        return centre, max(centre - margin, 0), centre + margin
+        return _mean_with_interval(values, patient)
+    return _median_with_interval(values, patient)
+
+
+def _mean_with_interval(values: np.ndarray, patient: np.ndarray) -> tuple[float, float, float]:
+    """Use the normal approximation. A mean that rests on a few non-zero patients is suppressed."""
+    if values.any() and not has_enough_patients(patient[values != 0]):
+        return np.nan, np.nan, np.nan
+    mean = float(values.mean())
+    inflation = design_effect(values - mean, patient)
+    margin = Z * values.std(ddof=1) * np.sqrt(inflation / len(values))
+    return mean, max(mean - margin, 0), mean + margin
+
+
+def _median_with_interval(values: np.ndarray, patient: np.ndarray) -> tuple[float, float, float]:
+    """Use the exact interval from order statistics, at the effective sample size."""
+    n = len(values)
+    median = float(np.median(values))
+    inflation = design_effect(np.sign(values - median), patient)
+    effective_n = round(n / inflation)
+    rank = round(binom.ppf(0.025, effective_n, 0.5) * inflation)
+    most_rows_per_patient = np.bincount(pd.factorize(patient)[0]).max()
+    if rank <= most_rows_per_patient:  # A limit could be the value of one outlying patient.
+        return median, np.nan, np.nan
     ordered = np.sort(values)
-    rank = round(binom.ppf(0.025, round(n / effect), 0.5) * effect)  # exact, from order statistics
-    if rank <= np.bincount(pd.factorize(patient)[0]).max():  # the end could be one outlier's value
-        return centre, np.nan, np.nan
-    return centre, ordered[rank - 1], ordered[n - rank]
+    return median, ordered[rank - 1], ordered[n - rank]
 
 
 def reportable_cells(
     values: np.ndarray, labels: np.ndarray, k: int, patient: np.ndarray
 ) -> np.ndarray:
-    """[k, columns] where enough of a group's patients have a value for it to be described."""
-    return np.array(
-        [
-            has_enough_patients_by_column(~np.isnan(values[labels == g]), patient[labels == g])
-            for g in range(k)
-        ]
-    )
+    """Return a [k, c] mask of where a group has enough patients with [N, c] `values` to report."""
+    reportable = []
+    for label in range(k):
+        in_group = labels == label
+        observed = ~np.isnan(values[in_group])
+        reportable.append(has_enough_patients_by_column(observed, patient[in_group]))
+    return np.array(reportable)

@@ -1,43 +1,68 @@
-"""The patient is the unit: whose rows are whose, and what repeated stays do to a statistic."""
+"""Which rows belong to the same patient, and what repeated stays do to a statistic."""
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-BLOCK = 20_000  # patients worked on at a time, which bounds the memory
-SMALL_CELL = 10  # patients: fewer could be told apart, so nothing that is shared describes them
-TELLING = 6  # different values, from which two identical rows are no coincidence
+BLOCK = 20_000  # patients processed at a time, which bounds the memory
+SMALL_CELL = 10  # Fewer patients could be identified, so no shared result describes so few.
+MIN_DISTINCT_VALUES = 6  # With this many values, two identical rows are no coincidence.
 
 
 def linked_groups(*keys: np.ndarray) -> np.ndarray:
-    """[N] a number that rows share if any of `keys` links them, in order of appearance."""
-    codes = [pd.factorize(key, use_na_sentinel=False)[0] for key in keys]
-    n, rows = len(codes[0]), np.tile(np.arange(len(codes[0])), len(codes))
-    firsts = np.concatenate([np.unique(code, return_index=True)[1][code] for code in codes])
-    links = sparse.coo_array((np.ones(len(rows), bool), (rows, firsts)), shape=(n, n))
-    return connected_components(links, directed=False)[1].astype(np.int64)
+    """Group the rows that share a value of any of the [N] `keys`, directly or through other rows.
+
+    Returns
+    -------
+    int ndarray of shape (N,)
+        The group of each row. Groups are numbered in order of appearance.
+    """
+    n_rows = len(keys[0])
+    first_rows = []  # for each key, the first row that has the same value as each row
+    for key in keys:
+        codes = pd.factorize(key, use_na_sentinel=False)[0]
+        first_row_of_code = np.unique(codes, return_index=True)[1]
+        first_rows.append(first_row_of_code[codes])
+    sources = np.tile(np.arange(n_rows), len(keys))
+    targets = np.concatenate(first_rows)
+    edges = np.ones(len(sources), bool)
+    graph = sparse.coo_array((edges, (sources, targets)), shape=(n_rows, n_rows))
+    _, components = connected_components(graph, directed=False)
+    return components.astype(np.int64)
 
 
 def duplicate_row_groups(X: np.ndarray) -> np.ndarray:
-    """[N] a number that identical rows share, unless they hold so little that many patients could.
+    """Return, for each row of an [N, T, F] array, the index of the first identical row.
+
+    A row with so few distinct values that many patients could share them keeps its own index.
 
     >>> duplicate_row_groups(np.float32([[range(9)], [[1] * 9], [range(9)], [[1] * 9]])).tolist()
     [0, 1, 0, 3]
     """
-    flat, own = X.reshape(len(X), -1), np.arange(len(X))
-    weights = np.random.default_rng(0).integers(2**63, size=flat.shape[1], dtype=np.uint64)
-    blocks = (
-        np.nan_to_num(flat[i : i + BLOCK].astype(np.float32), nan=np.inf) for i in own[::BLOCK]
+    rows = X.reshape(len(X), -1)
+    _, first_row, hash_index, counts = np.unique(
+        _row_hashes(rows), return_index=True, return_inverse=True, return_counts=True
     )
-    hashes = np.concatenate([block.view(np.uint32).astype(np.uint64) @ weights for block in blocks])
-    _, first, which, n = np.unique(hashes, True, True, True)
-    telling = n > 1
-    telling[telling] = pd.DataFrame(flat[first[telling]].T).nunique() >= TELLING
-    return np.where(telling[which], first[which], own)
+    repeated = counts > 1
+    n_distinct_values = pd.DataFrame(rows[first_row[repeated]].T).nunique()
+    is_duplicate = np.zeros(len(counts), bool)
+    is_duplicate[repeated] = n_distinct_values >= MIN_DISTINCT_VALUES
+    return np.where(is_duplicate[hash_index], first_row[hash_index], np.arange(len(X)))
+
+
+def _row_hashes(rows: np.ndarray) -> np.ndarray:
+    """Hash each row as a random linear combination of its values' bits. All NaNs hash alike."""
+    weights = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
+    hashes = []
+    for start in range(0, len(rows), BLOCK):
+        block = np.nan_to_num(rows[start : start + BLOCK].astype(np.float32), nan=np.inf)
+        hashes.append(block.view(np.uint32).astype(np.uint64) @ weights)
+    return np.concatenate(hashes)
 
 
 def first_row_per_patient(patient: np.ndarray) -> np.ndarray:
+    """Return the index of each patient's first row, in ascending order."""
     return np.sort(np.unique(patient, return_index=True)[1])
 
 
@@ -47,23 +72,41 @@ def has_repeated_stays(patient: np.ndarray) -> bool:
 
 
 def has_enough_patients(patient: np.ndarray) -> bool:
-    """Whether these rows are those of enough different patients to be described."""
+    """Whether these rows belong to enough different patients to be reported."""
     return len(patient) >= SMALL_CELL and len(pd.unique(patient)) >= SMALL_CELL
 
 
-def has_enough_patients_by_column(known: np.ndarray, patient: np.ndarray) -> np.ndarray:
-    """[columns] `has_enough_patients`, of the rows that are `known` in each."""
-    return np.array([has_enough_patients(patient[column]) for column in known.T], bool)
+def has_enough_patients_by_column(mask: np.ndarray, patient: np.ndarray) -> np.ndarray:
+    """Apply `has_enough_patients` to the rows that each column of an [N, c] `mask` selects."""
+    return np.array([has_enough_patients(patient[rows]) for rows in mask.T], bool)
 
 
 def design_effect(influence: np.ndarray, patient: np.ndarray) -> float:
-    """By how much repeated stays multiply the variance of a statistic, from each row's influence.
+    """Estimate the factor by which repeated stays multiply the variance of a statistic.
 
-    Where no row has any, as with a rate of 0, a patient's stays are taken to be all alike.
+    Parameters
+    ----------
+    influence : ndarray of shape (N,)
+        Each row's influence on the statistic. If all are 0, as with a rate of 0, a patient's stays
+        are taken to be perfectly correlated.
+    patient : ndarray of shape (N,)
+        The patient of each row.
 
+    Returns
+    -------
+    float
+        The design effect, which is at least 1.
+
+    Examples
+    --------
     >>> design_effect(np.array([1, 1, -1, -1]), np.array([7, 7, 9, 9]))
     2.0
     """
-    influence = influence if np.any(influence) else np.ones(len(influence))
-    sums = np.bincount(pd.factorize(patient)[0], influence)
-    return max(1.0, float(sums @ sums / (influence @ influence))) if len(sums) else 1.0
+    if not len(influence):
+        return 1.0
+    if not np.any(influence):
+        influence = np.ones(len(influence))
+    patient_totals = np.bincount(pd.factorize(patient)[0], weights=influence)
+    clustered_variance = patient_totals @ patient_totals
+    independent_variance = influence @ influence
+    return max(1.0, float(clustered_variance / independent_variance))

@@ -1,4 +1,4 @@
-"""Numbers, times and names in words, the same on the page, in figures and in the terminal."""
+"""Formatting numbers, times and names in the same way for the page, figures and terminal."""
 
 import math
 import re
@@ -10,18 +10,26 @@ ABBREVIATIONS = (
     "BUN ALT AST ALP pH pCO2 pO2 SaO2 WBC RBC RDW INR PT PTT CRP LDH BMI SOFA ESRD AIDS HIV COPD "
     "KDIGO ICU MAP FiO2 SpO2 EtCO2"
 )
-WRITTEN = {name.lower(): name for name in ABBREVIATIONS.split()}
-DAY, MONTH, YEAR = 24.0, 730.5, 8766.0  # hours
+ABBREVIATION_BY_LOWERCASE = {name.lower(): name for name in ABBREVIATIONS.split()}
+
+# Lengths of time, in hours.
+DAY = 24.0
+MONTH = 730.5
+YEAR = 8766.0
 
 
 def known(value: float | None) -> TypeGuard[float]:
+    """Whether a value is a finite number, and not None or NaN."""
     return value is not None and math.isfinite(value)
 
 
 def with_interval(
     value: float | None, low: float | None, high: float | None, form: str = ".2f"
 ) -> str:
-    """With no `form`, the ends show the interval's width to two digits.
+    """Format an estimate with its interval.
+
+    `form` is a format specification. If it is empty, there are enough decimals to show the width
+    of the interval to two significant digits.
 
     >>> with_interval(1052.3, 1049.11, 1055.5, "")
     '1,052.3 (1,049.1 to 1,055.5)'
@@ -30,12 +38,16 @@ def with_interval(
     """
     if not (known(value) and known(low) and known(high)):
         return NOT_ESTIMABLE
-    form = form or f",.{max(0, 1 - math.floor(math.log10(high - low or 1)))}f"
+    if not form:
+        width = high - low
+        magnitude = math.floor(math.log10(width)) if width else 0
+        decimals = max(0, 1 - magnitude)
+        form = f",.{decimals}f"
     return f"{value:{form}} ({low:{form}} to {high:{form}})"
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, as lab results are reported.
+    """Format a number to three significant digits, as laboratory results are reported.
 
     >>> number(7.3512), number(139.6), number(12345.6), number(0.04)
     ('7.35', '140', '12,346', '0.04')
@@ -46,92 +58,118 @@ def number(value: float | None) -> str:
 
 
 def sentence_case(text: str) -> str:
+    """Capitalise the first letter, and leave the others as they are."""
     return text[:1].upper() + text[1:]
 
 
 def listing(names: Sequence[str]) -> str:
-    """
+    """Join names with commas and a final "and".
+
     >>> listing(["a"]), listing(["a", "b", "c"])
     ('a', 'a, b and c')
     """
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    parts = [", ".join(names[:-1]), *names[-1:]]
+    return " and ".join(part for part in parts if part)
 
 
 def amount(value: float, unit: str) -> str:
-    """
+    """Format a value with its unit.
+
     >>> amount(98.31, "10^9/L"), amount(28.7, "%"), amount(7.4, "")
     ('98.3 x 10^9/L', '28.7%', '7.4')
     """
-    joint = " x " if unit.startswith("10^") else "" if unit in ("", "%") else " "
-    return f"{number(value)}{joint}{unit}"
+    if unit.startswith("10^"):
+        return f"{number(value)} x {unit}"
+    if unit in ("", "%"):
+        return f"{number(value)}{unit}"
+    return f"{number(value)} {unit}"
 
 
 def counted(n: float, noun: str) -> str:
-    """
+    """Format a count with its noun, in the singular or the plural.
+
     >>> counted(1, "patient"), counted(1200, "patient"), counted(1.5, "year")
     ('1 patient', '1,200 patients', '1.5 years')
     """
-    return f"{n:,.10g} {noun}{'' if n == 1 else 's'}"
+    ending = "" if n == 1 else "s"
+    return f"{n:,.10g} {noun}{ending}"
 
 
 def p_value(p: float | None) -> str:
-    """
+    """Format a p value.
+
     >>> p_value(0.0004), p_value(0.0496), p_value(0.31)
     ('p < 0.001', 'p = 0.0496', 'p = 0.31')
     """
     if not known(p):
         return f"p {NOT_ESTIMABLE}"
-    digits = 4 if 0.0495 <= p < 0.05 else 3 if p < 0.1 else 2
-    return "p < 0.001" if p < 0.001 else f"p = {p:.{digits}f}"
+    if p < 0.001:
+        return "p < 0.001"
+    if 0.0495 <= p < 0.05:  # Three decimals would round it up to 0.050.
+        return f"p = {p:.4f}"
+    if p < 0.1:
+        return f"p = {p:.3f}"
+    return f"p = {p:.2f}"
 
 
 def duration(hours: float) -> str:
-    """In the unit that a study of that length would use.
+    """Format a length of time in the unit that a study of that length would use.
 
     >>> [duration(hours) for hours in (48, 168, 720, 4380, 8760, 17532, 30_000)]
     ['48 h', '7 days', '30 days', '6 months', '1 year', '2 years', '3.4 years']
     """
-    if hours <= 3 * DAY or (hours < 10 * DAY and hours % DAY):
+    if hours <= 3 * DAY or (hours < 10 * DAY and hours % DAY != 0):
         return f"{hours:.4g} h"
-    for noun, size in (("year", YEAR), ("month", MONTH)):
-        if math.isclose(n := round(hours / size), hours / size, rel_tol=0.002) and n < 36:
-            return counted(n, noun)
+    for unit, unit_hours in (("year", YEAR), ("month", MONTH)):
+        exact = hours / unit_hours
+        whole = round(exact)
+        if math.isclose(whole, exact, rel_tol=0.002) and whole < 36:
+            return counted(whole, unit)
     if hours < 1000 * DAY:
         return counted(round(hours / DAY, 1), "day")
     return counted(round(hours / YEAR, 1), "year")
 
 
 def clock(hours: float) -> tuple[str, float]:
-    """The unit of an axis that spans so long, and the hours in it.
+    """Choose the unit of a time axis that spans `hours`. Return its name and its length in hours.
 
     >>> [clock(hours)[0] for hours in (48, 720, 17_520, 100_000)]
     ['hours', 'days', 'months', 'years']
     """
-    units = {"hours": (1.0, 4 * DAY), "days": (DAY, 200 * DAY), "months": (MONTH, 3 * YEAR)}
-    fitting = ((name, size) for name, (size, most) in units.items() if hours <= most)
-    return next(fitting, ("years", YEAR))
+    if hours <= 4 * DAY:
+        return "hours", 1.0
+    if hours <= 200 * DAY:
+        return "days", DAY
+    if hours <= 3 * YEAR:
+        return "months", MONTH
+    return "years", YEAR
 
 
 def readable(name: str) -> str:
-    """A column's name as clinicians write it.
+    """Spell a column's name as clinicians write it.
 
     >>> readable("bun"), readable("comorbidity_mild_liver"), readable("kdigo_stage")
     ('BUN', 'mild liver', 'KDIGO stage')
     """
     words = name.removeprefix("comorbidity_").replace("_", " ").split()
-    return " ".join(WRITTEN.get(word, word) for word in words) or name
+    if not words:
+        return name
+    return " ".join(ABBREVIATION_BY_LOWERCASE.get(word, word) for word in words)
 
 
 def readable_names(names: Sequence[str]) -> list[str]:
-    """`readable`, unless two would then be alike."""
-    written = list(map(readable, names))
-    return written if len({name.casefold() for name in written}) == len(names) else list(names)
+    """Apply `readable` to all the names, or to none if two of them would become the same."""
+    spelled = [readable(name) for name in names]
+    all_distinct = len({name.casefold() for name in spelled}) == len(names)
+    return spelled if all_distinct else list(names)
 
 
 def with_readable(text: str, names: Sequence[str]) -> str:
-    """
+    """Apply `readable` to each of `names` where it occurs in a text as a whole word.
+
     >>> with_readable("Absent: base_excess, ph (see --max_features).", ["ph", "base_excess"])
     'Absent: base excess, pH (see --max_features).'
     """
-    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(rf"(?<![\w-])(?:{pattern})(?!\w)", lambda match: readable(match[0]), text)
+    longest_first = sorted(names, key=len, reverse=True)
+    any_name = "|".join(re.escape(name) for name in longest_first)
+    return re.sub(rf"(?<![\w-])(?:{any_name})(?!\w)", lambda match: readable(match[0]), text)
