@@ -1,8 +1,13 @@
-"""`results/report.html` and `results/manuscript/`, from the parts that steps 04 and 05 saved."""
+"""Writing `results/report.html` and `results/manuscript/` from what steps 04 and 05 saved.
+
+Throughout, `notices` are the sentences that every exported file must carry, such as that the data
+are synthetic.
+"""
 
 import io
 import logging
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -16,118 +21,174 @@ from docx.shared import Cm, Pt
 from subpheno.data import SYNTHETIC
 from subpheno.report import Picture, Table
 from subpheno.report.checklist import CHECKLIST_SOURCE
-from subpheno.report.page import PAGE, Layout, Numbered, unpack, with_cohorts
+from subpheno.report.page import PAGE, Layout, Numbered, unpack, with_external_cohorts
 from subpheno.store.files import lock, read_json, write_bytes
-from subpheno.store.results import INTERPRETATION, REPORT, RESULTS, RUNNING, publishing
+from subpheno.store.results import INTERPRETATION, REPORT, RESULTS, RUNNING, Outputs, publishing
 
 log = logging.getLogger(__name__)
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")  # which XML cannot hold
+
+ILLEGAL_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|$&~]|<(?! )|^[#>+-]")
+# The Word document is A4, in landscape.
+PAGE_WIDTH_CM = 29.7
+PAGE_HEIGHT_CM = 21
+MARGIN_CM = 2
+TEXT_WIDTH_CM = 25.7
 
 
 def publish_report() -> None:
-    with lock(RUNNING):  # calls of step 05 may overlap
+    """Assemble the saved pages, and write the report and the files for a manuscript."""
+    with lock(RUNNING):  # Runs of step 05 may overlap.
         record = read_json(INTERPRETATION)
-        page = with_cohorts(unpack(read_json(RESULTS / PAGE)), record["inputs"])
-        layout, stamp = Layout.of(page, RESULTS), [f"{SYNTHETIC}."] * record["synthetic"]
+        study_page = unpack(read_json(RESULTS / PAGE))
+        page = with_external_cohorts(study_page, record["inputs"])
+        layout = Layout.of(page, RESULTS)
         with publishing(REPORT, record["synthetic"]) as outputs:
             write_bytes(outputs.path("report.html"), layout.html())
-            tables = layout.numbered(Table, supplement=False)
-            for table in tables:
-                outputs.table(f"manuscript/{table.stem}.csv", one_line(table.block.cells))
-            figures = [*layout.numbered(Picture, False), *layout.numbered(Picture, True)]
-            files = {
-                f"{figure.stem}{suffix}": figure.png.with_suffix(suffix).read_bytes()
-                for figure in figures
-                for suffix in (".png", ".pdf")
-            }
-            files["tables.docx"] = word_tables(tables, stamp)
-            files["legends.md"] = _legends(figures, stamp).encode()
-            files["methods.md"] = _methods(layout, stamp).encode()
-            for name, content in files.items():
-                write_bytes(outputs.path(f"manuscript/{name}"), content)
+            _write_manuscript(layout, outputs)
     log.info(f"The report: {(RESULTS / 'report.html').resolve()}")
 
 
-def one_line(cells: pd.DataFrame) -> pd.DataFrame:
+def _write_manuscript(layout: Layout, outputs: Outputs) -> None:
+    """Write the main tables, all figures, their legends and the methods to `manuscript/`."""
+    notices = [f"{SYNTHETIC}."] if outputs.synthetic else []
+    folder = outputs.path("manuscript")
+
+    tables = layout.numbered(Table, supplement=False)
+    for table in tables:
+        outputs.table(f"manuscript/{table.stem}.csv", _single_line_cells(table.block.cells))
+    write_bytes(folder / "tables.docx", _word_document(tables, notices))
+
+    figures = layout.numbered(Picture, supplement=False) + layout.numbered(Picture, supplement=True)
+    for figure in figures:
+        for suffix in (".png", ".pdf"):
+            content = figure.png.with_suffix(suffix).read_bytes()
+            write_bytes(folder / f"{figure.stem}{suffix}", content)
+    write_bytes(folder / "legends.md", _legends_markdown(figures, notices).encode())
+    write_bytes(folder / "methods.md", _methods_markdown(layout, notices).encode())
+
+
+def _single_line_cells(cells: pd.DataFrame) -> pd.DataFrame:
+    """Put every cell and every heading on one line."""
+    return cells.map(_single_line).rename(columns=_single_line)
+
+
+def _single_line(text: str) -> str:
+    r"""Put a cell's later lines in brackets, or after a semicolon if the first line has brackets.
+
+    >>> _single_line("7\n5 to 9"), _single_line("7 (5 to 9)\n20 patients")
+    ('7 (5 to 9)', '7 (5 to 9); 20 patients')
     """
-    >>> one_line(pd.DataFrame({"": ["7\\n5 to 9", "7 (5 to 9)\\n20 patients"]})).iloc[:, 0].tolist()
-    ['7 (5 to 9)', '7 (5 to 9); 20 patients']
-    """
-
-    def joined(text: str) -> str:
-        first, *rest = text.split("\n")
-        return (
-            "; ".join([first, *rest])
-            if "(" in first or not rest
-            else f"{first} ({'; '.join(rest)})"
-        )
-
-    return cells.map(joined).rename(columns=joined)
+    first, *rest = text.split("\n")
+    if not rest:
+        return first
+    details = "; ".join(rest)
+    if "(" in first:
+        return f"{first}; {details}"
+    return f"{first} ({details})"
 
 
-def word_tables(tables: list[Numbered], stamp: list[str]) -> bytes:
-    """A table a page, with the three rules of a journal's table."""
-    document, file = Document(), io.BytesIO()
-    page, normal = document.sections[0], document.styles["Normal"]
-    page.orientation, page.page_width, page.page_height = WD_ORIENT.LANDSCAPE, Cm(29.7), Cm(21)
-    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = Cm(2)
-    normal.font.name, normal.font.size, normal.paragraph_format.space_after = "Arial", Pt(9), Pt(2)
-    document.core_properties.author = document.core_properties.comments = ""
+def _word_document(tables: list[Numbered], notices: list[str]) -> bytes:
+    """Make a Word file with each table on a page of its own."""
+    document = _blank_document()
     for i, numbered in enumerate(tables):
-        block: Any = numbered.block
-        title, cells = document.add_paragraph(), one_line(block.cells)
-        title.add_run(_xml(f"{numbered.label}. {block.title}")).bold = True
+        table: Any = numbered.block
+        title = document.add_paragraph()
+        title.add_run(_xml_safe(f"{numbered.label}. {table.title}")).bold = True
         title.paragraph_format.page_break_before = i > 0
-        table = document.add_table(0, cells.shape[1], "Light Shading")
-        table.autofit = False
-        lengths = cells.map(len).max().clip(8, 45).to_numpy()
-        for column, length in zip(table.columns, lengths, strict=True):
-            column.width = Cm(25.7 * length / lengths.sum())
-        look = table._tbl.tblPr.find(qn("w:tblLook"))
-        for name, value in {"val": "0620", "firstColumn": "0", "noHBand": "1"}.items():
-            look.set(qn(f"w:{name}"), value)
-        for texts in (cells.columns, *cells.to_numpy()):
-            for position, (cell, text) in enumerate(zip(table.add_row().cells, texts, strict=True)):
-                cell.text = _xml(text)
-                if position >= block.text_columns:
-                    cell.paragraphs[0].alignment = WD_ALIGN_PARAGRAPH.RIGHT
-        table.rows[0]._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))  # on every page
-        document.add_paragraph(
-            _xml(" ".join([block.caption, *stamp]))
-        ).paragraph_format.space_before = Pt(6)
+        _add_word_table(document, _single_line_cells(table.cells), table.text_columns)
+        caption = document.add_paragraph(_xml_safe(" ".join([table.caption, *notices])))
+        caption.paragraph_format.space_before = Pt(6)
+    file = io.BytesIO()
     document.save(file)
     return file.getvalue()
 
 
-def _xml(text: str) -> str:
-    return CONTROLS.sub(" ", text)
+def _blank_document() -> Any:
+    """Start a Word document in landscape and 9-point Arial, with no author."""
+    document = Document()
+    page = document.sections[0]
+    page.orientation = WD_ORIENT.LANDSCAPE
+    page.page_width = Cm(PAGE_WIDTH_CM)
+    page.page_height = Cm(PAGE_HEIGHT_CM)
+    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = Cm(MARGIN_CM)
+    style = document.styles["Normal"]
+    style.font.name = "Arial"
+    style.font.size = Pt(9)
+    style.paragraph_format.space_after = Pt(2)
+    document.core_properties.author = ""
+    document.core_properties.comments = ""
+    return document
 
 
-def _markdown(text: str) -> str:
-    r"""Text that stays text.
+def _add_word_table(document: Any, cells: pd.DataFrame, text_columns: int) -> None:
+    """Add a table with the three horizontal rules that journals use."""
+    table = document.add_table(rows=0, cols=cells.shape[1], style="Light Shading")
+    table.autofit = False
+    text_lengths = cells.map(len).max().clip(8, 45).to_numpy()
+    for column, length in zip(table.columns, text_lengths, strict=True):
+        column.width = Cm(TEXT_WIDTH_CM * length / text_lengths.sum())
 
-    >>> print(_markdown("<b>*a*</b> [x](y), p < 0.05"))
+    # Turn off the style's bold first column and its banded rows.
+    look = table._tbl.tblPr.find(qn("w:tblLook"))
+    look.set(qn("w:val"), "0620")
+    look.set(qn("w:firstColumn"), "0")
+    look.set(qn("w:noHBand"), "1")
+
+    for texts in (cells.columns, *cells.to_numpy()):
+        row = table.add_row()
+        for position, (cell, text) in enumerate(zip(row.cells, texts, strict=True)):
+            cell.text = _xml_safe(text)
+            if position >= text_columns:
+                cell.paragraphs[0].alignment = WD_ALIGN_PARAGRAPH.RIGHT
+
+    # Repeat the headings on every page.
+    table.rows[0]._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))
+
+
+def _xml_safe(text: str) -> str:
+    """Replace the characters that XML cannot hold with spaces."""
+    return ILLEGAL_IN_XML.sub(" ", text)
+
+
+def _escape_markdown(text: str) -> str:
+    r"""Put text on one line, and escape whatever Markdown would interpret.
+
+    >>> print(_escape_markdown("<b>*a*</b> [x](y), p < 0.05"))
     \<b>\*a\*\</b> \[x\](y), p < 0.05
     """
-    return re.sub(r"[\\`*_\[\]|$&~]|<(?! )|^[#>+-]", r"\\\g<0>", " ".join(text.split()))
+    line = " ".join(text.split())
+    return MARKDOWN_SYNTAX.sub(r"\\\g<0>", line)
 
 
-def _legends(figures: list[Numbered], stamp: list[str]) -> str:
-    legends = [
-        f"**{f.label}. {_markdown(f.block.title)}.** {_markdown(f.block.caption)}" for f in figures
+def _legends_markdown(figures: list[Numbered], notices: list[str]) -> str:
+    """Write the figures' legends as Markdown."""
+    paragraphs = ["# Figure legends", *notices]
+    for figure in figures:
+        title = _escape_markdown(figure.block.title)
+        caption = _escape_markdown(figure.block.caption)
+        paragraphs.append(f"**{figure.label}. {title}.** {caption}")
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _methods_markdown(layout: Layout, notices: list[str]) -> str:
+    """Write the methods and the reporting checklist as Markdown."""
+    checklist = [
+        _markdown_row(["Item", "What to report", "Where it is answered"]),
+        _markdown_row(["---", "---", "---"]),
     ]
-    return "\n\n".join(["# Figure legends", *stamp, *legends]) + "\n"
-
-
-def _methods(layout: Layout, stamp: list[str]) -> str:
-    rows = [["Item", "What to report", "Where it is answered"], ["---"] * 3]
-    rows += [list(map(_markdown, row)) for row in layout.checklist]
-    parts = [
+    for row in layout.checklist:
+        checklist.append(_markdown_row(map(_escape_markdown, row)))
+    paragraphs = [
         "# Methods",
-        *stamp,
-        *map(_markdown, layout.page.methods),
+        *notices,
+        *map(_escape_markdown, layout.page.methods),
         "# Reporting checklist",
         CHECKLIST_SOURCE,
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        "\n".join(checklist),
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -1,7 +1,7 @@
-"""The page: one file with nothing outside it, in which every text is escaped.
+"""The report as one self-contained HTML file, in which all text is escaped.
 
-Step 04 saves its part as `page.json`, and step 05 one for each cohort. Whichever runs last puts
-them together, so neither repeats the other's work.
+Step 04 saves its part as `page.json`, and step 05 saves one for each cohort. Whichever runs last
+puts them together, so neither repeats the other's work.
 """
 
 import base64
@@ -15,73 +15,131 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from subpheno.report import Note, Page, Picture, Section, Table
-from subpheno.report.style import group_palette
+from subpheno.report.style import DPI, group_palette
 from subpheno.store.files import read_json
 from subpheno.store.results import EXTERNAL, RESULTS, read_externals
 
 PAGE = "page.json"
-KINDS = {kind.__name__: kind for kind in (Page, Section, Picture, Table, Note)}
+PNG_WIDTH_BYTES = slice(16, 20)  # where a PNG file states its width in pixels
+# The class to rebuild for each "kind" in `page.json`.
+CLASS_BY_KIND: dict[str, Any] = {
+    "Page": Page,
+    "Section": Section,
+    "Picture": Picture,
+    "Table": Table,
+    "Note": Note,
+    "cells": pd.DataFrame,
+}
 
 
 @dataclass(frozen=True)
 class Numbered:
-    """A figure or a table under its label, such as "Figure 2" or "Table S1"."""
+    """A figure or a table with its number.
 
-    label: str
+    Attributes
+    ----------
+    block : Picture or Table
+    number : str
+        Such as "2", or "S1" in the supplement.
+    png : Path
+        The image file, if the block is a figure.
+    """
+
     block: Picture | Table
+    number: str
     png: Path
 
     @property
+    def noun(self) -> str:
+        return "Table" if isinstance(self.block, Table) else "Figure"
+
+    @property
+    def label(self) -> str:
+        """The name in the text, such as "Figure 2" or "Table S1"."""
+        return f"{self.noun} {self.number}"
+
+    @property
     def stem(self) -> str:
-        return self.label.lower().replace(" ", "_")
+        """The name of its exported files, such as "figure_2" or "table_s1"."""
+        return f"{self.noun}_{self.number}".lower()
 
     @cached_property
     def image(self) -> tuple[str, float]:
-        """Its address, and the inches that it was drawn for: type is then alike in every figure."""
+        """The figure's data URI and its width in inches.
+
+        The page scales each figure by that width, so that text is the same size in all of them.
+        """
         content = self.png.read_bytes()
         uri = f"data:image/png;base64,{base64.b64encode(content).decode()}"
-        return uri, int.from_bytes(content[16:20]) / 300
+        width_in_pixels = int.from_bytes(content[PNG_WIDTH_BYTES])
+        return uri, width_in_pixels / DPI
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A page in its final order: the findings, the methods, and then the supplement."""
+    """A page in its final order: the findings, the methods, and then the supplement.
+
+    Attributes
+    ----------
+    page : Page
+    sections : list of tuple
+        Each section that has something to show, and its blocks with figures and tables numbered.
+    """
 
     page: Page
     sections: list[tuple[Section, list[str | Note | Numbered]]]
 
     @classmethod
     def of(cls, page: Page, folder: Path) -> "Layout":
-        methods = [Section("Methods", [*page.methods])] if page.methods else []
-        counts, sections = Counter[str](), []
-        for section in sorted([*page.sections, *methods], key=lambda section: section.supplement):
-            placed: list[str | Note | Numbered] = []
+        """Lay out a page whose figures are under `folder`. A figure with no file is left out."""
+        sections = list(page.sections)
+        if page.methods:
+            sections.append(Section("Methods", list(page.methods)))
+        sections.sort(key=lambda section: section.supplement)
+
+        counts = Counter[tuple[type, bool]]()
+        laid_out = []
+        for section in sections:
+            prefix = "S" if section.supplement else ""
+            blocks: list[str | Note | Numbered] = []
             for block in section.blocks:
                 if isinstance(block, str | Note):
-                    placed.append(block)
+                    blocks.append(block)
                     continue
                 png = folder / section.folder / "figures" / f"{block.name}.png"
                 if isinstance(block, Table) or png.exists():
-                    series = "Table " if isinstance(block, Table) else "Figure "
-                    counts[series := series + "S" * section.supplement] += 1
-                    placed.append(Numbered(f"{series}{counts[series]}", block, png))
-            sections += [(section, placed)] * bool(placed)
-        return cls(page, sections)
+                    series = (type(block), section.supplement)
+                    counts[series] += 1
+                    blocks.append(Numbered(block, f"{prefix}{counts[series]}", png))
+            if blocks:
+                laid_out.append((section, blocks))
+        return cls(page, laid_out)
 
     def numbered(self, kind: type, supplement: bool) -> list[Any]:
-        placed = (b for s, blocks in self.sections if s.supplement == supplement for b in blocks)
-        return [b for b in placed if isinstance(b, Numbered) and isinstance(b.block, kind)]
+        """List the `Numbered` pictures or tables of either the main text or the supplement."""
+        selected = []
+        for section, blocks in self.sections:
+            if section.supplement != supplement:
+                continue
+            for item in blocks:
+                if isinstance(item, Numbered) and isinstance(item.block, kind):
+                    selected.append(item)
+        return selected
 
     @property
     def checklist(self) -> list[list[str]]:
-        """With each {name} of a figure or table as its label."""
+        """The page's checklist, with each {name} of a figure or table replaced by its label."""
         labels: dict[str, str] = defaultdict(lambda: "the supplement")
         for section, blocks in self.sections:
-            own = (b for b in blocks if isinstance(b, Numbered) and not section.folder)
-            labels |= {b.block.name: b.label for b in own}
-        return [[*asked, where.format_map(labels)] for *asked, where in self.page.checklist]
+            if section.folder:  # It describes another cohort.
+                continue
+            for item in blocks:
+                if isinstance(item, Numbered):
+                    labels[item.block.name] = item.label
+        return [[*item, where.format_map(labels)] for *item, where in self.page.checklist]
 
     def html(self) -> bytes:
+        """Render the page."""
         environment = Environment(
             loader=FileSystemLoader(Path(__file__).parent),
             autoescape=True,
@@ -90,44 +148,60 @@ class Layout:
             lstrip_blocks=True,
         )
         environment.filters["kind"] = lambda block: type(block).__name__
-        template, colours = environment.get_template("report.html"), group_palette(self.page.k)
+        template = environment.get_template("report.html")
+        colours = group_palette(self.page.k)
         return template.render(page=self.page, sections=self.sections, colours=colours).encode()
 
 
 def pack(item: Any) -> Any:
-    """A page as plain values."""
+    """Convert a page, or any part of it, to values that JSON can hold. Drawings are left out."""
     if isinstance(item, pd.DataFrame):
         return {"kind": "cells", "columns": list(item), "data": item.to_numpy().tolist()}
     if is_dataclass(item):
-        kept = (field.name for field in fields(item) if field.name != "drawing")
-        return {"kind": type(item).__name__} | {name: pack(getattr(item, name)) for name in kept}
-    return list(map(pack, item)) if isinstance(item, list) else item
+        packed = {"kind": type(item).__name__}
+        for field in fields(item):
+            if field.name != "drawing":
+                packed[field.name] = pack(getattr(item, field.name))
+        return packed
+    if isinstance(item, list):
+        return [pack(element) for element in item]
+    return item
 
 
 def unpack(item: Any) -> Any:
+    """Rebuild what `pack` converted."""
     if isinstance(item, dict):
-        given = {name: unpack(value) for name, value in item.items()}
-        return (KINDS | {"cells": pd.DataFrame})[given.pop("kind")](**given)
-    return list(map(unpack, item)) if isinstance(item, list) else item
+        arguments = {name: unpack(value) for name, value in item.items()}
+        item_class = CLASS_BY_KIND[arguments.pop("kind")]
+        return item_class(**arguments)
+    if isinstance(item, list):
+        return [unpack(element) for element in item]
+    return item
 
 
-def with_cohorts(page: Page, model: str) -> Page:
-    """The study's page, with the cohorts that its frozen model has assigned."""
+def with_external_cohorts(page: Page, model_id: str) -> Page:
+    """Add to a study's page the cohorts that step 05 assigned with the frozen model `model_id`."""
     for name, record in read_externals().items():
-        if record.get("described") is False:  # too few patients
+        if record.get("described") is False:  # The cohort has too few patients.
             continue
-        if record["model"] != model or not (EXTERNAL / name / PAGE).exists():
-            note = Note(
-                f"{name}: not shown, as its results are out of date. Run 05_assign.py again."
-            )
-            added = Page("", "", page.k, [Section(f"Other patients: {name}", [note], True)])
+        folder = EXTERNAL / name
+        if record["model"] == model_id and (folder / PAGE).exists():
+            external = unpack(read_json(folder / PAGE))
         else:
-            added = unpack(read_json(EXTERNAL / name / PAGE))
-        folder = (EXTERNAL / name).relative_to(RESULTS).as_posix()
+            external = _out_of_date_page(name, page.k)
+        relative_folder = folder.relative_to(RESULTS).as_posix()
+        sections = [replace(section, folder=relative_folder) for section in external.sections]
         page = replace(
             page,
-            sections=page.sections + [replace(s, folder=folder) for s in added.sections],
-            answers=page.answers + added.answers,
-            methods=page.methods[:-1] + added.methods + page.methods[-1:],
+            sections=page.sections + sections,
+            answers=page.answers + external.answers,
+            methods=page.methods[:-1] + external.methods + page.methods[-1:],
         )
     return page
+
+
+def _out_of_date_page(name: str, k: int) -> Page:
+    """Make the page that stands in for a cohort whose results are out of date."""
+    note = Note(f"{name}: not shown, as its results are out of date. Run 05_assign.py again.")
+    section = Section(f"Other patients: {name}", [note], supplement=True)
+    return Page(title="", subtitle="", k=k, sections=[section])

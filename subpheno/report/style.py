@@ -1,6 +1,7 @@
-"""The look and the marks that all figures share, and turning a figure into files."""
+"""The style and the plot elements that all figures share, and the rendering of figures to files."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -32,14 +33,19 @@ from subpheno.store.results import Outputs
 from subpheno.words import NOT_ESTIMABLE
 
 WIDTH = 7.2  # inches: two columns of a journal page
-BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#8c8c8c", "#222222"
-MAX_LABS = 32  # in one figure
+DPI = 300
+BLUE = "#2166ac"
+RED = "#b2182b"
+GREY = "#8c8c8c"
+INK = "#222222"
+MAX_LABS = 32  # features in one figure
 MARKERS = "osD^vP<X>h*p"
-# Blue to red without passing through white, so that middle groups show on paper.
-RISK = LinearSegmentedColormap.from_list(
+BAR_HALF_WIDTH = 0.14  # in an alluvial diagram, whose columns are 1 apart
+# It runs from blue to red without passing through white, so that middle groups show on paper.
+RISK_COLOURMAP = LinearSegmentedColormap.from_list(
     "risk", ["#20358c", "#3579bd", "#6fb7d1", "#ddb22f", "#e98a35", "#d4502c", "#990d26"]
 )
-STYLE: Any = {
+RC_PARAMS: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9.5,
     "figure.titlesize": 10,
@@ -47,146 +53,62 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "text.hinting": "no_hinting",  # so that text is as wide in both files as it was laid out
-    "pdf.fonttype": 42,  # journals ask for TrueType
-    "text.parse_math": False,  # a $ in a user's name stays a $
+    "text.hinting": "no_hinting",  # Text is then as wide in both files as it was laid out.
+    "pdf.fonttype": 42,  # Journals ask for TrueType.
+    "text.parse_math": False,  # A $ in a name that the user chose stays a $.
 }
-NODE = 0.14  # half the width of a column's bar
+
+
+# Colours, text and layout.
 
 
 def group_palette(k: int) -> dict[str, str]:
-    """By name. From blue to red, as groups with an outcome are numbered by rising risk."""
-    return {group_name(i): to_hex(RISK(share)) for i, share in enumerate(np.linspace(0, 1, k))}
+    """Map each group's name to its colour, from blue to red as groups are numbered by risk."""
+    positions = np.linspace(0, 1, k)
+    return {group_name(label): to_hex(RISK_COLOURMAP(positions[label])) for label in range(k)}
 
 
-def label_colour(background: Any) -> str:
-    """Dark or light, whichever reads on `background`."""
-    return INK if np.dot(to_rgb(background), (0.3, 0.59, 0.11)) > 0.55 else "white"
+def group_styles(k: int) -> list[tuple[str, str, str]]:
+    """Return each group's name, colour and marker."""
+    markers = cycle(MARKERS)
+    return [(name, colour, next(markers)) for name, colour in group_palette(k).items()]
 
 
-def new_figure(height: float, width: float = WIDTH) -> Figure:
-    return Figure(figsize=(width, height), layout="constrained")
+def _text_colour(background: Any) -> str:
+    """Choose dark or light text, whichever is legible on `background`."""
+    luminance = np.dot(to_rgb(background), (0.3, 0.59, 0.11))
+    return INK if luminance > 0.55 else "white"
 
 
 def percent(share: float, _: object) -> str:
-    """A tick's label."""
+    """Format an axis tick as a percentage."""
     return f"{100 * share:.4g}%"
 
 
 def shorten(name: object, width: int = 28) -> str:
-    """A user's name for something, cut so that it cannot crowd out the plot."""
+    """Cut a name that the user chose to `width` characters, so that it cannot crowd out a plot."""
     text = " ".join(str(name).split())
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def wrap(text: str, width: int = 90) -> str:
+    """Break text into lines of at most `width` characters."""
     return textwrap.fill(text, width)
 
 
-@cache
-def _font() -> str:
-    """DejaVu Sans less its layout tables: to embed those is a third of the time of a figure."""
-    name = f"subpheno-{mpl.__version__}"
-    if not (path := Path(mpl.get_cachedir(), f"{name}.ttf")).exists():
-        font = TTFont(Path(mpl.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
-        for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
-            del font[table]
-        with replacing(path) as partial_path:
-            font.save(partial_path)
-    fontManager.ttflist.append(FontEntry(str(path), name=name, weight=400, size="scalable"))
-    return name
-
-
-def render(plot: Callable[[], Figure], stamp: str = "") -> tuple[bytes, bytes]:
-    """Draw in the shared style, with `stamp` under the figure. Returns PNG and PDF."""
-    png, pdf = io.BytesIO(), io.BytesIO()
-    with mpl.rc_context(STYLE | {"font.family": _font()}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
-        figure = plot()
-        layout: Any = figure.get_layout_engine()
-        layout.execute(figure)
-        figure.set_layout_engine("none")  # laid out once for both files
-        options: dict[str, Any] = {"dpi": 300}
-        if stamp:  # on a strip added below, where nothing else can be
-            width, height = figure.get_size_inches()
-            figure.text(0.995, -0.14 / height, stamp, ha="right", color=RED, size=7.5)
-            options["bbox_inches"] = Bbox.from_extents(0, -0.2, width, height)
-            for legend in figure.legends:  # or it would follow the edge down
-                legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
-        figure.savefig(png, format="png", pil_kwargs={"compress_level": 3}, **options)
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None}, **options)
-    return png.getvalue(), pdf.getvalue()
-
-
-def intervals(
-    axes: Axes,
-    names: Iterable[str],
-    values: pd.DataFrame,
-    colours: Sequence[str],
-    note: str = NOT_ESTIMABLE,
-) -> None:
-    """A dot and a bar for each row of estimate, low and high, from the top down."""
-    for row, ((value, low, high), colour) in enumerate(
-        zip(values.to_numpy(float), colours, strict=True)
-    ):
-        if np.isfinite([value, low, high]).all():
-            axes.plot([low, high], [row, row], c=colour, lw=1.6)
-            axes.plot(value, row, "o", c=colour, ms=5)
-        else:
-            axes.text(
-                0.02,
-                row,
-                note,
-                c=GREY,
-                size=7.5,
-                va="center",
-                transform=axes.get_yaxis_transform(),
-            )
-    axes.set_yticks(range(len(values)), list(names))
-    axes.set_ylim(len(values) - 0.5, -0.5)
-
-
-def heat_map(
-    axes: Axes,
-    table: pd.DataFrame,
-    colours: str,
-    low: float,
-    high: float,
-    form: str,
-    across: int = 0,
-) -> AxesImage:
-    """Every cell shows its number too, for print and for colour-blind readers."""
-    values, scale = table.to_numpy(float), colormaps[colours]
-    image = axes.imshow(
-        values, cmap=scale, vmin=low, vmax=high, aspect="auto", interpolation="none"
-    )
-    across = across or table.shape[1]  # cells in the width of the figure
-    size = 7.5 if across <= 12 else 6.5 if across <= 16 else 5
-    for (row, column), value in np.ndenumerate(values):
-        known = np.isfinite(value)
-        colour = label_colour(scale((value - low) / (high - low))) if known else GREY
-        axes.text(
-            column,
-            row,
-            form.format(value) if known else "n/e",
-            ha="center",
-            va="center",
-            c=colour,
-            size=size,
-        )
-    axes.set_xticks(range(table.shape[1]), [shorten(name) for name in table.columns], size=size + 1)
-    axes.set_yticks(range(len(table)), [shorten(name) for name in table.index])
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    return image
+def new_figure(height: float, width: float = WIDTH) -> Figure:
+    """Make an empty figure of this size in inches."""
+    return Figure(figsize=(width, height), layout="constrained")
 
 
 def panels(n: int, row_height: float, most_columns: int = 4) -> tuple[Figure, list[Axes]]:
-    """A figure with n small plots, and room for a title and a legend."""
-    rows = -(-n // most_columns)
-    columns = -(-n // rows)
-    figure = new_figure(0.9 + rows * (row_height if rows > 1 else 1.5 * row_height))
-    grid = [figure.add_subplot(rows, columns, i + 1) for i in range(n)]
+    """Make a figure with a grid of `n` small plots, and room for a title and a legend."""
+    n_rows = math.ceil(n / most_columns)
+    n_columns = math.ceil(n / n_rows)
+    if n_rows == 1:
+        row_height = 1.5 * row_height
+    figure = new_figure(0.9 + n_rows * row_height)
+    grid = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)]
     for axes in grid:
         axes.tick_params(labelsize=7)
         axes.locator_params("y", nbins=4)
@@ -194,7 +116,7 @@ def panels(n: int, row_height: float, most_columns: int = 4) -> tuple[Figure, li
 
 
 def group_legend(figure: Figure, k: int, line: str = "") -> None:
-    """Groups differ by marker as well as by colour."""
+    """Add a legend of the groups' colours and markers below a figure, in the line style given."""
     handles = [
         Line2D([], [], marker=marker, ms=5, ls=line, c=colour, label=name)
         for name, colour, marker in group_styles(k)
@@ -208,73 +130,241 @@ def group_legend(figure: Figure, k: int, line: str = "") -> None:
     )
 
 
-def group_styles(k: int) -> list[tuple[str, str, str]]:
-    """Each group's name, colour and marker."""
-    return [(*group, marker) for group, marker in zip(group_palette(k).items(), cycle(MARKERS))]
+# Kinds of plot.
+
+
+def intervals(
+    axes: Axes,
+    names: Iterable[str],
+    values: pd.DataFrame,
+    colours: Sequence[str],
+    note: str = NOT_ESTIMABLE,
+) -> None:
+    """Draw a forest plot, from the top down.
+
+    Parameters
+    ----------
+    axes : Axes
+    names, colours : sequence of str
+        The label and the colour of each row.
+    values : DataFrame
+        Three columns: the estimate, and its lower and upper limits.
+    note : str
+        What to write in a row that lacks any of the three.
+    """
+    rows = zip(values.to_numpy(float), colours, strict=True)
+    for y, ((estimate, low, high), colour) in enumerate(rows):
+        if np.isfinite([estimate, low, high]).all():
+            axes.plot([low, high], [y, y], c=colour, lw=1.6)
+            axes.plot(estimate, y, "o", c=colour, ms=5)
+        else:
+            transform = axes.get_yaxis_transform()
+            axes.text(0.02, y, note, c=GREY, size=7.5, va="center", transform=transform)
+    axes.set_yticks(range(len(values)), list(names))
+    axes.set_ylim(len(values) - 0.5, -0.5)
+
+
+def heat_map(
+    axes: Axes,
+    table: pd.DataFrame,
+    colours: str,
+    low: float,
+    high: float,
+    form: str,
+    across: int = 0,
+) -> AxesImage:
+    """Draw a heat map in which every cell shows its number, for print and colour-blind readers.
+
+    Parameters
+    ----------
+    axes : Axes
+    table : DataFrame
+        The values. Its index and columns label the axes.
+    colours : str
+        The name of a matplotlib colour map.
+    low, high : float
+        The values at the two ends of the colour map.
+    form : str
+        The template of a cell's text, such as "{:.0f}".
+    across : int, optional
+        The number of cells across the whole figure, which sets the font size. By default it is the
+        number of columns.
+    """
+    values = table.to_numpy(float)
+    colourmap = colormaps[colours]
+    image = axes.imshow(
+        values, cmap=colourmap, vmin=low, vmax=high, aspect="auto", interpolation="none"
+    )
+    font_size = _cell_font_size(across or table.shape[1])
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            text = form.format(value)
+            colour = _text_colour(colourmap((value - low) / (high - low)))
+        else:
+            text = "n/e"
+            colour = GREY
+        axes.text(column, row, text, ha="center", va="center", c=colour, size=font_size)
+    column_names = [shorten(name) for name in table.columns]
+    axes.set_xticks(range(table.shape[1]), column_names, size=font_size + 1)
+    axes.set_yticks(range(len(table)), [shorten(name) for name in table.index])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return image
+
+
+def _cell_font_size(cells_across: int) -> float:
+    """Choose a font size at which this many numbers fit across a figure."""
+    if cells_across <= 12:
+        return 7.5
+    if cells_across <= 16:
+        return 6.5
+    return 5
 
 
 def alluvial(
     axes: Axes, moves: list[pd.DataFrame], colours: list[dict[str, str]], named: bool = False
 ) -> None:
-    """`moves[i]` has `from`, `to` and `patients`, between columns i and i + 1.
+    """Draw an alluvial diagram: columns of stacked bars, joined by ribbons of patients.
 
-    `colours[i]` lists column i's categories from the bottom up.
+    Parameters
+    ----------
+    axes : Axes
+    moves : list of DataFrame
+        `moves[i]` has the `patients` who go `from` a category of column i `to` one of column i + 1.
+    colours : list of dict
+        `colours[i]` maps the categories of column i to their colours, from the bottom up.
+    named : bool, default False
+        Whether to write the categories' names on the bars that are tall enough.
     """
     total = moves[0]["patients"].sum()
-    sizes = [m.groupby("from")["patients"].sum() for m in moves]
-    sizes.append(moves[-1].groupby("to")["patients"].sum())
-    floors = []
-    for x, (size, palette) in enumerate(zip(sizes, colours, strict=True)):
-        share = (size.reindex(list(palette)).dropna() / total).loc[lambda s: s > 0]
-        gap = 0.1 / max(len(share) - 1, 1)
-        floor = (share + gap).cumsum() - share - gap
-        floors.append(floor)
-        axes.bar(x, share, 2 * NODE, floor, color=[palette[name] for name in share.index], zorder=2)
-        for name in share.index[share > 0.03] if named else ():
-            axes.text(
-                x,
-                floor[name] + share[name] / 2,
-                name,
-                ha="center",
-                va="center",
-                size=6.5,
-                c=label_colour(palette[name]),
-            )
-    along = np.linspace(0, 1, 24)
-    ease = along**2 * (3 - 2 * along)
-    outlines, fills = [], []
+    column_sizes = [table.groupby("from")["patients"].sum() for table in moves]
+    column_sizes.append(moves[-1].groupby("to")["patients"].sum())
+    bottoms = []
+    for x, (sizes, palette) in enumerate(zip(column_sizes, colours, strict=True)):
+        shares = sizes.reindex(list(palette)).dropna() / total
+        bottoms.append(_stacked_bars(axes, x, shares[shares > 0], palette, named))
+
+    outlines = []
+    fills = []
     for x, table in enumerate(moves):
-        left, right = floors[x].to_dict(), floors[x + 1].to_dict()
-        ribbons = table.loc[table["patients"] > 0, ["from", "to", "patients"]].to_numpy()
-        for source, target, patients in sorted(
-            ribbons, key=lambda r: (floors[x][r[0]], floors[x + 1][r[1]])
-        ):
-            base, height = left[source] + (right[target] - left[source]) * ease, patients / total
-            edge = np.c_[x + NODE + along * (1 - 2 * NODE), base]
-            outlines.append(np.r_[edge, edge[::-1] + np.array([0, height])])
+        for source, outline in _ribbons(table, total, x, bottoms[x], bottoms[x + 1]):
+            outlines.append(outline)
             fills.append(colours[x][source])
-            left[source] += height
-            right[target] += height
     axes.add_collection(PolyCollection(outlines, facecolors=fills, alpha=0.4, lw=0))
     axes.set(yticks=[], ylim=(0, 1.11))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 
 
+def _stacked_bars(
+    axes: Axes, x: int, shares: pd.Series, palette: dict[str, str], named: bool
+) -> pd.Series:
+    """Draw one column of an alluvial diagram, and return the bottom of each category's bar."""
+    gap = 0.1 / max(len(shares) - 1, 1)
+    bottoms = (shares + gap).cumsum() - shares - gap
+    fills = [palette[name] for name in shares.index]
+    axes.bar(x, shares, width=2 * BAR_HALF_WIDTH, bottom=bottoms, color=fills, zorder=2)
+    if named:
+        for name in shares.index[shares > 0.03]:
+            middle = bottoms[name] + shares[name] / 2
+            colour = _text_colour(palette[name])
+            axes.text(x, middle, name, ha="center", va="center", size=6.5, c=colour)
+    return bottoms
+
+
+def _ribbons(
+    moves: pd.DataFrame, total: float, x: int, left_bottoms: pd.Series, right_bottoms: pd.Series
+) -> list[tuple[str, np.ndarray]]:
+    """Return the source category and the outline of each ribbon from column `x` to the next."""
+    progress = np.linspace(0, 1, 24)
+    smoothstep = progress**2 * (3 - 2 * progress)
+    xs = x + BAR_HALF_WIDTH + progress * (1 - 2 * BAR_HALF_WIDTH)
+    flows = moves.loc[moves["patients"] > 0, ["from", "to", "patients"]].to_numpy()
+    bottom_up = sorted(flows, key=lambda flow: (left_bottoms[flow[0]], right_bottoms[flow[1]]))
+
+    # These hold the height at which the next ribbon meets each bar.
+    left = left_bottoms.to_dict()
+    right = right_bottoms.to_dict()
+    ribbons = []
+    for source, target, patients in bottom_up:
+        height = patients / total
+        ys = left[source] + (right[target] - left[source]) * smoothstep
+        lower_edge = np.column_stack([xs, ys])
+        upper_edge = np.column_stack([xs, ys + height])
+        ribbons.append((source, np.concatenate([lower_edge, upper_edge[::-1]])))
+        left[source] += height
+        right[target] += height
+    return ribbons
+
+
+# Rendering.
+
+
+@cache
+def _font_family() -> str:
+    """Register a copy of DejaVu Sans without its layout tables, and return its name.
+
+    Embedding those tables takes a third of the time that a figure needs.
+    """
+    name = f"subpheno-{mpl.__version__}"
+    path = Path(mpl.get_cachedir(), f"{name}.ttf")
+    if not path.exists():
+        font = TTFont(Path(mpl.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
+        for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
+            del font[table]
+        with replacing(path) as partial_path:
+            font.save(partial_path)
+    fontManager.ttflist.append(FontEntry(str(path), name=name, weight=400, size="scalable"))
+    return name
+
+
+def render(plot: Callable[[], Figure], stamp: str = "") -> tuple[bytes, bytes]:
+    """Call `plot` in the shared style, write `stamp` below, and return the PNG and the PDF."""
+    png = io.BytesIO()
+    pdf = io.BytesIO()
+    with mpl.rc_context(RC_PARAMS | {"font.family": _font_family()}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
+        figure = plot()
+        layout_engine: Any = figure.get_layout_engine()
+        layout_engine.execute(figure)
+        figure.set_layout_engine("none")  # One layout serves both files.
+        options: dict[str, Any] = {"dpi": DPI}
+        if stamp:
+            options["bbox_inches"] = _add_stamp(figure, stamp)
+        figure.savefig(png, format="png", pil_kwargs={"compress_level": 3}, **options)
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None}, **options)
+    return png.getvalue(), pdf.getvalue()
+
+
+def _add_stamp(figure: Figure, stamp: str) -> Bbox:
+    """Write on a new strip below a figure, where nothing can overlap, and return the new bounds."""
+    width, height = figure.get_size_inches()
+    figure.text(0.995, -0.14 / height, stamp, ha="right", color=RED, size=7.5)
+    for legend in figure.legends:  # A legend would otherwise move down with the edge.
+        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
+    return Bbox.from_extents(0, -0.2, width, height)
+
+
 def start_drawing(
     outputs: Outputs, drawings: list[Drawing], workers: Workers
 ) -> Callable[[], None]:
-    """Returns the function that waits for the figures and saves them."""
+    """Start rendering figures, and return the function that waits for them and saves them."""
     stamp = SYNTHETIC if outputs.synthetic else ""
-    tasks = [partial(render, partial(d.plot, d.numbers, **d.options), stamp) for d in drawings]
-    pictures = run_tasks(tasks, len(tasks), workers, "Drawing")
+    tasks = []
+    for drawing in drawings:
+        plot = partial(drawing.plot, drawing.numbers, **drawing.options)
+        tasks.append(partial(render, plot, stamp))
+    rendered = run_tasks(tasks, len(tasks), workers, "Drawing")
 
     def save() -> None:
-        for d, files in zip(drawings, pictures, strict=True):
-            outputs.figure(d.name, *files, d.numbers if d.summary is None else d.summary)
+        for drawing, (png, pdf) in zip(drawings, rendered, strict=True):
+            numbers = drawing.numbers if drawing.summary is None else drawing.summary
+            outputs.figure(drawing.name, png, pdf, numbers)
 
     return save
 
 
 def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> None:
-    start_drawing(outputs, drawings, workers)()
+    """Render figures, and save each with its numbers."""
+    save = start_drawing(outputs, drawings, workers)
+    save()

@@ -1,4 +1,4 @@
-"""The tables that steps print."""
+"""The tables that the steps print."""
 
 import logging
 import textwrap
@@ -13,22 +13,30 @@ log = logging.getLogger(__name__)
 
 
 def log_attrition(steps: list[dict[str, Any]], counts: dict[str, int]) -> None:
+    """Print the `counts` and the `attrition` steps of a dataset's `Description`."""
     for reason, n in counts.items():
         if n:
             log.info(f"{n:>12,}  {reason}")
-    width = max(56, *(len(step["step"]) for step in steps))
+    longest_name = max(len(step["step"]) for step in steps)
+    width = max(56, longest_name)
     log.info(f"\n{'':<{width}}{'excluded':>10}{'remaining':>11}")
     for step in steps:
         log.info(f"{step['step']:<{width}}{step['excluded']:>10,}{step['remaining']:>11,}")
 
 
-def log_groups(groups: pd.DataFrame, outcome: Outcome, whose: str) -> None:
-    heading = f"{wording_of(outcome).heading}, {whose}" if outcome.present else ""
+def log_groups(groups: pd.DataFrame, outcome: Outcome, population: str) -> None:
+    """Print a `group_table`. `population` names the patients whose outcomes it summarises."""
+    wording = wording_of(outcome)
+    heading = f"{wording.heading}, {population}" if outcome.present else ""
     log.info(f"\ngroup{'patients':>10}{'share':>7}   {heading}")
     for row in groups.itertuples():
-        counted = "{:<25} {}".format(*wording_of(outcome).cell(row)) if outcome.present else ""
-        log.info(f"{row.group:<5}{row.size:>10,.0f}{row.share:>7.0%}   {counted}")
+        line = f"{row.group:<5}{row.size:>10,.0f}{row.share:>7.0%}   "
+        if outcome.present:
+            estimate, counts = wording.cell(row)
+            line += f"{estimate:<25} {counts}"
+        log.info(line)
 
 
 def wrapped(line: str) -> str:
+    """Format a line as a bullet point, wrapped at 100 characters."""
     return textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ")
