@@ -1,4 +1,4 @@
-"""Writing that never leaves half a file, and the records that say where a file came from."""
+"""Atomic writing and checked reading of files, and the hashes that record their provenance."""
 
 import hashlib
 import json
@@ -21,14 +21,15 @@ from scipy import sparse
 from subpheno import __version__
 from subpheno.errors import InputError
 
-FORMAT = 2  # of members and frozen models
+FORMAT = 2  # the version of the file format of ensemble members and frozen models
 LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "torch", "duckdb", "statsmodels", "shap")
-FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)[=+\-@]|[\t\r]")
+# Text that a spreadsheet would run as a formula. A signed number is not one.
+SPREADSHEET_FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)[=+\-@]|[\t\r]")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that takes the place of `path` once it is written whole."""
+    """Yield a temporary path, which replaces `path` once it has been written in full."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -43,18 +44,21 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file atomically."""
     with replacing(path) as partial:
         partial.write_bytes(content)
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Strict JSON: NumPy values become plain ones, and NaN becomes null."""
-    text = json.dumps(content, default=lambda value: value.tolist())
-    plain = json.loads(text, parse_constant=lambda _: None)
-    write_bytes(path, (json.dumps(plain, indent=2, ensure_ascii=False) + "\n").encode())
+    """Write strict JSON, in which NumPy values become plain ones and NaN becomes null."""
+    text_with_nan = json.dumps(content, default=lambda value: value.tolist())
+    plain_content = json.loads(text_with_nan, parse_constant=lambda _: None)
+    text = json.dumps(plain_content, indent=2, ensure_ascii=False) + "\n"
+    write_bytes(path, text.encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object. Any other content raises an `InputError`."""
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -67,6 +71,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_format(path: Path, content: dict[str, Any]) -> None:
+    """Refuse the content of a file whose `format` this version cannot read."""
     if content.get("format") not in range(1, FORMAT + 1):
         raise InputError(
             f"{path}: format {content.get('format')!r}, but this version reads up to format "
@@ -75,25 +80,30 @@ def check_format(path: Path, content: dict[str, Any]) -> None:
 
 
 def write_npz(path: Path, content: dict[Any, Any]) -> None:
-    """Arrays from nested dicts, named like "weights/encoder.lstm.bias"."""
-
-    def flatten(node: Any, name: str) -> Iterator[tuple[str, Any]]:
-        if not isinstance(node, dict):
-            yield name[1:], node
-            return
-        for key, child in node.items():
-            yield from flatten(child, f"{name}/{key}")
-
+    """Write the arrays in nested dicts, under names like "weights/encoder.lstm.bias"."""
     with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, allow_pickle=False, **dict(flatten(content, "")))
+        np.savez(file, allow_pickle=False, **_flatten(content))
+
+
+def _flatten(nested: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Flatten nested dicts, joining their keys with slashes."""
+    flat = {}
+    for key, value in nested.items():
+        if isinstance(value, dict):
+            flat.update(_flatten(value, f"{prefix}{key}/"))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
 
 
 def write_sparse(path: Path, matrix: sparse.sparray) -> None:
+    """Write a matrix in CSR form, as `scipy.sparse.load_npz` reads it."""
     with replacing(path) as partial, partial.open("wb") as file:
         sparse.save_npz(file, matrix.tocsr())
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Read all the arrays of an `.npz` file, without unpickling anything."""
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
@@ -102,53 +112,59 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def section(arrays: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
-    """The arrays under `name`, without that prefix."""
+    """Select the arrays that `write_npz` saved under `name`, and drop that prefix."""
     prefix = f"{name}/"
-    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+    return {
+        key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)
+    }
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = table.rename(columns=_as_text)
-    for position, dtype in enumerate(safe.dtypes):
+    """Write a table, with an apostrophe before any text that a spreadsheet would run."""
+    escaped = table.rename(columns=_escape_formula)
+    for position, dtype in enumerate(escaped.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(position, safe.iloc[:, position].map(_as_text))
+            escaped.isetitem(position, escaped.iloc[:, position].map(_escape_formula))
     with replacing(path) as partial:
-        safe.to_csv(partial, index=False)
+        escaped.to_csv(partial, index=False)
 
 
-def _as_text(cell: Any) -> Any:
-    """
-    >>> _as_text("=1+1"), _as_text("-0.5"), _as_text("sodium")
+def _escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    >>> _escape_formula("=1+1"), _escape_formula("-0.5"), _escape_formula("sodium")
     ("'=1+1", '-0.5', 'sodium')
     """
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+    if isinstance(cell, str) and SPREADSHEET_FORMULA.match(cell):
+        return f"'{cell}"
+    return cell
 
 
 def digest(*parts: Any) -> str:
-    """A short hash of arrays, tables, files and plain values."""
-    total = hashlib.sha256()
+    """Return a short hash of arrays, tables, the contents of files, and values that JSON holds."""
+    hasher = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):
             with part.open("rb") as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())
+                hasher.update(hashlib.file_digest(file, "sha256").digest())
         elif isinstance(part, pd.DataFrame):
-            rows = [pd.util.hash_array(column.to_numpy()) for _, column in part.items()]
-            total.update(digest(list(part), *rows).encode())
+            column_hashes = [pd.util.hash_array(column.to_numpy()) for _, column in part.items()]
+            hasher.update(digest(list(part), *column_hashes).encode())
         elif isinstance(part, np.ndarray):
-            total.update(f"{part.dtype}{part.shape}".encode())
-            total.update(np.ascontiguousarray(part).data)
+            hasher.update(f"{part.dtype}{part.shape}".encode())
+            hasher.update(np.ascontiguousarray(part).data)
         else:
-            total.update(json.dumps(part, sort_keys=True).encode())
-    return total.hexdigest()[:16]
+            hasher.update(json.dumps(part, sort_keys=True).encode())
+    return hasher.hexdigest()[:16]
 
 
 @cache
 def versions() -> dict[str, str]:
+    """Return the versions of this package and of the libraries that affect its results."""
     return {"subpheno": __version__} | {name: version(name) for name in LIBRARIES}
 
 
 def lock(folder: Path) -> FileLock:
-    """Held while files in `folder` are swapped, so that parallel calls do not collide."""
+    """Return the lock to hold while replacing files in `folder`, so that runs do not collide."""
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / ".lock")

@@ -1,7 +1,8 @@
-"""`results/`: a step's files, published together, and the lock that keeps steps apart.
+"""Publishing a step's files to `results/` together, and the lock that keeps steps apart.
 
-Files are written to a hidden folder and renamed into place, and the step's record comes last. So a
-record vouches for every file that it lists, and a failed run leaves the last results as they were.
+Each step has a *record*, a JSON file that lists the files it wrote. Files are written to a hidden
+folder and then renamed into place, and the record comes last. So every file that a record lists is
+complete, and a failed run leaves the previous results as they were.
 """
 
 import shutil
@@ -33,22 +34,34 @@ REPORT = RESULTS / "report.json"
 REFIT_LABELS = "refit_labels.pkl"
 EXTERNAL = RESULTS / "external"
 RUNNING = RESULTS / ".running"
-SIDE_BY_SIDE = [{"01"}, {"05"}, {"01", "05"}, {"03", "05"}]  # steps that may overlap
+# The pairs of steps that may run at the same time. A set of one is two runs of the same step.
+CONCURRENT_STEPS = [{"01"}, {"05"}, {"01", "05"}, {"03", "05"}]
 
 
 class Outputs:
-    """One run's files. `record` is saved with them, and takes its settings and input hashes."""
+    """The files of one run, before they are published.
+
+    Attributes
+    ----------
+    staging : Path
+        The hidden folder that the files are written to.
+    synthetic : bool
+        Whether the data are synthetic, which every table and figure then states.
+    record : dict
+        The content of the run's record. The step adds its settings and the hashes of its inputs.
+    """
 
     def __init__(self, staging: Path, synthetic: bool) -> None:
-        self.staging, self.synthetic = staging, synthetic
+        self.staging = staging
+        self.synthetic = synthetic
         self.record: dict[str, Any] = {"synthetic": synthetic}
 
     def path(self, name: str) -> Path:
-        """Where to write the file that will be published as `name`."""
+        """Return where to write the file that will be published as `name`."""
         return self.staging / name
 
     def carry_over(self, record: Path) -> dict[str, Any]:
-        """Start from the files of the run in `record`, which is returned."""
+        """Copy in the files that an earlier run's `record` lists, and return its content."""
         content = read_json(record)
         for name in content["files"]:
             self.path(name).parent.mkdir(exist_ok=True)
@@ -56,9 +69,13 @@ class Outputs:
         return content
 
     def table(self, name: str, table: pd.DataFrame) -> None:
-        write_csv(self.path(name), table.assign(synthetic=True) if self.synthetic else table)
+        """Write a table as CSV, with a `synthetic` column if the data are synthetic."""
+        if self.synthetic:
+            table = table.assign(synthetic=True)
+        write_csv(self.path(name), table)
 
     def figure(self, name: str, png: bytes, pdf: bytes, numbers: pd.DataFrame) -> None:
+        """Write a figure in both formats, and the table of its numbers."""
         write_bytes(self.path(f"figures/{name}.png"), png)
         write_bytes(self.path(f"figures/{name}.pdf"), pdf)
         self.table(f"tables/{name}.csv", numbers)
@@ -66,65 +83,88 @@ class Outputs:
 
 @contextmanager
 def publishing(record: Path, synthetic: bool, outdates: tuple[Path, ...] = ()) -> Iterator[Outputs]:
-    """Replace the files listed in `record` with a new run's, which go in the record's folder.
+    """Collect a run's files, and publish them in place of the last run's if no error occurs.
 
-    If the new record's `id` differs from the old one's, the runs recorded in `outdates` go too.
+    Parameters
+    ----------
+    record : Path
+        The step's record. The files are published in its folder.
+    synthetic : bool
+        Whether the data are synthetic.
+    outdates : tuple of Path
+        The records of later steps. They are deleted with their files, unless the new record has
+        the same `id` as the old one.
+
+    Yields
+    ------
+    Outputs
     """
     folder = record.parent
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        outputs = Outputs(Path(name), synthetic)
+    with TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+        outputs = Outputs(Path(staging), synthetic)
         yield outputs
         staged = sorted(path for path in outputs.staging.rglob("*") if path.is_file())
         files = [path.relative_to(outputs.staging).as_posix() for path in staged]
         content = outputs.record | {"versions": versions(), "files": files}
         write_json(outputs.path(record.name), content)
         with lock(folder):
-            same = record.exists() and read_json(record).get("id") == content.get("id")
-            for old in (record,) if same else (*outdates, record):
-                _withdraw(old)
+            same_id = record.exists() and read_json(record).get("id") == content.get("id")
+            if not same_id:
+                for outdated in outdates:
+                    _delete_run(outdated)
+            _delete_run(record)
             for file in (*files, record.name):
-                (folder / file).parent.mkdir(parents=True, exist_ok=True)
-                outputs.path(file).replace(folder / file)
+                destination = folder / file
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                outputs.path(file).replace(destination)
 
 
-def _withdraw(record: Path) -> None:
+def _delete_run(record: Path) -> None:
+    """Delete a record, and then those of the files it lists that lie within its folder."""
     if not record.exists():
         return
-    folder, files = record.parent.resolve(), read_json(record).get("files", [])
+    folder = record.parent.resolve()
+    files = read_json(record).get("files", [])
     record.unlink()
     for file in files:
-        if (path := (folder / file).resolve()).is_relative_to(folder):
+        path = (folder / file).resolve()
+        if path.is_relative_to(folder):
             path.unlink(missing_ok=True)
 
 
 def read_externals() -> dict[str, dict[str, Any]]:
-    """Step 05's records, by cohort name."""
-    return {
-        path.parent.name: read_json(path) for path in sorted(EXTERNAL.glob("*/comparison.json"))
-    }
+    """Read the records of step 05, by the name of the cohort."""
+    paths = sorted(EXTERNAL.glob("*/comparison.json"))
+    return {path.parent.name: read_json(path) for path in paths}
 
 
 @contextmanager
 def running(step: str) -> Iterator[None]:
-    """Refuse to overlap a step whose files this one reads or replaces.
+    """Mark a step as running, and refuse to overlap one whose files it reads or replaces.
 
-    Each running step holds a lock, which the system frees however its process ends.
+    Each running step holds a lock, which the system releases however its process ends.
     """
-    own = FileLock(RUNNING / f"{step}-{uuid.uuid4().hex}")
+    step_lock = FileLock(RUNNING / f"{step}-{uuid.uuid4().hex}")
     with lock(RUNNING):
-        for path in RUNNING.glob("0*"):
-            try:
-                with FileLock(path, blocking=False):
-                    path.unlink(missing_ok=True)
-            except Timeout:
-                if {step, other := path.name[:2]} not in SIDE_BY_SIDE:
-                    raise InputError(
-                        f"step {other} is still running in this study, and step {step} would mix "
-                        "old results with new. Wait for it to end, or stop it."
-                    ) from None
-        own.acquire()
+        _check_no_conflict(step)
+        step_lock.acquire()
     try:
         yield
     finally:
-        own.release()
+        step_lock.release()
+
+
+def _check_no_conflict(step: str) -> None:
+    """Refuse to start beside a conflicting step, and delete the lock files of finished runs."""
+    for path in RUNNING.glob("0*"):
+        try:
+            with FileLock(path, blocking=False):
+                path.unlink(missing_ok=True)
+        except Timeout:
+            other_step = path.name[:2]
+            if {step, other_step} not in CONCURRENT_STEPS:
+                raise InputError(
+                    f"step {other_step} is still running in this study, and step {step} would mix "
+                    "old results with new. Wait for it to end, or stop it."
+                ) from None
