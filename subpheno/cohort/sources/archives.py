@@ -1,4 +1,4 @@
-"""The small files of a folder, a zip file or a tar file. Nothing is unpacked to disk."""
+"""Read many small files from a folder, a zip file or a tar file, without unpacking to disk."""
 
 import tarfile
 import zlib
@@ -8,26 +8,42 @@ from zipfile import BadZipFile, ZipFile
 
 from subpheno.errors import InputError
 
-PACKED = r"(?:\.tar\.gz|\.tgz|\.tar|\.zip)?"
+OPTIONAL_ARCHIVE_SUFFIX = r"(?:\.tar\.gz|\.tgz|\.tar|\.zip)?"  # a regular expression
 
 
-def files_in(place: Path, pattern: str) -> Iterator[tuple[Path, bytes]]:
-    """The name and contents of each that matches `pattern`, at any depth."""
+def read_files(path: Path, pattern: str) -> Iterator[tuple[Path, bytes]]:
+    """Yield the name and contents of each file in `path` that matches a glob, at any depth."""
     try:
-        if place.is_dir():
-            yield from ((file, file.read_bytes()) for file in place.rglob(pattern))
-        elif place.suffix.lower() == ".zip":
-            with ZipFile(place) as zipped:
-                names = (name for name in zipped.namelist() if Path(name).match(pattern))
-                yield from ((Path(name), zipped.read(name)) for name in names)
+        if path.is_dir():
+            for file in path.rglob(pattern):
+                yield file, file.read_bytes()
+        elif path.suffix.lower() == ".zip":
+            yield from _read_zip(path, pattern)
         else:
-            with tarfile.open(place) as archive:
-                for member in archive:
-                    if Path(member.name).match(pattern) and (file := archive.extractfile(member)):
-                        yield Path(member.name), file.read()
+            yield from _read_tar(path, pattern)
     except (EOFError, tarfile.TarError, zlib.error, BadZipFile, OSError) as error:
-        raise damaged(place, error) from None
+        raise damaged_error(path, error) from None
 
 
-def damaged(place: Path, cause: object) -> InputError:
-    return InputError(f"{place}: damaged ({str(cause).strip()}). Download it again.")
+def _read_zip(path: Path, pattern: str) -> Iterator[tuple[Path, bytes]]:
+    """Yield the matching members of a zip file."""
+    with ZipFile(path) as archive:
+        for name in archive.namelist():
+            if Path(name).match(pattern):
+                yield Path(name), archive.read(name)
+
+
+def _read_tar(path: Path, pattern: str) -> Iterator[tuple[Path, bytes]]:
+    """Yield the matching members of a tar file, apart from folders."""
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = Path(member.name)
+            if not name.match(pattern):
+                continue
+            if file := archive.extractfile(member):
+                yield name, file.read()
+
+
+def damaged_error(path: Path, cause: object) -> InputError:
+    """Build the error for a download that cannot be read."""
+    return InputError(f"{path}: damaged ({str(cause).strip()}). Download it again.")

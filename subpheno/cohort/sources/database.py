@@ -1,4 +1,4 @@
-"""A folder of large CSV files as DuckDB views, which filter while they read."""
+"""Query a folder of large CSV files through DuckDB views, which filter rows as they read."""
 
 import glob
 from collections.abc import Iterator
@@ -16,7 +16,11 @@ from subpheno.cohort.sources.definitions import diagnosis_definitions
 from subpheno.data import MAX_EVENTS, Events
 from subpheno.errors import InputError
 
-MOST_THREADS, MEGABYTES_A_THREAD = 8, 250  # and 1 GB at least: beyond that DuckDB spills to disk
+MAX_THREADS = 8
+MEGABYTES_PER_THREAD = 250  # DuckDB spills to disk beyond its memory limit
+MIN_MEGABYTES = 1000
+
+# The macro `bound` reads the number in a result such as "<0.02", and is NULL for other text.
 SETUP = r"""
 SET preserve_insertion_order = false;
 -- DuckDB cannot tell a gzipped file's size. Joins run as written: the large table comes first.
@@ -29,100 +33,139 @@ CREATE MACRO bound(text) AS
 
 
 class Database:
-    """Sources declare the columns that they use, and insert what they find into `events`."""
+    """A folder of CSV files that is queried with SQL. Use `open_database` to get one.
+
+    A reader declares the columns that it uses, inserts rows into the table `events`, and then
+    calls `fetch_events`.
+
+    Attributes
+    ----------
+    folder : Path
+        The folder that holds the files.
+    connection : DuckDBPyConnection
+        The connection to a temporary database.
+    files : dict of str to Path
+        The file of each table, by the table's name in lower case.
+    """
 
     def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
-        self.folder, self.connection = folder, connection
-        self.files = {
-            path.name.lower().removesuffix(".gz").removesuffix(".csv"): path
-            for pattern in ("*/*/*", "*/*", "*")
-            for path in sorted(folder.glob(pattern), reverse=True)
-            if path.name.lower().endswith((".csv", ".csv.gz")) and path.is_file()
-        }
+        self.folder = folder
+        self.connection = connection
+        self.files = _find_tables(folder)
 
     def declare(self, tables: dict[str, dict[str, str]]) -> None:
-        """Make a view of each table's columns. Only headers are read, so a fault shows at once."""
-        for name, types in tables.items():
+        """Create a view of each table, given the SQL types of the columns to use.
+
+        Only headers are read here, so a missing table or column is reported at once.
+        """
+        for name, column_types in tables.items():
             if name.lower() not in self.files:
                 raise InputError(
                     f"{self.folder}: no table {name}.csv.gz or {name}.csv. Give the folder as "
                     "PhysioNet ships it."
                 )
             path = self.files[name.lower()]
-            try:
-                header = [column.lower() for column in pd.read_csv(path, nrows=0).columns]
-            except (ValueError, EOFError, OSError) as error:
-                raise InputError(f"{path}: cannot be read ({error}). Download it again.") from None
-            if missing := [column for column in types if column not in header]:
-                raise InputError(
-                    f"{path}: no column {missing[0]!r}. Give the table as PhysioNet ships it."
-                )
-            self.connection.read_csv(
+            header = _read_header(path)
+            for column in column_types:
+                if column not in header:
+                    raise InputError(
+                        f"{path}: no column {column!r}. Give the table as PhysioNet ships it."
+                    )
+            table = self.connection.read_csv(
                 glob.escape(str(path)),
                 header=True,
                 auto_detect=False,
                 quotechar='"',
                 escapechar='"',
-                columns={column: types.get(column, "VARCHAR") for column in header},
-            ).project(*types).create_view(name)
+                columns={column: column_types.get(column, "VARCHAR") for column in header},
+            )
+            table.project(*column_types).create_view(name)
 
-    def run(self, sql: str, **parameters: Any) -> None:
+    def execute(self, sql: str, **parameters: Any) -> None:
+        """Run SQL statements, in which `$name` stands for the parameter of that name."""
         self.connection.execute(sql, parameters)
 
     def frame(self, sql: str) -> pd.DataFrame:
+        """Return the result of a query."""
         return self.connection.sql(sql).df()
 
-    def add(self, name: str, frame: pd.DataFrame) -> None:
+    def create_table(self, name: str, frame: pd.DataFrame) -> None:
+        """Copy a data frame into a new table."""
         self.connection.from_df(frame).create(name)
 
-    def diagnoses(self, found: str, n_stays: int) -> pd.DataFrame:
-        """A 0-or-1 column a diagnosis, from a query of `stay`, `version` and `code`.
+    def diagnosis_flags(self, codes_query: str, n_stays: int) -> pd.DataFrame:
+        """Flag the diagnoses that `diagnoses.csv` defines.
 
-        The version is a column of `diagnoses.csv`.
+        Parameters
+        ----------
+        codes_query : str
+            A query that gives `stay`, `version` and `code`. The version names the coding system,
+            and is a column of `diagnoses.csv`.
+        n_stays : int
+            The number of stays.
+
+        Returns
+        -------
+        DataFrame of shape (n_stays, n_diagnoses)
+            1 where the stay has a code of the diagnosis, and otherwise 0.
         """
         definitions = diagnosis_definitions()
         patterns = definitions.reset_index().melt("name", var_name="version", value_name="pattern")
-        self.add("patterns", patterns.dropna())
-        hits = self.frame(f"""
-            WITH found AS MATERIALIZED ({found}), meaning AS MATERIALIZED (
-                SELECT version, code, name FROM (SELECT DISTINCT version, code FROM found)
+        self.create_table("patterns", patterns.dropna())
+        matches = self.frame(f"""
+            WITH stay_codes AS MATERIALIZED ({codes_query}),
+            code_names AS MATERIALIZED (
+                SELECT version, code, name FROM (SELECT DISTINCT version, code FROM stay_codes)
                 JOIN patterns USING (version) WHERE regexp_matches(code, pattern))
-            SELECT DISTINCT stay, name FROM found JOIN meaning USING (version, code)""")
+            SELECT DISTINCT stay, name FROM stay_codes JOIN code_names USING (version, code)""")
         flags = np.zeros((n_stays, len(definitions)), int)
-        flags[hits["stay"], definitions.index.get_indexer(hits["name"])] = 1
+        flags[matches["stay"], definitions.index.get_indexer(matches["name"])] = 1
         return pd.DataFrame(flags, columns=definitions.index.rename(None))
 
-    def events(self) -> tuple[Events, dict[str, int]]:
-        """Everything inserted, and a count of the results that were bounds."""
-        total, bounds = self.frame("SELECT count(*), count(*) FILTER (bound) FROM events").iloc[0]
-        if total > MAX_EVENTS:
+    def fetch_events(self) -> tuple[Events, dict[str, int]]:
+        """Load the table `events` into memory.
+
+        Returns
+        -------
+        events : Events
+            The inserted rows that have a time and a code.
+        counts : dict of str to int
+            The numbers of results that were given as bounds and of dropped rows, by their labels.
+        """
+        totals = self.frame("SELECT count(*), count(*) FILTER (bound) FROM events")
+        n_rows, n_bounds = totals.iloc[0]
+        if n_rows > MAX_EVENTS:
             raise InputError(
-                f"{self.folder}: {total:,} events are over the limit of {MAX_EVENTS:,}. Use a "
+                f"{self.folder}: {n_rows:,} events are over the limit of {MAX_EVENTS:,}. Use a "
                 "shorter window or fewer patients."
             )
-        self.run("""CREATE TABLE codes AS
+        self.execute("""CREATE TABLE codes AS
             SELECT code, (row_number() OVER (ORDER BY code) - 1)::INT n
             FROM (SELECT DISTINCT code FROM events WHERE code IS NOT NULL)""")
         codes = tuple(self.frame("SELECT code FROM codes ORDER BY n")["code"])
         columns = self.connection.sql("""
             SELECT stay, time, n AS code, coalesce(value, 'NaN') AS value
             FROM events JOIN codes USING (code) WHERE time IS NOT NULL ORDER BY ALL""").fetchnumpy()
-        events = Events(**{name: np.asarray(cells) for name, cells in columns.items()}, codes=codes)
-        return events, {
-            "results such as <0.02, read as that limit": int(bounds),
-            "rows with no time or no code, dropped": int(total - len(events)),
+        arrays = {name: np.asarray(column) for name, column in columns.items()}
+        events = Events(**arrays, codes=codes)
+        counts = {
+            "results such as <0.02, read as that limit": int(n_bounds),
+            "rows with no time or no code, dropped": int(n_rows - len(events)),
         }
+        return events, counts
 
 
 @contextmanager
 def open_database(folder: Path) -> Iterator[Database]:
+    """Open a folder of CSV files, and turn DuckDB's errors about them into an `InputError`."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give the folder that holds the tables.")
-    threads = min(joblib.cpu_count(), MOST_THREADS)
-    limits = {"threads": threads, "memory_limit": f"{max(1000, threads * MEGABYTES_A_THREAD)}MB"}
+    threads = min(joblib.cpu_count(), MAX_THREADS)
+    megabytes = max(MIN_MEGABYTES, threads * MEGABYTES_PER_THREAD)
+    limits = {"threads": threads, "memory_limit": f"{megabytes}MB"}
     with (
-        TemporaryDirectory(prefix="subpheno-") as spill,
-        duckdb.connect(config=limits | {"temp_directory": spill}) as connection,
+        TemporaryDirectory(prefix="subpheno-") as spill_folder,
+        duckdb.connect(config=limits | {"temp_directory": spill_folder}) as connection,
     ):
         connection.execute(SETUP)
         try:
@@ -132,6 +175,31 @@ def open_database(folder: Path) -> Iterator[Database]:
             duckdb.InvalidInputException,
             duckdb.IOException,
         ) as error:
-            lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-            cause = " ".join([*lines[:3], *(line for line in lines if line.startswith("file ="))])
+            cause = _abridge_error(error)
             raise InputError(f"{folder}: a table is damaged. Download it again. {cause}") from None
+
+
+def _find_tables(folder: Path) -> dict[str, Path]:
+    """Find CSV files down to two subfolders. The shallowest file of a name wins, then the first."""
+    files = {}
+    for pattern in ("*/*/*", "*/*", "*"):
+        for path in sorted(folder.glob(pattern), reverse=True):
+            name = path.name.lower()
+            if name.endswith((".csv", ".csv.gz")) and path.is_file():
+                files[name.removesuffix(".gz").removesuffix(".csv")] = path
+    return files
+
+
+def _read_header(path: Path) -> list[str]:
+    """Return the column names of a CSV file in lower case."""
+    try:
+        return [column.lower() for column in pd.read_csv(path, nrows=0).columns]
+    except (ValueError, EOFError, OSError) as error:
+        raise InputError(f"{path}: cannot be read ({error}). Download it again.") from None
+
+
+def _abridge_error(error: Exception) -> str:
+    """Keep the first lines of DuckDB's long message, and the line that names the file."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    file_lines = [line for line in lines if line.startswith("file =")]
+    return " ".join(lines[:3] + file_lines)

@@ -1,8 +1,9 @@
-"""Labs and diagnoses, which are defined in the CSV files beside this module."""
+"""Load the definitions of labs and diagnoses from the CSV files beside this module."""
 
 import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,76 +13,141 @@ from subpheno.data import Lab
 from subpheno.errors import InputError
 from subpheno.settings import Dialect, Reading
 
-NUMBERS = ("low", "high", "molar_mass", "charge")
-SITE_BOUND = ("anion_gap",)  # not on one scale in MIMIC-IV and eICU, so a model would not travel
-HERE = Path(__file__).parent
+DEFINITIONS_FOLDER = Path(__file__).parent
+NUMERIC_COLUMNS = ("low", "high", "molar_mass", "charge")
+GENERIC_SOURCES = ("table", "meds", "demo")  # where a lab's own name is its default item
+SCALED_ITEM = re.compile(r"(?P<item>.+)\*\s*(?P<factor>-?\d*\.?\d+(?:[eE]-?\d+)?)\s*")
+# These labs are on different scales in MIMIC-IV and eICU, so a model would not transfer.
+SITE_SPECIFIC_LABS = ("anion_gap",)
 
 
 def lab_definitions(
     source: str, reading: Reading, built_in: bool = True
 ) -> tuple[dict[str, Lab], pd.DataFrame]:
-    """The labs that `source` has, and a table of its own name for each: `item`, `lab`, `factor`.
+    """Load the labs that a source has, and the source's own names (items) for them.
 
-    A cell of the source's column holds items separated by "|". "item*2" multiplies its values.
-    A row of the user's file adds a lab, or changes the cells that it fills in a built-in one.
+    In a file of definitions, a cell of the source's column holds items separated by "|", and
+    "item*2" multiplies that item's values by 2. A row of the user's file adds a lab, or
+    overrides the cells that it fills in a built-in one.
+
+    Parameters
+    ----------
+    source : str
+        The name of the source, and of its column in the files.
+    reading : Reading
+        The options of the reader, of which `labs` is the user's file.
+    built_in : bool, default=True
+        Whether to start from the package's own definitions.
+
+    Returns
+    -------
+    labs : dict of str to Lab
+        The unit and plausible range of each lab, by its name.
+    items : DataFrame
+        One row for each `item`, with its `lab` and the `factor` that converts its values.
     """
-    files = [HERE / f"{source}.csv", HERE / "labs.csv"] if built_in else []  # its own, then all's
-    sheets = [read_sheet(file, ["name"], Dialect()) for file in files if file.exists()]
+    sheets = []
+    if built_in:
+        for name in (f"{source}.csv", "labs.csv"):  # the source's own labs, then the shared ones
+            file = DEFINITIONS_FOLDER / name
+            if file.exists():
+                sheets.append(read_sheet(file, ["name"], Dialect()))
     if reading.labs:
         sheets.append(read_sheet(Path(reading.labs), ["name"], reading.dialect))
-    rows: dict[str, dict] = {}
-    for sheet in sheets:
-        for row in _definitions(sheet, source).to_dict("records"):
-            filled = {key: cell for key, cell in row.items() if cell != "" and pd.notna(cell)}
-            known = rows.get(row["name"].casefold(), {"name": row["name"]})
-            rows[row["name"].casefold()] = known | filled | {"name": known["name"]}
-    labs, items = {}, []
-    for row in rows.values():
-        spelled = row.get("items", row["name"] if source in ("table", "meds", "demo") else "")
-        for entry in filter(None, spelled.split("|")):
-            scaled = re.fullmatch(r"(.+)\*\s*(-?\d*\.?\d+(?:[eE]-?\d+)?)\s*", entry)
-            item, factor = scaled.groups() if scaled else (entry, 1)
-            items.append((item.strip(), row["name"], float(factor)))
-            labs[row["name"]] = Lab(**{k: row[k] for k in ("unit", *NUMBERS) if k in row})
-    table = pd.DataFrame(items, columns=["item", "lab", "factor"]).astype({"item": "str"})
-    if len(twice := table["item"][table["item"].str.casefold().duplicated()]):
-        raise InputError(f"{reading.labs}: item {twice.iloc[0]!r} is in two labs. Keep it in one.")
-    return labs, table
+
+    labs = {}
+    item_rows = []
+    for definition in _merge_definitions(sheets, source):
+        name = definition["name"]
+        default_items = name if source in GENERIC_SOURCES else ""
+        entries = [entry for entry in definition.get("items", default_items).split("|") if entry]
+        if not entries:
+            continue
+        fields = {key: definition[key] for key in ("unit", *NUMERIC_COLUMNS) if key in definition}
+        labs[name] = Lab(**fields)
+        for entry in entries:
+            item, factor = _parse_item(entry)
+            item_rows.append((item, name, factor))
+
+    items = pd.DataFrame(item_rows, columns=["item", "lab", "factor"]).astype({"item": "str"})
+    duplicates = items["item"][items["item"].str.casefold().duplicated()]
+    if len(duplicates):
+        raise InputError(
+            f"{reading.labs}: item {duplicates.iloc[0]!r} is in two labs. Keep it in one."
+        )
+    return labs, items
 
 
 @cache
 def built_in_labs() -> dict[str, Lab]:
-    return lab_definitions("table", Reading())[0]
+    """Return the labs that `labs.csv` defines, by name."""
+    labs, _ = lab_definitions("table", Reading())
+    return labs
 
 
-def _definitions(sheet: Sheet, source: str) -> pd.DataFrame:
-    texts = {"name": "name", "unit": "unit", "items": source}
-    table = pd.DataFrame({key: sheet.text(name) for key, name in texts.items() if name in sheet})
-    for key in NUMBERS:
-        table[key] = sheet.numbers(key) if key in sheet else np.nan
-    if len(wrong := table[(table["low"] > table["high"]) | (table["name"] == "")]):
+def _merge_definitions(sheets: list[Sheet], source: str) -> list[dict[str, Any]]:
+    """Merge the rows that share a name in any case. Later cells win, but the first name stays."""
+    definitions: dict[str, dict[str, Any]] = {}
+    for sheet in sheets:
+        for row in _parse_sheet(sheet, source).to_dict("records"):
+            name = row.pop("name")
+            definition = definitions.setdefault(name.casefold(), {"name": name})
+            for column, cell in row.items():
+                if cell != "" and pd.notna(cell):
+                    definition[column] = cell
+    return list(definitions.values())
+
+
+def _parse_sheet(sheet: Sheet, source: str) -> pd.DataFrame:
+    """Parse and check one file of definitions. The source's column is renamed to `items`."""
+    headings = {"name": "name", "unit": "unit", "items": source}
+    table = pd.DataFrame(
+        {column: sheet.text(heading) for column, heading in headings.items() if heading in sheet}
+    )
+    for column in NUMERIC_COLUMNS:
+        table[column] = sheet.numbers(column) if column in sheet else np.nan
+    invalid_rows = table.index[(table["low"] > table["high"]) | (table["name"] == "")]
+    if len(invalid_rows):
         raise InputError(
-            f"{sheet.path}: data row {wrong.index[0] + 1} needs a name, and low no more than high."
+            f"{sheet.path}: data row {invalid_rows[0] + 1} needs a name, and low no more than high."
         )
     return table
 
 
+def _parse_item(entry: str) -> tuple[str, float]:
+    """Split an entry such as "Base Deficit*-1" into the item and its factor."""
+    if match := SCALED_ITEM.fullmatch(entry):
+        return match["item"].strip(), float(match["factor"])
+    return entry.strip(), 1.0
+
+
 def diagnosis_definitions() -> pd.DataFrame:
-    """By name: regular expressions for undotted `icd9` and `icd10` codes and `eicu_history`."""
-    table = pd.read_csv(HERE / "diagnoses.csv", index_col="name", dtype=str)
-    return table.assign(icd9=table["icd9"].map(_pattern), icd10=table["icd10"].map(_pattern))
+    """Load the regular expressions that identify each diagnosis.
 
-
-def _pattern(prefixes: str) -> str:
+    Returns
+    -------
+    DataFrame
+        Indexed by diagnosis. `icd9` and `icd10` match codes without their dots, and
+        `eicu_history` matches eICU's past history.
     """
-    >>> _pattern("042-044 V56")
+    table = pd.read_csv(DEFINITIONS_FOLDER / "diagnoses.csv", index_col="name", dtype=str)
+    for version in ("icd9", "icd10"):
+        table[version] = table[version].map(_prefix_pattern)
+    return table
+
+
+def _prefix_pattern(prefixes: str) -> str:
+    """Turn a list of code prefixes and ranges of prefixes into a regular expression.
+
+    >>> _prefix_pattern("042-044 V56")
     '^(042|043|044|V56)'
     """
     expanded = []
     for entry in prefixes.split():
         first, _, last = entry.partition("-")
+        last = last or first
         letter = first.rstrip("0123456789")
-        digits = len(first) - len(letter)
-        span = range(int(first[-digits:]), int((last or first)[-digits:]) + 1)
-        expanded += [f"{letter}{number:0{digits}}" for number in span]
+        n_digits = len(first) - len(letter)
+        numbers = range(int(first[-n_digits:]), int(last[-n_digits:]) + 1)
+        expanded += [f"{letter}{number:0{n_digits}}" for number in numbers]
     return f"^({'|'.join(expanded)})"

@@ -1,52 +1,77 @@
-"""The eICU Collaborative Research Database, as PhysioNet ships it, to stays and events."""
+"""Read the eICU Collaborative Research Database, as PhysioNet ships it.
+
+An offset in its tables counts minutes from admission to the unit.
+"""
 
 from pathlib import Path
 
 import pandas as pd
 
-from subpheno.cohort.sources.database import open_database
-from subpheno.cohort.sources.definitions import SITE_BOUND, lab_definitions
+from subpheno.cohort.sources.database import Database, open_database
+from subpheno.cohort.sources.definitions import SITE_SPECIFIC_LABS, lab_definitions
 from subpheno.data import Description, Records
 from subpheno.settings import Reading
 
-ID, NUMBER, TEXT = "BIGINT", "DOUBLE", "VARCHAR"
-STAY = {"patientunitstayid": ID}
+# The SQL types of the columns that are read.
+INTEGER = "BIGINT"
+NUMBER = "DOUBLE"
+TEXT = "VARCHAR"
+
 TABLES = {
-    "patient": STAY
-    | {
-        "patienthealthsystemstayid": ID,
+    "patient": {
+        "patientunitstayid": INTEGER,
+        "patienthealthsystemstayid": INTEGER,
         "uniquepid": TEXT,
         "gender": TEXT,
         "age": TEXT,
         "hospitalid": TEXT,
-        "hospitaladmitoffset": ID,
-        "hospitaldischargeyear": ID,
-        "hospitaldischargeoffset": ID,
+        "hospitaladmitoffset": INTEGER,
+        "hospitaldischargeyear": INTEGER,
+        "hospitaldischargeoffset": INTEGER,
         "hospitaldischargestatus": TEXT,
-        "unitdischargeoffset": ID,
+        "unitdischargeoffset": INTEGER,
         "unitdischargestatus": TEXT,
         "admissionweight": NUMBER,
     },
-    "lab": STAY
-    | {
-        "labresultoffset": ID,
+    "lab": {
+        "patientunitstayid": INTEGER,
+        "labresultoffset": INTEGER,
         "labname": TEXT,
         "labresult": NUMBER,
         "labresulttext": TEXT,
         "labmeasurenameinterface": TEXT,
-        "labresultrevisedoffset": ID,
+        "labresultrevisedoffset": INTEGER,
     },
-    "intakeOutput": STAY
-    | {"intakeoutputoffset": ID, "cellpath": TEXT, "celllabel": TEXT, "cellvaluenumeric": NUMBER},
-    "treatment": STAY | {"treatmentoffset": ID, "treatmentstring": TEXT},
-    "diagnosis": STAY | {"diagnosisoffset": ID, "diagnosisstring": TEXT, "icd9code": TEXT},
-    "pastHistory": STAY | {"pasthistorypath": TEXT},
-    "apachePatientResult": STAY | {"apachescore": NUMBER, "apacheversion": TEXT},
+    "intakeOutput": {
+        "patientunitstayid": INTEGER,
+        "intakeoutputoffset": INTEGER,
+        "cellpath": TEXT,
+        "celllabel": TEXT,
+        "cellvaluenumeric": NUMBER,
+    },
+    "treatment": {
+        "patientunitstayid": INTEGER,
+        "treatmentoffset": INTEGER,
+        "treatmentstring": TEXT,
+    },
+    "diagnosis": {
+        "patientunitstayid": INTEGER,
+        "diagnosisoffset": INTEGER,
+        "diagnosisstring": TEXT,
+        "icd9code": TEXT,
+    },
+    "pastHistory": {"patientunitstayid": INTEGER, "pasthistorypath": TEXT},
+    "apachePatientResult": {
+        "patientunitstayid": INTEGER,
+        "apachescore": NUMBER,
+        "apacheversion": TEXT,
+    },
 }
 
-# Ids carry no order and admissions have only a year, so age and death order those of one year.
-# `links` joins the unit stays of an admission: a transfer opens a new one, on a clock of its own.
-STAYS = """
+# Identifiers carry no order and an admission is dated only by its year, so a patient's admissions
+# within a year are ordered by age and then by death. A transfer opens a new unit stay with its own
+# clock. `links` pairs the unit stays of an admission, with the shift between their clocks.
+CREATE_STAYS = """
 CREATE TABLE units AS
 SELECT *, CASE WHEN age LIKE '>%' THEN 91 ELSE TRY_CAST(age AS DOUBLE) END AS years,
     min(years) OVER admission AS first_age,
@@ -60,11 +85,12 @@ SELECT (row_number() OVER (ORDER BY patientunitstayid) - 1)::INT AS stay, *,
         patienthealthsystemstayid, hospitaladmitoffset DESC, patientunitstayid) = 1 AS first_stay
 FROM units;
 CREATE TABLE links AS
-SELECT own.stay, other.patientunitstayid,
-    own.hospitaladmitoffset - other.hospitaladmitoffset AS shift
-FROM stays own JOIN stays other USING (patienthealthsystemstayid)
+SELECT this.stay, linked.patientunitstayid,
+    this.hospitaladmitoffset - linked.hospitaladmitoffset AS shift
+FROM stays this JOIN stays linked USING (patienthealthsystemstayid)
 """
-COVARIATES = """
+
+SELECT_COVARIATES = """
 SELECT patientunitstayid::VARCHAR AS id, uniquepid AS patient, hospitalid AS site,
     years AS age,
     CASE gender WHEN 'Female' THEN 'F' WHEN 'Male' THEN 'M' END AS sex, severity,
@@ -78,10 +104,13 @@ FROM stays LEFT JOIN (
     WHERE apacheversion = 'IVa' AND apachescore >= 0 GROUP BY 1) USING (patientunitstayid)
 ORDER BY stay
 """
-LABS = """
+
+# KDIGO staging needs creatinine from a week before admission to a week after it.
+# Magnesium that is reported in mEq/L is converted to mg/dL.
+INSERT_LABS = """
 INSERT INTO events
 WITH results AS (
-    SELECT stay, (labresultoffset + shift) / 60 AS time, n,
+    SELECT stay, (labresultoffset + shift) / 60 AS time, item_number,
         labresultrevisedoffset + shift AS revised,
         factor * coalesce(labresult, bound(labresulttext))
             * CASE WHEN lab = 'magnesium' AND lower(labmeasurenameinterface) = 'meq/l'
@@ -93,11 +122,13 @@ WITH results AS (
 )
 SELECT stay, time, lab, value, bound FROM (
     FROM results  -- of each result, the latest revision
-    QUALIFY rank() OVER (PARTITION BY stay ORDER BY time, n)
-        = rank() OVER (PARTITION BY stay ORDER BY time, n, revised DESC)
-) JOIN items USING (n)
+    QUALIFY rank() OVER (PARTITION BY stay ORDER BY time, item_number)
+        = rank() OVER (PARTITION BY stay ORDER BY time, item_number, revised DESC)
+) JOIN items USING (item_number)
 """
-URINE = """
+
+# Labels are free text. Those that count occurrences instead of volumes are left out.
+INSERT_URINE = """
 INSERT INTO events
 SELECT stay, (intakeoutputoffset + shift) / 60 AS time, 'urine', cellvaluenumeric, false
 FROM intakeOutput JOIN links USING (patientunitstayid)
@@ -107,25 +138,31 @@ WHERE time BETWEEN -24 AND greatest($hours, 168) AND contains(cellpath, '|Output
         || '|(^| )uop?( |$)')
     AND NOT regexp_matches(lower(celllabel), 'count|occurrence|unmeasured|incont|stool')
 """
-WEIGHT_AND_DIALYSIS = """
+
+# Chronic dialysis does not count towards a KDIGO stage.
+INSERT_WEIGHT_AND_DIALYSIS = """
 INSERT INTO events SELECT stay, 0, 'weight', admissionweight, false FROM stays
 WHERE admissionweight IS NOT NULL;
 INSERT INTO events
 SELECT stay, (treatmentoffset + shift) / 60, 'dialysis', 1, false
 FROM treatment JOIN links USING (patientunitstayid)
-WHERE stay NOT IN (SELECT stay FROM chronic) AND starts_with(treatmentstring, 'renal|dialysis|')
+WHERE stay NOT IN (SELECT stay FROM esrd_stays) AND starts_with(treatmentstring, 'renal|dialysis|')
     AND NOT regexp_matches(treatmentstring,
         'insertion of|arteriovenous shunt|for chronic renal failure')
 """
-LISTED = r"""
-CREATE VIEW listed AS
+
+# Despite its name, `icd9code` lists both ICD-9 and ICD-10 codes.
+CREATE_PROBLEM_LIST = r"""
+CREATE VIEW problem_list AS
 SELECT stay, time, replace(trim(entry), '.', '') AS code,
     CASE WHEN regexp_matches(trim(entry), '^(\d|V|E\d{3})') THEN 'icd9' ELSE 'icd10' END AS version
 FROM (SELECT stay, diagnosisoffset / 60 AS time, unnest(string_split(icd9code, ',')) AS entry
     FROM diagnosis JOIN stays USING (patientunitstayid))
 """
-CODES = """
-SELECT stay, version, code FROM listed
+
+# End-stage renal disease and chronic dialysis that are given in words get their ICD-10 codes.
+SELECT_DIAGNOSIS_CODES = """
+SELECT stay, version, code FROM problem_list
 UNION ALL SELECT stay, 'eicu_history', lower(pasthistorypath)
     FROM pastHistory JOIN stays USING (patientunitstayid)
 UNION ALL SELECT stay, 'icd10', 'N186' FROM diagnosis JOIN stays USING (patientunitstayid)
@@ -133,8 +170,9 @@ UNION ALL SELECT stay, 'icd10', 'N186' FROM diagnosis JOIN stays USING (patientu
 UNION ALL SELECT stay, 'icd10', 'Z992' FROM treatment JOIN stays USING (patientunitstayid)
     WHERE ends_with(treatmentstring, 'for chronic renal failure')
 """
-PROBLEMS_AND_TREATMENTS = """
-INSERT INTO events SELECT stay, time, version || '/' || code, NULL, false FROM listed;
+
+INSERT_PROBLEMS_AND_TREATMENTS = """
+INSERT INTO events SELECT stay, time, version || '/' || code, NULL, false FROM problem_list;
 INSERT INTO events
 SELECT stay, treatmentoffset / 60, 'treatment/' || replace(treatmentstring, '|', '/'), NULL, false
 FROM treatment JOIN stays USING (patientunitstayid)
@@ -142,26 +180,52 @@ FROM treatment JOIN stays USING (patientunitstayid)
 
 
 def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
-    """Unit stays with their first `window_hours`, or without it all that was recorded in them."""
+    """Read eICU's unit stays, with death in hospital as the outcome.
+
+    Parameters
+    ----------
+    path : Path
+        The folder that holds the tables.
+    reading : Reading
+        The options of the reader.
+    window_hours : float or None
+        The hours to read from the start of each stay. With None, whole stays are read, and their
+        diagnoses and treatments become events.
+
+    Returns
+    -------
+    Records
+        One stay for each unit stay.
+    """
     labs, items = lab_definitions("eicu", reading)
     with open_database(path) as database:
         database.declare(TABLES)
-        database.add("items", items.reset_index(names="n"))
-        for statement in (STAYS, LISTED):
-            database.run(statement)
-        stays = database.frame(COVARIATES)
-        diagnoses = database.diagnoses(CODES, len(stays))
-        admission = database.frame("SELECT patienthealthsystemstayid FROM stays ORDER BY stay")
-        diagnoses["esrd"] = diagnoses["esrd"].groupby(admission.iloc[:, 0]).transform("max")
-        database.add("chronic", pd.DataFrame({"stay": diagnoses.index[diagnoses["esrd"] == 1]}))
-        database.run(WEIGHT_AND_DIALYSIS)
-        for statement in (LABS, URINE):
-            database.run(statement, hours=window_hours or float("inf"))
+        database.create_table("items", items.reset_index(names="item_number"))
+        database.execute(CREATE_STAYS)
+        database.execute(CREATE_PROBLEM_LIST)
+        stays = database.frame(SELECT_COVARIATES)
+        diagnoses = _diagnosis_flags(database, len(stays))
+        esrd_stays = diagnoses.index[diagnoses["esrd"] == 1]
+        database.create_table("esrd_stays", pd.DataFrame({"stay": esrd_stays}))
+
+        hours = window_hours or float("inf")
+        database.execute(INSERT_WEIGHT_AND_DIALYSIS)
+        database.execute(INSERT_LABS, hours=hours)
+        database.execute(INSERT_URINE, hours=hours)
         if window_hours is None:
-            database.run(PROBLEMS_AND_TREATMENTS)
-        stays = stays.join(diagnoses[["esrd"]] if window_hours is None else diagnoses)
-        events, counts = database.events()
+            database.execute(INSERT_PROBLEMS_AND_TREATMENTS)
+            diagnoses = diagnoses[["esrd"]]
+        stays = stays.join(diagnoses)
+        events, counts = database.fetch_events()
     description = Description(
         source="eICU", outcome="hospital death", severity="APACHE IVa", counts=counts
     )
-    return Records(stays, events, description, labs, aki=True, unasked=SITE_BOUND)
+    return Records(stays, events, description, labs, aki=True, unasked=SITE_SPECIFIC_LABS)
+
+
+def _diagnosis_flags(database: Database, n_stays: int) -> pd.DataFrame:
+    """Flag each stay's diagnoses. End-stage renal disease holds for the whole admission."""
+    diagnoses = database.diagnosis_flags(SELECT_DIAGNOSIS_CODES, n_stays)
+    admissions = database.frame("SELECT patienthealthsystemstayid AS id FROM stays ORDER BY stay")
+    diagnoses["esrd"] = diagnoses["esrd"].groupby(admissions["id"]).transform("max")
+    return diagnoses

@@ -1,4 +1,4 @@
-"""The Medical Event Data Standard (MEDS), with its file of labels and prediction times."""
+"""Read a dataset in the Medical Event Data Standard (MEDS), with its labels."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,63 +11,58 @@ from subpheno.cohort.binning import around
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import no_column, read_parquet
 from subpheno.cohort.sources.measurements import define_labs
-from subpheno.cohort.sources.sheets import SEXES, identifiers, read_sheet
+from subpheno.cohort.sources.sheets import SEXES, Sheet, identifiers, read_sheet
 from subpheno.cohort.sources.stays import number_stays
 from subpheno.data import UNNAMED, Description, Events, Records
 from subpheno.errors import InputError
 from subpheno.settings import Dialect, Reading
 from subpheno.words import YEAR
 
-SUBJECT = ("subject_id", "patient_id")  # since version 0.3.1, and before it
-SPLIT_OF = {"train": "train", "tuning": "valid", "held_out": "test"}
-LABEL_COLUMNS = ["subject_id", "prediction_time", "boolean_value"]
+SUBJECT_ID = "subject_id"
+OLD_SUBJECT_ID = "patient_id"  # before version 0.3.1 of the standard
+LABEL_COLUMNS = ["prediction_time", "boolean_value"]
+SPLIT_FILES = ("subject_splits.parquet", "patient_splits.parquet")  # the new name and the old
+SPLIT_NAMES = {"train": "train", "tuning": "valid", "held_out": "test"}
+SEX_CODE = r"(?i)^(?:gender|sex)/+(\w+)$"
 
 
 def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
-    """The `window_hours` that end at each label's prediction time, or each subject's history."""
-    shards = sorted((path / "data" if (path / "data").is_dir() else path).rglob("*.parquet"))
+    """Read the window before each label's prediction time, or each subject's whole history.
+
+    Parameters
+    ----------
+    path : Path
+        The dataset's folder, or its `data` folder.
+    reading : Reading
+        The options of the reader, of which `labels` is the file or folder of labels.
+    window_hours : float or None
+        The length of the window that ends at a prediction time, or None for whole histories.
+
+    Returns
+    -------
+    Records
+        One stay for each label, or with whole histories one for each subject.
+    """
+    data_folder = path / "data" if (path / "data").is_dir() else path
+    shards = sorted(data_folder.rglob("*.parquet"))
     if not shards:
         raise InputError(f"{path}: no data/**/*.parquet files. Give the MEDS dataset's folder.")
     if window_hours is not None and reading.labels is None:
         raise InputError(
             f"{path}: MEDS events have no outcomes. Pass --labels FILE, with the columns "
-            f"{', '.join(LABEL_COLUMNS)}, or pass --target."
+            f"{', '.join([SUBJECT_ID, *LABEL_COLUMNS])}, or pass --target."
         )
-    rows = read_parquet(shards, [*SUBJECT, "time", "code", "numeric_value"])
-    rows = rows.rename(columns={SUBJECT[1]: SUBJECT[0]})
-    for name in {SUBJECT[0], "time", "code"} - set(rows):
-        raise no_column(shards[0], name, list(rows))
-    subject, ids = pd.factorize(rows["subject_id"], sort=True)
-    time, code = cells.dates(rows["time"]), rows["code"].astype("category")
-    subjects = pd.DataFrame({"id": ids.astype(str), "patient": ids.astype(str)})
-    birth, static = (
-        code.isin(_with_suffixes("MEDS_BIRTH", code.cat.categories)).to_numpy(),
-        np.isnan(time),
-    )
-    subjects["born_hours"] = pd.Series(time[birth]).groupby(subject[birth]).first()
-    sex = code[static].astype(str).str.extract(r"(?i)^(?:gender|sex)/+(\w+)$")[0].str.lower()
-    subjects["sex"] = sex.map(SEXES).groupby(subject[static]).first()
-    kept = ~(birth | static) & code.notna().to_numpy() & (subject >= 0)
-    counts = Counter(
-        {"rows with no time and births, used for age and sex only": int((~kept).sum())}
-    )
-    value = cells.numbers(rows.get("numeric_value", pd.Series(np.nan, rows.index))).values
-    events = Events.build(subject[kept], time[kept], code[kept], value[kept])
-    stays = subjects = subjects.join(_splits(path), on="id")
+    counts: Counter[str] = Counter()
+    subjects, events = _read_shards(shards, counts)
+    subjects = subjects.join(_read_splits(path), on="id")
     if "split" in subjects:
         subjects["split"] = subjects["split"].fillna("train")
-    if window_hours is not None:
-        labels = _labels(Path(str(reading.labels)), reading)
-        owner = pd.Index(subjects["id"]).get_indexer(labels["patient"])
-        start = labels.pop("time").to_numpy() - window_hours
-        known = subjects.reindex(owner).reset_index(drop=True)
-        stays = labels.assign(age=(start - known["born_hours"]) // YEAR, sex=known["sex"]).join(
-            known.filter(["split"])
-        )
-        death = events.take(events.has(*_with_suffixes("MEDS_DEATH", events.codes)))
-        died = pd.Series(death.time).groupby(death.stay).first().reindex(owner).to_numpy()
-        stays["exit_hours"] = died - start
-        events = around(events, owner, start, window_hours, counts)
+
+    if window_hours is None:
+        stays = subjects
+    else:
+        labels = _read_labels(Path(str(reading.labels)), reading)
+        stays, events = _labelled_stays(labels, subjects, events, window_hours, counts)
     events, labs = define_labs(events, "meds", reading, {})
     description = Description(
         source=f"MEDS ({path.resolve().name})", outcome=UNNAMED, counts=dict(counts)
@@ -75,37 +70,92 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     return Records(stays, events, description, labs, aki=reading.tables.aki, calendar=True)
 
 
-def _with_suffixes(name: str, codes: Iterable[str]) -> list[str]:
+def _read_shards(shards: list[Path], counts: Counter[str]) -> tuple[pd.DataFrame, Events]:
+    """Return the subjects, with their birth and sex, and all their other events."""
+    rows = read_parquet(shards, [SUBJECT_ID, OLD_SUBJECT_ID, "time", "code", "numeric_value"])
+    rows = rows.rename(columns={OLD_SUBJECT_ID: SUBJECT_ID})
+    for column in (SUBJECT_ID, "time", "code"):
+        if column not in rows:
+            raise no_column(shards[0], column, list(rows))
+    subject, ids = pd.factorize(rows[SUBJECT_ID], sort=True)
+    time = cells.dates(rows["time"])
+    code = rows["code"].astype("category")
+    is_birth = code.isin(_with_subcodes("MEDS_BIRTH", code.cat.categories)).to_numpy()
+    is_static = np.isnan(time)
+
+    subjects = pd.DataFrame({"id": ids.astype(str), "patient": ids.astype(str)})
+    subjects["born_hours"] = pd.Series(time[is_birth]).groupby(subject[is_birth]).first()
+    sex = code[is_static].astype(str).str.extract(SEX_CODE)[0].str.lower()
+    subjects["sex"] = sex.map(SEXES).groupby(subject[is_static]).first()
+
+    is_event = ~(is_birth | is_static) & code.notna().to_numpy() & (subject >= 0)
+    counts["rows with no time and births, used for age and sex only"] = int((~is_event).sum())
+    value = cells.numbers(rows.get("numeric_value", pd.Series(np.nan, rows.index))).values
+    events = Events.build(subject[is_event], time[is_event], code[is_event], value[is_event])
+    return subjects, events
+
+
+def _labelled_stays(
+    labels: pd.DataFrame,
+    subjects: pd.DataFrame,
+    events: Events,
+    window_hours: float,
+    counts: Counter[str],
+) -> tuple[pd.DataFrame, Events]:
+    """Make a stay of each label, which starts `window_hours` before its prediction time."""
+    subject = pd.Index(subjects["id"]).get_indexer(labels["patient"])
+    start = labels["time"].to_numpy() - window_hours
+    covariates = subjects.reindex(subject).reset_index(drop=True)
+    stays = labels.drop(columns="time")
+    stays["age"] = (start - covariates["born_hours"]) // YEAR
+    stays["sex"] = covariates["sex"]
+    stays = stays.join(covariates.filter(["split"]))
+
+    deaths = events.take(events.has(*_with_subcodes("MEDS_DEATH", events.codes)))
+    death_hours = pd.Series(deaths.time).groupby(deaths.stay).first()
+    stays["exit_hours"] = death_hours.reindex(subject).to_numpy() - start
+    return stays, around(events, subject, start, window_hours, counts)
+
+
+def _with_subcodes(name: str, codes: Iterable[str]) -> list[str]:
+    """Return the codes that are `name` itself, or `name` followed by "//" and a suffix."""
     return [code for code in codes if code.split("//")[0] == name]
 
 
-def _splits(path: Path) -> pd.DataFrame:
-    """By subject, if the dataset has its own. Names outside the standard count as test."""
-    files = [path / "metadata" / f"{name.removesuffix('_id')}_splits.parquet" for name in SUBJECT]
-    if not (file := next((file for file in files if file.exists()), None)):
-        return pd.DataFrame(index=pd.Index([], dtype="str"))
-    sheet = read_sheet(file, ["split"], Dialect())
-    split = pd.Series(sheet.text("split"), identifiers(sheet, SUBJECT[SUBJECT[1] in sheet]))
-    return split[~split.index.duplicated()].map(SPLIT_OF).fillna("test").to_frame("split")
+def _subject_ids(sheet: Sheet) -> pd.Series:
+    """Return a file's subject identifiers, under the old or the new name of their column."""
+    column = OLD_SUBJECT_ID if OLD_SUBJECT_ID in sheet else SUBJECT_ID
+    return identifiers(sheet, column)
 
 
-def _labels(path: Path, reading: Reading) -> pd.DataFrame:
-    parts = []
+def _read_splits(path: Path) -> pd.DataFrame:
+    """Return the dataset's own split by subject, if any. Non-standard names count as test."""
+    for name in SPLIT_FILES:
+        file = path / "metadata" / name
+        if file.exists():
+            sheet = read_sheet(file, ["split"], Dialect())
+            split = pd.Series(sheet.text("split"), index=_subject_ids(sheet))
+            split = split[~split.index.duplicated()]
+            return split.map(SPLIT_NAMES).fillna("test").to_frame("split")
+    return pd.DataFrame(index=pd.Index([], dtype="str"))
+
+
+def _read_labels(path: Path, reading: Reading) -> pd.DataFrame:
+    """Read a file or a folder of labels as `id`, `patient`, prediction `time` and `outcome`."""
+    tables = []
     for file in sorted(path.rglob("*.parquet")) or [path]:
         if path.is_dir() and read_parquet([file]).empty:  # a shard may have no labels
             continue
-        sheet = read_sheet(file, LABEL_COLUMNS[1:], reading.dialect, SUBJECT)
+        sheet = read_sheet(file, LABEL_COLUMNS, reading.dialect, (SUBJECT_ID, OLD_SUBJECT_ID))
         time = sheet.dates("prediction_time")
         if np.isnan(time).any():
             raise InputError(f"{file}: a prediction_time is blank. Fill it in or delete the row.")
-        patient, outcome = (
-            identifiers(sheet, SUBJECT[SUBJECT[1] in sheet]),
-            sheet.answers("boolean_value"),
-        )
-        parts.append(
+        patient = _subject_ids(sheet)
+        outcome = sheet.answers("boolean_value")
+        tables.append(
             pd.DataFrame({"id": patient, "patient": patient, "time": time, "outcome": outcome})
         )
-    if not parts:
+    if not tables:
         raise InputError(f"{path}: every file of labels is empty. Give the task's folder.")
-    labels = pd.concat(parts, ignore_index=True)
+    labels = pd.concat(tables, ignore_index=True)
     return number_stays(labels, labels["patient"], labels["time"])
