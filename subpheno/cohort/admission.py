@@ -1,24 +1,22 @@
-"""Every exclusion is counted."""
+"""Build a cohort from the first hours of each stay, and count every exclusion."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import MISSING_CODES, missing_codes
+from subpheno.cohort.attrition import Attrition
 from subpheno.cohort.binning import bin_events, in_windows, n_bins
 from subpheno.cohort.kdigo import stage_columns
 from subpheno.data import (
     BOOKKEEPING,
     CREATININE,
-    DIALYSIS,
-    STAGING,
     URINE,
     Cohort,
-    Lab,
+    Events,
     Records,
     check_size,
     has_values,
@@ -29,241 +27,314 @@ from subpheno.outcomes.survival import CENSORED, COMPETING, EVENT
 from subpheno.settings import EXCLUSIONS, CohortSettings
 from subpheno.words import DAY, duration
 
-STAYS_AT_ONCE = 10_000  # stays staged and binned at a time, which bounds the working memory
+STAYS_PER_BATCH = 10_000  # staged and binned together, which bounds the working memory
+# The columns that can date an outcome, in order of preference, with the hours in their unit.
+OUTCOME_TIME_COLUMNS = {
+    "outcome_hours": 1,
+    "exit_hours": 1,
+    "followup_days": DAY,
+    "hospital_days": DAY,
+    "outcome_days": DAY,
+}
 
 
-class Attrition:
-    """Who is left after each exclusion, in order."""
+class Exclusion(NamedTuple):
+    """An exclusion criterion, and the stays that meet it."""
 
-    def __init__(self, n: int, title: str) -> None:
-        self.kept = np.ones(n, bool)
-        self.steps: list[dict[str, Any]] = [{"step": title, "excluded": 0, "remaining": n}]
-
-    def exclude(self, reason: str, excluded: np.ndarray | pd.Series) -> None:
-        lost = self.kept & np.asarray(excluded)
-        self.kept &= ~lost
-        self.steps.append(
-            {"step": reason, "excluded": int(lost.sum()), "remaining": int(self.kept.sum())}
-        )
-
-
-def drop_codes(records: Records) -> Records:
-    """Codes for missing, such as -999, are no results."""
-    events = records.events
-    suspect = np.unique(events.code[np.isin(events.value, MISSING_CODES)])
-    rows = np.flatnonzero(np.isin(events.code, suspect))
-    coded, counts = np.zeros(len(events), bool), dict(records.description.counts)
-    for i, own in pd.Series(rows).groupby(events.code[rows]):
-        values = events.value[own]
-        if events.codes[i] != DIALYSIS and (codes := missing_codes(values)):
-            coded[own] = hit = np.isin(values, codes)
-            listed = " or ".join(f"{code:g}" for code in codes)
-            counts[f"results of {events.codes[i]} that are {listed}, read as unmeasured"] = int(
-                hit.sum()
-            )
-    description = replace(records.description, counts=counts)
-    return replace(
-        records, events=events.take(~coded) if coded.any() else events, description=description
-    )
-
-
-def drop_implausible(records: Records) -> Records:
-    """Most of a lab being out of range means other units, which is an error and not a count."""
-    records = drop_codes(records)
-    events, labs = records.events, records.labs | (STAGING if records.aki else {})
-    limits = [labs.get(code, Lab()) for code in events.codes]
-    wrong = events.value < np.array([lab.low for lab in limits])[events.code]
-    wrong |= events.value > np.array([lab.high for lab in limits])[events.code]
-    n_wrong = np.bincount(events.code[wrong], minlength=len(limits))
-    n_values = np.bincount(events.code[~np.isnan(events.value)], minlength=len(limits))
-    for i in np.flatnonzero((n_wrong > n_values / 4) & (n_wrong >= 5)):
-        typical, lab = np.nanmedian(events.value[wrong & (events.code == i)]), limits[i]
-        raise InputError(
-            f"{records.description.source}: {n_wrong[i]:,} of {n_values[i]:,} {events.codes[i]} "
-            f"values, such as {typical:g}, are outside {lab.low:g} to {lab.high:g} {lab.unit}. "
-            "Convert them, or give a factor or another range in a --labs file."
-        )
-    named = ", ".join(f"{events.codes[i]} {n_wrong[i]:,}" for i in np.flatnonzero(n_wrong))
-    counts = {f"implausible values, dropped ({named})": int(n_wrong.sum())}
-    description = replace(records.description, counts=records.description.counts | counts)
-    return replace(
-        records, events=events.take(~wrong) if wrong.any() else events, description=description
-    )
+    name: str  # as in --keep
+    reason: str  # as in the attrition table
+    excluded: np.ndarray | pd.Series  # [stays] bool
 
 
 def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
-    hours, bin_hours = settings.window, settings.step
-    asked = settings.reading.tables.outcome_type
-    counts = Counter(records.description.counts)
-    features = _features(records, settings, counts)
-    if stop := next((records.unread[name] for name in features if name in records.unread), ""):
-        raise InputError(stop)
-    if records.no_clock and bin_hours < 24:
-        raise InputError(records.no_clock)
-    keep = {*(EXCLUSIONS if settings.all_stays else settings.keep)}
-    absent = records.stays["outcome"].isna().all()
-    keep |= {"no_outcome"} if absent and asked == "none" else set()
-    if absent and "no_outcome" not in keep:
-        raise InputError(
-            f"{records.description.source}: no stay has an outcome. Name its column with "
-            "--outcome_column or, if there is none, pass --outcome_type none or --keep no_outcome."
-        )
-    if records.aki and not {CREATININE, URINE} & set(records.events.codes):
-        raise InputError(
-            f"{records.description.source}: no code is {CREATININE!r} or {URINE!r}, so AKI cannot "
-            "be staged. Rename the codes, or map them in a --labs file."
-        )
-    shape = (len(records.stays), n_bins(hours, bin_hours), len(features))
-    check_size(shape)
-    X, staged = np.empty(shape, np.float32), []
-    for first in range(0, len(X), STAYS_AT_ONCE):
-        block = records.stays.iloc[first : first + STAYS_AT_ONCE]
-        events, zero = records.events.of_stays(first, first + len(block) - 1), np.zeros(len(block))
-        windowed = in_windows(events, block.index.to_numpy(), zero, zero + hours)
-        X[first : first + STAYS_AT_ONCE] = bin_events(
-            windowed, len(block), features, hours, bin_hours
-        )
-        is_feature = windowed.has(*features)
-        if records.uncut:
-            counts["results outside the window, not in X"] += int(
-                events.has(*features).sum() - is_feature.sum()
-            )
-        if records.aki:
-            staged.append(stage_columns(events, block, hours))
-    stays = records.stays
-    if staged:
-        stays = stays.drop(columns=staged[0].columns, errors="ignore").join(pd.concat(staged))
+    """Bin the first hours of each stay, attach its outcome and apply the exclusions.
 
-    y, stays = _outcomes(records, stays, hours, asked)
-    rows = "Patients" if stays["patient"].is_unique else "Stays" if records.aki else "Records"
-    attrition = Attrition(len(stays), f"{rows} in the source")
-    for name, reason, excluded in _exclusions(stays, X, y, hours, records.aki):
-        if name not in keep:
-            attrition.exclude(reason, excluded)
-    if not attrition.kept.any():
-        worst = max(attrition.steps, key=lambda step: step["excluded"])
-        raise InputError(
-            f"{records.description.source}: no stay is left; {worst['excluded']:,} of "
-            f'{len(stays):,} went for "{worst["step"]}". Check the times and their unit, or pass '
-            f"--keep with any of {', '.join(EXCLUSIONS)}."
-        )
-    y = y[attrition.kept]
-    table = stays[attrition.kept].drop(columns=list(BOOKKEEPING), errors="ignore")
+    Parameters
+    ----------
+    records : Records
+        The stays and events of a source, with time 0 at the start of each stay.
+    settings : CohortSettings
+        The window, the width of its bins, the features and the exclusions to skip.
+
+    Returns
+    -------
+    Cohort
+        One row for each included stay. Its description holds the attrition table.
+    """
+    outcome_type = settings.reading.tables.outcome_type
+    counts = Counter(records.description.counts)
+    features = _choose_features(records, settings, counts)
+    _check_features_usable(records, features, settings.step)
+    skipped = _skipped_exclusions(records, settings)
+    _check_aki_codes(records)
+
+    X, stays = _bin_and_stage(records, features, settings, counts)
+    y, stays = _outcomes(records, stays, settings.window, outcome_type)
+
+    attrition = Attrition(len(stays), f"{_row_noun(stays, records.aki)} in the source")
+    for exclusion in _exclusions(stays, X, y, settings.window, records.aki):
+        if exclusion.name not in skipped:
+            attrition.exclude(exclusion.reason, exclusion.excluded)
+    _check_any_included(attrition, records.description.source)
+
+    included = attrition.included
+    table = stays[included].drop(columns=list(BOOKKEEPING), errors="ignore")
+    table = table.dropna(axis=1, how="all").reset_index(drop=True)
     description = replace(
         records.description,
-        outcome_type=None if absent else asked,
+        outcome_type=outcome_type if _has_outcomes(records) else None,
         features=features,
         units=[records.labs[name].unit for name in features],
-        bin_hours=bin_hours,
-        window_hours=hours,
+        bin_hours=settings.step,
+        window_hours=settings.window,
         attrition=attrition.steps,
         counts=dict(counts),
     )
-    whole = y.ndim == 1 and np.isin(y, (0, 1)).all()
-    table = table.dropna(axis=1, how="all").reset_index(drop=True)
-    return Cohort(
-        X[attrition.kept],
-        None if np.isnan(y).all() else y.astype(int) if whole else y,
-        table,
-        description,
-    )
+    return Cohort(X[included], _stored_outcome(y[included]), table, description)
 
 
-def _outcomes(
-    records: Records, stays: pd.DataFrame, hours: float, asked: str | None
-) -> tuple[np.ndarray, pd.DataFrame]:
-    """y, and the stays with what it leaves unsaid about follow-up."""
-    y, source = stays["outcome"].to_numpy(float, na_value=np.nan), records.description.source
-    if asked == "continuous" and np.isin(y[~np.isnan(y)], (0, 1)).all():
-        raise InputError(
-            f"{source}: its outcome is yes or no. Leave out --outcome_type continuous."
-        )
-    clocks = ["outcome_hours", "exit_hours", "followup_days", "hospital_days", "outcome_days"]
-    times = (stays.reindex(columns=clocks).astype(float) * [1, 1, DAY, DAY, DAY]).round(4)
-    in_hospital = records.description.ends_the_stay
-    timed = (records.censored and not in_hospital) or (y == COMPETING).any()
-    if asked in ("binary", "continuous") or not (timed or asked == "survival"):
-        if times["outcome_hours"][y != 1].notna().any():
-            stays = stays.assign(outcome_days=(times["outcome_hours"] / DAY).round(4))
-        return y if asked == "continuous" else np.where(y == COMPETING, 0, y), stays
-    if in_hospital:  # those who are discharged can no longer die there
-        y, times = np.where(y == CENSORED, COMPETING, y), times.drop(columns="followup_days")
-    ends = times.bfill(axis=1).iloc[:, 0].to_numpy()
-    if np.isnan(ends[~np.isnan(y)]).mean() > 0.5 or np.isnan(ends[y == EVENT]).all():
-        raise InputError(
-            f"{source}: a survival outcome needs the time of each event, or of the end of "
-            "follow-up, and most are missing. Name their column with --outcome_time_column."
-        )
-    days = np.where(ends > hours, (ends - hours) / DAY, np.nan)
-    return np.column_stack([y, days]), stays.assign(outcome_hours=ends)
-
-
-def _exclusions(
-    stays: pd.DataFrame, X: np.ndarray, y: np.ndarray, hours: float, aki: bool
-) -> Iterator[tuple[str, str, np.ndarray | pd.Series]]:
-    """The rules that this source has the facts for: name in --keep, reason, and who goes."""
-    window = duration(hours)
-    if aki:
-        if "age" in stays and stays["age"].notna().any():
-            yield "children", "Under 18, or age unknown", ~(stays["age"].astype(float) >= 18)
-        if "first_stay" in stays:
-            later = ~stays["first_stay"].fillna(True).astype(bool)
-            yield "later_stays", "Not the patient's first stay", later
-        if "esrd" in stays:
-            yield "esrd", "End-stage renal disease", stays["esrd"] == 1
-        yield "no_aki", f"No AKI within {window}", ~(stays["kdigo_stage"] >= 1)
-    days = stays.filter(["hospital_days", "followup_days"]).astype(float) * 24
-    exits = days.join(stays.filter(["exit_hours", "outcome_hours"]).astype(float))
-    if exits.shape[1]:
-        gone = exits.min(axis=1) < hours
-        if "outcome_hours" in stays:  # the window includes its last instant
-            gone |= (stays["outcome_hours"] <= hours) & ((stays["outcome"] == 1) | (y.ndim == 2))
-        what = "Had the outcome, died or left" if "outcome_hours" in stays else "Died or left"
-        yield "short_stays", f"{what} within {window}", gone
-    elif stays["outcome"].notna().any():
-        unchecked = "Outcome in the window: could not be checked, as nothing dates it"
-        yield "short_stays", unchecked, np.zeros(len(stays), bool)
-    yield "no_outcome", "Outcome unknown", np.isnan(np.c_[y]).any(axis=1)
-    yield "no_labs", f"No measurement within {window}", ~has_values(X)
-
-
-def _features(records: Records, settings: CohortSettings, counts: Counter[str]) -> list[str]:
-    labs, events = list(records.labs), records.events
-    unwanted = _named(settings.leave_out, labs, "--leave_out")
-    labs = [lab for lab in labs if lab not in unwanted]
+def _choose_features(records: Records, settings: CohortSettings, counts: Counter[str]) -> list[str]:
+    """Choose the measurements that X holds, and add those that are left out to `counts`."""
+    unwanted = _resolve_names(settings.leave_out, list(records.labs), "--leave_out")
+    features = [name for name in records.labs if name not in unwanted]
     if settings.features:
-        return _named(settings.features, labs, "--features")
-    unasked = [lab for lab in labs if lab in records.unasked]
-    counts[left_out("as hospitals' scales differ (see --features)", unasked)] = len(unasked)
-    labs = [lab for lab in labs if lab not in unasked]
-    if not labs:
+        return _resolve_names(settings.features, features, "--features")
+
+    site_specific = [name for name in features if name in records.unasked]
+    reason = left_out("as hospitals' scales differ (see --features)", site_specific)
+    counts[reason] = len(site_specific)
+    features = [name for name in features if name not in site_specific]
+    if not features:
         raise InputError(
             f"{records.description.source}: no event near a stay has a number. Check the times, "
             "and name the column of results with --value_column."
         )
-    if len(labs) <= settings.matching.max_features:
-        return labs
-    seen = events.take(
-        (events.time >= 0) & (events.time <= settings.window) & ~np.isnan(events.value)
-    )
-    pairs = np.unique(seen.stay.astype(np.int64) * len(events.codes) + seen.code)
-    n_stays = dict(
-        zip(
-            events.codes,
-            np.bincount(pairs % len(events.codes), minlength=len(events.codes)),
-            strict=True,
-        )
-    )
-    best = set(sorted(labs, key=lambda lab: -n_stays.get(lab, 0))[: settings.matching.max_features])
-    rest = [lab for lab in labs if lab not in best]
-    counts[left_out("as the least measured, beyond --max_features", rest)] = len(rest)
-    return [lab for lab in labs if lab in best]
+
+    max_features = settings.matching.max_features
+    if len(features) <= max_features:
+        return features
+    n_stays = _count_stays_measured(records.events, settings.window)
+    ranked = sorted(features, key=lambda name: -n_stays.get(name, 0))
+    most_measured = set(ranked[:max_features])
+    least_measured = [name for name in features if name not in most_measured]
+    reason = left_out("as the least measured, beyond --max_features", least_measured)
+    counts[reason] = len(least_measured)
+    return [name for name in features if name in most_measured]
 
 
-def _named(wanted: Sequence[str], labs: list[str], flag: str) -> list[str]:
-    known = {lab.casefold(): lab for lab in labs}
-    if missing := [name for name in wanted if name.casefold() not in known]:
+def _resolve_names(requested: Sequence[str], available: list[str], flag: str) -> list[str]:
+    """Return the source's spelling of each requested name, ignoring case and repeats."""
+    spellings = {name.casefold(): name for name in available}
+    for name in requested:
+        if name.casefold() not in spellings:
+            raise InputError(
+                f"{flag} {name!r} is not in this source, which has {', '.join(available[:40])}."
+            )
+    return list(dict.fromkeys(spellings[name.casefold()] for name in requested))
+
+
+def _count_stays_measured(events: Events, window_hours: float) -> dict[str, int]:
+    """Count, for each code, the stays that have a value of it in the window."""
+    measured = events.take(
+        (events.time >= 0) & (events.time <= window_hours) & ~np.isnan(events.value)
+    )
+    n_codes = len(events.codes)
+    stay_code_pairs = np.unique(measured.stay.astype(np.int64) * n_codes + measured.code)
+    n_stays = np.bincount(stay_code_pairs % n_codes, minlength=n_codes)
+    return dict(zip(events.codes, n_stays, strict=True))
+
+
+def _check_features_usable(records: Records, features: list[str], bin_hours: float) -> None:
+    """Raise the reader's error if a feature was largely unreadable, or lacks times of day."""
+    for name in features:
+        if name in records.unread:
+            raise InputError(records.unread[name])
+    if records.no_clock and bin_hours < DAY:
+        raise InputError(records.no_clock)
+
+
+def _has_outcomes(records: Records) -> bool:
+    """Return whether the outcome of any stay is known."""
+    return bool(records.stays["outcome"].notna().any())
+
+
+def _skipped_exclusions(records: Records, settings: CohortSettings) -> set[str]:
+    """Name the exclusions to skip. A source without outcomes needs the user's consent."""
+    skipped = set(EXCLUSIONS if settings.all_stays else settings.keep)
+    if _has_outcomes(records) or "no_outcome" in skipped:
+        return skipped
+    if settings.reading.tables.outcome_type == "none":
+        return skipped | {"no_outcome"}
+    raise InputError(
+        f"{records.description.source}: no stay has an outcome. Name its column with "
+        "--outcome_column or, if there is none, pass --outcome_type none or --keep no_outcome."
+    )
+
+
+def _check_aki_codes(records: Records) -> None:
+    """Raise an error if acute kidney injury (AKI) defines the cohort but cannot be staged."""
+    codes = records.events.codes
+    if records.aki and CREATININE not in codes and URINE not in codes:
         raise InputError(
-            f"{flag} {missing[0]!r} is not in this source, which has {', '.join(labs[:40])}."
+            f"{records.description.source}: no code is {CREATININE!r} or {URINE!r}, so AKI cannot "
+            "be staged. Rename the codes, or map them in a --labs file."
         )
-    return list(dict.fromkeys(known[name.casefold()] for name in wanted))
+
+
+def _bin_and_stage(
+    records: Records, features: list[str], settings: CohortSettings, counts: Counter[str]
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return X for all stays, and the stays, with their KDIGO stages in an AKI cohort."""
+    stays = records.stays
+    window_hours = settings.window
+    bin_hours = settings.step
+    shape = (len(stays), n_bins(window_hours, bin_hours), len(features))
+    check_size(shape)
+    X = np.empty(shape, np.float32)
+    batch_stages = []
+    for first in range(0, len(stays), STAYS_PER_BATCH):
+        rows = slice(first, first + STAYS_PER_BATCH)
+        batch = stays.iloc[rows]
+        events = records.events.of_stays(first, first + len(batch) - 1)
+        start = np.zeros(len(batch))
+        windowed = in_windows(events, batch.index.to_numpy(), start, start + window_hours)
+        X[rows] = bin_events(windowed, len(batch), features, window_hours, bin_hours)
+        if records.uncut:
+            n_outside = events.has(*features).sum() - windowed.has(*features).sum()
+            counts["results outside the window, not in X"] += int(n_outside)
+        if records.aki:
+            batch_stages.append(stage_columns(events, batch, window_hours))
+    if batch_stages:
+        stages = pd.concat(batch_stages)
+        stays = stays.drop(columns=stages.columns, errors="ignore").join(stages)
+    return X, stays
+
+
+def _outcomes(
+    records: Records, stays: pd.DataFrame, window_hours: float, outcome_type: str | None
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return y, and the stays with the follow-up times that y does not hold.
+
+    For a survival outcome, y has two columns: the status, and the days from the end of the window.
+    """
+    source = records.description.source
+    y = stays["outcome"].to_numpy(float, na_value=np.nan)
+    if outcome_type == "continuous" and np.isin(y[~np.isnan(y)], (0, 1)).all():
+        raise InputError(
+            f"{source}: its outcome is yes or no. Leave out --outcome_type continuous."
+        )
+    times = stays.reindex(columns=list(OUTCOME_TIME_COLUMNS)).astype(float)
+    hours = (times * list(OUTCOME_TIME_COLUMNS.values())).round(4)
+
+    if not _is_survival(records, y, outcome_type):
+        if hours["outcome_hours"][y != 1].notna().any():
+            stays = stays.assign(outcome_days=(hours["outcome_hours"] / DAY).round(4))
+        if outcome_type != "continuous":
+            y = np.where(y == COMPETING, 0, y)
+        return y, stays
+
+    if records.description.ends_the_stay:
+        # Discharge is a competing event, because it rules out death in hospital.
+        y = np.where(y == CENSORED, COMPETING, y)
+        hours = hours.drop(columns="followup_days")
+    end_hours = hours.bfill(axis=1).iloc[:, 0].to_numpy()  # the first column that is known
+    undated = np.isnan(end_hours)
+    if undated[~np.isnan(y)].mean() > 0.5 or undated[y == EVENT].all():
+        raise InputError(
+            f"{source}: a survival outcome needs the time of each event, or of the end of "
+            "follow-up, and most are missing. Name their column with --outcome_time_column."
+        )
+    days = np.where(end_hours > window_hours, (end_hours - window_hours) / DAY, np.nan)
+    return np.column_stack([y, days]), stays.assign(outcome_hours=end_hours)
+
+
+def _is_survival(records: Records, y: np.ndarray, outcome_type: str | None) -> bool:
+    """Return whether the outcome is a time to event, as the user chose or as the data imply."""
+    if outcome_type in ("binary", "continuous"):
+        return False
+    if outcome_type == "survival":
+        return True
+    has_censoring = records.censored and not records.description.ends_the_stay
+    has_competing_events = bool((y == COMPETING).any())
+    return has_censoring or has_competing_events
+
+
+def _stored_outcome(y: np.ndarray) -> np.ndarray | None:
+    """Return None if no outcome is known, integers if all are 0 or 1, and otherwise y itself."""
+    if np.isnan(y).all():
+        return None
+    if y.ndim == 1 and np.isin(y, (0, 1)).all():
+        return y.astype(int)
+    return y
+
+
+def _row_noun(stays: pd.DataFrame, aki: bool) -> str:
+    """Return what the attrition table calls the source's rows."""
+    if stays["patient"].is_unique:
+        return "Patients"
+    return "Stays" if aki else "Records"
+
+
+def _exclusions(
+    stays: pd.DataFrame, X: np.ndarray, y: np.ndarray, window_hours: float, aki: bool
+) -> Iterator[Exclusion]:
+    """Yield, in order, the exclusions that the source has the data for."""
+    is_survival = y.ndim == 2
+    if aki:
+        yield from _aki_exclusions(stays, window_hours)
+    if short_stays := _short_stay_exclusion(stays, window_hours, is_survival):
+        yield short_stays
+    unknown_outcome = np.isnan(y).any(axis=1) if is_survival else np.isnan(y)
+    yield Exclusion("no_outcome", "Outcome unknown", unknown_outcome)
+    yield Exclusion("no_labs", f"No measurement within {duration(window_hours)}", ~has_values(X))
+
+
+def _aki_exclusions(stays: pd.DataFrame, window_hours: float) -> Iterator[Exclusion]:
+    """Yield the exclusions that leave adults with AKI in their first stay."""
+    if "age" in stays and stays["age"].notna().any():
+        is_adult = stays["age"].astype(float) >= 18
+        yield Exclusion("children", "Under 18, or age unknown", ~is_adult)
+    if "first_stay" in stays:
+        is_first = stays["first_stay"].fillna(True).astype(bool)
+        yield Exclusion("later_stays", "Not the patient's first stay", ~is_first)
+    if "esrd" in stays:
+        yield Exclusion("esrd", "End-stage renal disease", stays["esrd"] == 1)
+    has_aki = stays["kdigo_stage"] >= 1
+    yield Exclusion("no_aki", f"No AKI within {duration(window_hours)}", ~has_aki)
+
+
+def _short_stay_exclusion(
+    stays: pd.DataFrame, window_hours: float, is_survival: bool
+) -> Exclusion | None:
+    """Find the stays that end, or have their outcome, within the window."""
+    exit_hours = stays.filter(["hospital_days", "followup_days"]).astype(float) * DAY
+    exit_hours = exit_hours.join(stays.filter(["exit_hours", "outcome_hours"]).astype(float))
+    if exit_hours.columns.empty:
+        if stays["outcome"].isna().all():
+            return None
+        reason = "Outcome in the window: could not be checked, as nothing dates it"
+        return Exclusion("short_stays", reason, np.zeros(len(stays), bool))
+
+    window = duration(window_hours)
+    left_early = exit_hours.min(axis=1) < window_hours
+    if "outcome_hours" not in stays:
+        return Exclusion("short_stays", f"Died or left within {window}", left_early)
+
+    # The window includes its last instant.
+    outcome_in_window = stays["outcome_hours"] <= window_hours
+    if not is_survival:
+        outcome_in_window = outcome_in_window & (stays["outcome"] == 1)
+    reason = f"Had the outcome, died or left within {window}"
+    return Exclusion("short_stays", reason, left_early | outcome_in_window)
+
+
+def _check_any_included(attrition: Attrition, source: str) -> None:
+    """Raise an error that names the largest exclusion if no stay remains."""
+    if attrition.included.any():
+        return
+    largest = max(attrition.steps, key=lambda step: step["excluded"])
+    raise InputError(
+        f"{source}: no stay is left; {largest['excluded']:,} of {len(attrition.included):,} "
+        f'went for "{largest["step"]}". Check the times and their unit, or pass '
+        f"--keep with any of {', '.join(EXCLUSIONS)}."
+    )

@@ -1,4 +1,4 @@
-"""Steps 00 and 06, which start from event records."""
+"""The two steps that start from event records: 00 builds a cohort, and 06 compares windows."""
 
 import itertools
 import logging
@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from subpheno.cohort.admission import admission_cohort, drop_implausible
+from subpheno.cohort.admission import admission_cohort
+from subpheno.cohort.cleaning import drop_implausible
 from subpheno.cohort.sources import read_source
 from subpheno.data import SYNTHETIC, Cohort, Description
 from subpheno.errors import InputError
@@ -19,116 +20,175 @@ from subpheno.settings import SOURCES, CohortSettings, WindowSettings
 from subpheno.store.datasets import DATASET, check_free, write_cohort
 from subpheno.store.files import digest, versions
 from subpheno.store.results import RESULTS, publishing
-from subpheno.windows.matching import Histories, histories, match
+from subpheno.windows.histories import Histories, build_histories
+from subpheno.windows.matching import match
 from subpheno.words import duration, number
 
 log = logging.getLogger(__name__)
-WINDOWS = RESULTS / "windows" / "windows.json"
-FOLDS = 5
-MAX_POINTS = 400
+WINDOWS_RECORD = RESULTS / "windows" / "windows.json"
+N_FOLDS = 5
+MAX_WINDOW_PAIRS = 400
+DEMO_TARGET = ("heart_failure",)
 
 
 def build_cohort(settings: CohortSettings) -> None:
-    if not settings.name or Path(settings.name).name != settings.name:
-        raise InputError(f"--name is {settings.name!r}: give a plain name, without a folder.")
-    path = DATASET / f"{settings.name.removesuffix('.pkl')}.pkl"
-    if not settings.overwrite:
-        check_free(path)
-    design = (settings.matching.target, settings.observation_days, settings.prediction_days)
-    targeted = design[0] is not None
-    if any((part is not None) != targeted for part in design):
-        raise InputError(
-            "--target, --observation_days and --prediction_days go together. "
-            "06_feature_windows.py helps to choose the windows."
-        )
-    window = None if targeted else settings.window
+    """Run step 00: read a source, build a cohort and save it in the dataset folder.
+
+    With a target, the cohort consists of cases and matched controls. Without one, it consists of
+    the first hours of each stay.
+    """
+    path = _dataset_path(settings)
+    _check_target_flags(settings)
+    has_target = settings.matching.target is not None
+    window_hours = None if has_target else settings.window
     records = drop_implausible(
-        read_source(settings.source, settings.path, settings.reading, window)
+        read_source(settings.source, settings.path, settings.reading, window_hours)
     )
     if settings.outcome_name:
-        named = replace(records.description, outcome=settings.outcome_name)
-        records = replace(records, description=named)
-    if targeted:
-        from subpheno.windows.selection import target_cohort  # its statistics are slow to import
+        renamed = replace(records.description, outcome=settings.outcome_name)
+        records = replace(records, description=renamed)
+
+    if has_target:
+        from subpheno.windows.selection import target_cohort  # its libraries are slow to import
 
         cohort = target_cohort(records, settings)
     else:
         cohort = admission_cohort(records, settings)
-    events, made = records.events, cohort.description
+
+    events = records.events
     inputs = digest(events.stay, events.time, events.code, events.value, records.stays)
     description = replace(
-        made,
-        outcome=settings.outcome_name or made.outcome,
-        counts={reason: n for reason, n in made.counts.items() if n},
+        cohort.description,
+        outcome=settings.outcome_name or cohort.description.outcome,
+        counts={reason: count for reason, count in cohort.description.counts.items() if count},
         zeros="values",
         settings=asdict(settings),
         provenance={"inputs": inputs, "versions": versions()},
     )
     cohort = replace(cohort, description=description)
     write_cohort(path, cohort)
-    _summarise(cohort, path)
+    _log_cohort(cohort, path)
 
 
-def _summarise(cohort: Cohort, path: Path) -> None:
-    about = cohort.description
-    log.info(f"Read {about.source}." + (f" {SYNTHETIC}." if about.synthetic else ""))
-    log_attrition(about.attrition, about.counts)
-    patients, steps, features = cohort.X.shape
+def _dataset_path(settings: CohortSettings) -> Path:
+    """Return where the cohort is to be saved, after checking that it may be."""
+    if not settings.name or Path(settings.name).name != settings.name:
+        raise InputError(f"--name is {settings.name!r}: give a plain name, without a folder.")
+    path = DATASET / f"{settings.name.removesuffix('.pkl')}.pkl"
+    if not settings.overwrite:
+        check_free(path)
+    return path
+
+
+def _check_target_flags(settings: CohortSettings) -> None:
+    """Raise an error unless the target and its two windows are all given or all left out."""
+    values = (settings.matching.target, settings.observation_days, settings.prediction_days)
+    given = [value is not None for value in values]
+    if any(given) and not all(given):
+        raise InputError(
+            "--target, --observation_days and --prediction_days go together. "
+            "06_feature_windows.py helps to choose the windows."
+        )
+
+
+def _log_source(description: Description) -> None:
+    """Print what was read, and whether it is synthetic."""
+    message = f"Read {description.source}."
+    if description.synthetic:
+        message += f" {SYNTHETIC}."
+    log.info(message)
+
+
+def _log_cohort(cohort: Cohort, path: Path) -> None:
+    """Print the attrition, the features and the size of a saved cohort."""
+    description = cohort.description
+    _log_source(description)
+    log_attrition(description.attrition, description.counts)
+    _log_features(cohort)
+    n_patients, n_steps, n_features = cohort.X.shape
+    step = duration(description.bin_hours or 0)
+    missing_share = np.isnan(cohort.X).mean()
+    wording = wording_of(outcome_of(cohort))
+    summary = (
+        f"Wrote {path}: {n_patients:,} patients, {n_steps} steps of {step} "
+        f"and {n_features} features, with {missing_share:.0%} of cells unmeasured. "
+        f"{wording.tally} {wording.caveat(cohort)}"
+    )
+    log.info(summary.strip())
+
+
+def _log_features(cohort: Cohort) -> None:
+    """Print each feature's unit, the share of patients in whom it is measured, and its range."""
     width = max(len(name) for name in ("feature", *cohort.features))
     log.info(f"\n{'feature':<{width}}  {'unit':<10}{'measured':>9}  range")
-    for name, unit, series in zip(
-        cohort.features, cohort.units, cohort.X.transpose(2, 0, 1), strict=True
-    ):
-        share, low, high = (
-            (~np.isnan(series)).any(axis=1).mean(),
-            np.fmin.reduce(series, None),
-            np.fmax.reduce(series, None),
-        )
-        span = f"{number(low)} to {number(high)}" if share else ""
-        log.info(f"{name:<{width}}  {unit:<10}{share:>9.0%}  {span}")
-    outcome = outcome_of(cohort)
-    log.info(
-        f"\nWrote {path}: {patients:,} patients, {steps} steps of {duration(about.bin_hours or 0)} "
-        f"and {features} features, with {np.isnan(cohort.X).mean():.0%} of cells unmeasured. "
-        f"{wording_of(outcome).tally} {wording_of(outcome).caveat(cohort)}".strip()
-    )
+    for column, (name, unit) in enumerate(zip(cohort.features, cohort.units, strict=True)):
+        values = cohort.X[:, :, column]
+        measured_share = (~np.isnan(values)).any(axis=1).mean()
+        value_range = ""
+        if measured_share:
+            value_range = f"{number(np.nanmin(values))} to {number(np.nanmax(values))}"
+        log.info(f"{name:<{width}}  {unit:<10}{measured_share:>9.0%}  {value_range}")
 
 
 def explore_windows(settings: WindowSettings) -> None:
-    from subpheno.analysis.windows import default_windows, explore, introduce  # slow to import
+    """Run step 06: match cases to controls, and compare windows for predicting the target."""
+    # These modules are slow to import, and step 00 does not need them.
+    from subpheno.analysis.windows.explore import compare_windows, log_matching
+    from subpheno.analysis.windows.statistics import WindowPair, default_windows
 
-    if len(settings.observation_days or "1") * len(settings.prediction_days or "1") > MAX_POINTS:
-        raise InputError(f"over the limit of {MAX_POINTS} pairs of windows. Try fewer lengths.")
-    h, about, target = _read(settings)
-    observation, prediction = default_windows((h.onset - h.first)[np.isfinite(h.onset)] / 24)
-    observation = sorted(set(settings.observation_days or observation))
-    prediction = sorted(set(settings.prediction_days or prediction))
-    points, seed = list(itertools.product(observation, prediction)), settings.reading.seed
-    fold = draw_folds(np.isfinite(h.onset), h.stays["patient"].to_numpy(), FOLDS, seed)
-    sample = match(h, settings.matching, observation[-1] + prediction[-1], fold, seed)
-    introduce(h, about, sample)
-    with publishing(WINDOWS, about.synthetic) as outputs:
+    _check_number_of_pairs(settings)
+    histories, description, target = _read_histories(settings)
+    default_observation_days, default_prediction_days = default_windows(histories)
+    observation_days = sorted(set(settings.observation_days or default_observation_days))
+    prediction_days = sorted(set(settings.prediction_days or default_prediction_days))
+    pairs = [WindowPair(*days) for days in itertools.product(observation_days, prediction_days)]
+
+    # One sample serves all pairs, so everyone in it needs the history for the longest.
+    seed = settings.reading.seed
+    has_target = np.isfinite(histories.onset)
+    fold = draw_folds(has_target, histories.stays["patient"].to_numpy(), N_FOLDS, seed)
+    longest_days = observation_days[-1] + prediction_days[-1]
+    sample = match(histories, settings.matching, longest_days, fold, seed)
+    _log_source(description)
+    log_matching(histories, sample, description.counts)
+
+    events = histories.events
+    with publishing(WINDOWS_RECORD, description.synthetic) as outputs:
         outputs.record |= {
-            "target_codes": h.targets,
+            "target_codes": histories.targets,
             "settings": asdict(settings),
-            "inputs": digest(h.events.stay, h.events.time, h.events.code, h.events.value, h.onset),
+            "inputs": digest(events.stay, events.time, events.code, events.value, histories.onset),
         }
-        explore(outputs, h, sample, points, target, settings)
-    log.info(f"Wrote {WINDOWS.parent}/.")
+        compare_windows(outputs, histories, sample, pairs, target, settings)
+    log.info(f"Wrote {WINDOWS_RECORD.parent}/.")
 
 
-def _read(settings: WindowSettings) -> tuple[Histories, Description, str]:
-    source, path, matching = settings.events, settings.path, settings.matching
-    if source not in SOURCES:
-        if path is not None:
-            raise InputError(f"{source!r} is not a source. Choose from {', '.join(SOURCES)}.")
-        source, path = "table", source
-    if matching.target is None and source != "demo":
+def _check_number_of_pairs(settings: WindowSettings) -> None:
+    """Raise an error if the lengths that the user gave make too many pairs of windows."""
+    n_pairs = 1
+    for lengths in (settings.observation_days, settings.prediction_days):
+        if lengths:
+            n_pairs *= len(lengths)
+    if n_pairs > MAX_WINDOW_PAIRS:
+        raise InputError(
+            f"over the limit of {MAX_WINDOW_PAIRS} pairs of windows. Try fewer lengths."
+        )
+
+
+def _read_histories(settings: WindowSettings) -> tuple[Histories, Description, str]:
+    """Return the histories, the description of their source and the name of the target."""
+    if settings.events in SOURCES:
+        source = settings.events
+        path = settings.path
+    elif settings.path is None:
+        source = "table"
+        path = settings.events
+    else:
+        raise InputError(f"{settings.events!r} is not a source. Choose from {', '.join(SOURCES)}.")
+    if settings.matching.target is None and source != "demo":
         raise InputError("name the event to predict with --target CODE.")
-    target = matching.target or ("heart_failure",)
+    target = settings.matching.target or DEMO_TARGET
+
     records = drop_implausible(read_source(source, path, settings.reading, None))
-    return (
-        histories(records, replace(matching, target=target)),
-        records.description,
-        " or ".join(target),
-    )
+    histories = build_histories(records, replace(settings.matching, target=target))
+    return histories, records.description, " or ".join(target)

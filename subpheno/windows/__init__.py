@@ -1,1 +1,1 @@
-"""Predicting any target: cases, controls, their windows and the features in them."""
+"""Case-control samples for predicting any target, and the features in their time windows."""

@@ -1,254 +1,260 @@
-"""Cases, and controls drawn from those who are at risk on each case's date."""
+"""Risk-set sampling: each case gets matched controls who are at risk on its date of diagnosis."""
 
-import difflib
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from subpheno.cohort.admission import Attrition
+from subpheno.cohort.attrition import Attrition
 from subpheno.cohort.binning import in_windows
-from subpheno.cohort.kdigo import stages
-from subpheno.data import BOOKKEEPING, Events, Records
+from subpheno.data import BOOKKEEPING, Events
 from subpheno.errors import InputError
 from subpheno.settings import Matching
-from subpheno.words import YEAR
+from subpheno.windows.histories import Histories, build_histories
 
-PROBES = 128  # candidates tried at random before all are, which keeps the time linear
-SECOND = 1 / 3600
+N_RANDOM_CANDIDATES = 128  # tried before a full search, which keeps the running time linear
+SECOND = 1 / 3600  # hours
+
+histories = build_histories  # the name under which the tests import it
 
 
 @dataclass(frozen=True)
-class Histories:
-    """Times are hours on each history's own clock. `time - zero` is comparable between patients."""
+class MatchedSample:
+    """Cases and their matched controls.
 
-    stays: pd.DataFrame
-    events: Events  # without the target's codes, which are never features
-    targets: list[str]
-    onset: np.ndarray  # [S] the first target event; infinite where there is none
-    first: np.ndarray  # [S] when observation starts; NaN without any event
-    last: np.ndarray  # [S] when it ends
-    zero: np.ndarray  # [S] 0 on a shared calendar, else `first`
-    calendar: bool
-
-    def ages(self, stay: np.ndarray, at: np.ndarray) -> np.ndarray | None:
-        """Age at the times `at` where birth dates are known, else the age as it was recorded."""
-        if "born_hours" in self.stays and self.stays["born_hours"].notna().any():
-            return (at - self.stays["born_hours"].to_numpy(float)[stay]) / YEAR
-        return self.stays["age"].to_numpy(float)[stay] if "age" in self.stays else None
-
-
-def histories(records: Records, matching: Matching) -> Histories:
-    stays, events = records.stays, _with_stages(records.events) if records.aki else records.events
-    targets = target_codes(events.codes, matching.target or ())
-    is_target = events.has(*targets)
-    onset = np.full(len(stays), np.inf)
-    met = is_target & (events.value != 0)  # a 0 records that the patient does not have it
-    dated = events.time[met]
-    if records.billed:  # the stay in which it was diagnosed must not predict it
-        admitted = events.take(events.has("admission"))
-        last = (
-            np.searchsorted(admitted.stay + 1j * admitted.time, events.stay[met] + 1j * dated) - 1
-        )
-        billed = np.array([code.startswith("icd") for code in events.codes])[events.code[met]]
-        dated = np.where(
-            billed & (admitted.stay[last] == events.stay[met]), admitted.time[last], dated
-        )
-    np.minimum.at(onset, events.stay[met], dated)
-    bounds = np.searchsorted(events.stay, np.arange(len(stays) + 1, dtype=events.stay.dtype))
-    seen = np.diff(bounds) > 0
-    first = np.where(seen, events.time[bounds[:-1].clip(max=len(events) - 1)], np.nan)
-    last = np.where(seen, events.time[bounds[1:] - 1], np.nan)
-    if "start_hours" in stays:
-        first = np.where(seen, stays["start_hours"].to_numpy(float), np.nan)
-        last = np.where(seen, stays["end_hours"].to_numpy(float), np.nan)
-    in_future = np.nanmedian(last) > time.time() / 3600 + YEAR  # as de-identified dates often are
-    calendar = records.calendar and not matching.shifted_dates and not in_future
-    zero = np.zeros(len(stays)) if calendar else first
-    return Histories(stays, events.take(~is_target), targets, onset, first, last, zero, calendar)
-
-
-def target_codes(codes: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """A code stands for itself and its subcodes. With a star, or if it is no code, it is a prefix.
-
-    >>> codes = ["I50", "I50.9", "I501", "E119"]
-    >>> target_codes(codes, ["i50"]), target_codes(codes, ["I50*", "E11"])
-    (['I50', 'I50.9'], ['E119', 'I50', 'I50.9', 'I501'])
+    Attributes
+    ----------
+    rows : DataFrame
+        One row for each case or control, with its history (`stay`), its matched `set`, whether it
+        is the `case`, its fold or split (`block`), and the case's `date` of diagnosis on the
+        row's own clock.
+    events : Events
+        The events in the `span_hours` up to each row's date, with time 0 at the start of the span.
+    span_hours : float
+        How long everyone was observed before their date, at least.
+    attrition : list of dict
+        The steps that led from all patients to the cases.
+    covariates : DataFrame
+        The covariates that were matched on, with one row for every history.
     """
-    folded = {code: code.casefold() for code in codes}
-    found: set[str] = set()
-    for name in wanted:
-        key = name.casefold()
-        prefixes = (f"{key}.", f"{key}/") if key in folded.values() else (key.removesuffix("*"),)
-        found |= {code for code, own in folded.items() if own == key or own.startswith(prefixes)}
-    if not found:
-        key = wanted[0].casefold().removesuffix("*")
-        near = [code for code, own in folded.items() if key in own][:5]
-        near = near or difflib.get_close_matches(wanted[0], codes, 5, 0.3) or list(codes[:5])
-        raise InputError(
-            f"no event has the code {' or '.join(wanted)}. Codes look like {', '.join(near)}."
-        )
-    return sorted(found)
-
-
-def _with_stages(events: Events) -> Events:
-    """Add `kdigo1`, `kdigo2` and `kdigo3` wherever a record is at that stage or higher."""
-    staged = stages(events)
-    added = pd.concat(staged[staged["stage"] >= s].assign(code=s - 1) for s in (1, 2, 3))
-    codes = [*events.codes, "kdigo1", "kdigo2", "kdigo3"]
-    return Events.build(
-        np.r_[events.stay, added["stay"]],
-        np.r_[events.time, added["time"]],
-        pd.Categorical.from_codes(np.r_[events.code, added["code"] + len(events.codes)], codes),
-        np.r_[events.value, np.full(len(added), np.nan)],
-    )
-
-
-@dataclass(frozen=True)
-class Sample:
-    """`rows` has `stay`, `set`, `case`, `block` and the diagnosis `date` on that stay's clock."""
 
     rows: pd.DataFrame
-    events: Events  # of each row's `span` hours before its date, which start at time 0
-    span: float
-    attrition: list[dict[str, Any]]  # of the cases
-    covariates: pd.DataFrame  # that were matched on, for every history
+    events: Events
+    span_hours: float
+    attrition: list[dict[str, Any]]
+    covariates: pd.DataFrame
 
     def window(self, observation_days: float, prediction_days: float) -> Events:
-        """Each row's observation window. It takes in the index date but never the diagnosis."""
-        index, n = self.span - prediction_days * 24, len(self.rows)
-        start, end = index - observation_days * 24, min(index, self.span - SECOND)
-        return in_windows(self.events, np.arange(n), np.full(n, start), np.full(n, end))
+        """Return the events in each row's observation window.
+
+        The window ends on the index date, which is `prediction_days` before the diagnosis. It
+        includes the index date, but never the moment of diagnosis.
+        """
+        index_hours = self.span_hours - prediction_days * 24
+        start = index_hours - observation_days * 24
+        end = min(index_hours, self.span_hours - SECOND)
+        n_rows = len(self.rows)
+        return in_windows(
+            self.events, np.arange(n_rows), np.full(n_rows, start), np.full(n_rows, end)
+        )
 
 
 def match(
     histories: Histories, matching: Matching, days: float, block: np.ndarray, seed: int
-) -> Sample:
-    """Everyone in the sample was observed for `days` before their date.
+) -> MatchedSample:
+    """Draw matched controls for every eligible case.
 
-    A set is drawn within one `block` (a fold or a split), so no set and no patient spans two. A
-    patient is a control at most once, and may be a case later: leaving such patients out would
-    choose controls by their future.
+    A patient is a control at most once, and may become a case later. Leaving such patients out
+    would select controls by their future.
+
+    Parameters
+    ----------
+    histories : Histories
+        All patients.
+    matching : Matching
+        The covariates to match on, the caliper and the number of controls for each case.
+    days : float
+        How long every case and control must have been observed before the case's diagnosis.
+    block : ndarray of shape (n_histories,)
+        Each history's fold or split. A set is drawn within one block, so that no set and no
+        patient spans two.
+    seed : int
+        The seed of the random draws.
+
+    Returns
+    -------
+    MatchedSample
     """
-    h, span = histories, days * 24
-    covariates = _covariates(h, matching)
-    attrition = Attrition(len(h.stays), "Patients in the source")
-    eligible = (
-        h.stays["first_stay"].to_numpy(bool)
-        if "first_stay" in h.stays
-        else np.ones(len(block), bool)
-    )
-    if not eligible.all():
-        attrition.exclude("Not the patient's first stay", ~eligible)
-    if "esrd" in h.stays and any(code.startswith("kdigo") for code in h.targets):
-        chronic = (
-            h.stays["esrd"] == 1
-        ).to_numpy()  # chronic dialysis is not AKI, nor at risk of it
-        attrition.exclude("End-stage renal disease", chronic)
-        eligible = eligible & ~chronic
-    attrition.exclude("Never have the target (these can be controls)", ~(h.onset <= h.last))
-    attrition.exclude(f"Under {days:g} days of record before it", ~(h.onset - h.first >= span))
-    complete = covariates.notna().all(axis=1).to_numpy()
-    if not complete.all():
-        attrition.exclude("A covariate to match on is unknown", ~complete)
+    span_hours = days * 24
+    covariates = _matching_covariates(histories, matching)
+    attrition, eligible = _apply_exclusions(histories, covariates, days)
 
+    # Continuous covariates are matched within a caliper, and all others exactly.
     numeric = covariates.select_dtypes("number")
-    numeric = numeric.loc[:, numeric.nunique() > 2]
-    scaled = (numeric / numeric.std()).to_numpy(float)
-    exact = covariates.drop(columns=numeric.columns).assign(**{" block": block})
-    usable = eligible & complete & ~np.isnan(h.first)
-    sets: dict[int, list[int]] = {}
-    for number, pool in enumerate(exact.groupby(list(exact)).indices.values()):
+    continuous = numeric.loc[:, numeric.nunique() > 2]
+    scaled = (continuous / continuous.std()).to_numpy(float)
+    exact = covariates.drop(columns=continuous.columns)
+    exact[" block"] = block  # the space keeps this apart from a covariate called "block"
+
+    controls_by_case: dict[int, list[int]] = {}
+    strata = exact.groupby(list(exact)).indices.values()
+    for number, members in enumerate(strata):
         rng = np.random.default_rng([seed, number])
-        sets |= _draw(h, pool[usable[pool]], attrition.kept, scaled, span, matching, rng)
-    attrition.exclude("No control could be matched", ~np.isin(np.arange(len(block)), list(sets)))
+        stays = members[eligible[members]]
+        stratum = _Stratum(histories, stays, scaled, span_hours, matching.caliper)
+        controls_by_case |= stratum.draw_controls(attrition.included, matching.controls, rng)
+    is_matched = np.isin(np.arange(len(block)), list(controls_by_case))
+    attrition.exclude("No control could be matched", ~is_matched)
 
-    members = [
-        (stay, number, int(stay == case), h.onset[case] - h.zero[case] + h.zero[stay])
-        for number, (case, controls) in enumerate(sorted(sets.items()))
-        for stay in (case, *controls)
-    ]
-    rows = pd.DataFrame(members, columns=["stay", "set", "case", "date"]).astype(
-        {"stay": int, "case": int, "date": float}
-    )
-    stay, date = rows["stay"].to_numpy(), rows["date"].to_numpy()
-    cases = len(sets)
-    steps = [
-        *attrition.steps,
-        {
-            "step": f"These cases with their {len(rows) - cases:,} controls",
-            "excluded": 0,
-            "remaining": len(rows),
-        },
-    ]
-    events = in_windows(h.events, stay, date - span, date)
-    return Sample(rows.assign(block=block[stay]), events, span, steps, covariates)
+    rows = _sample_rows(histories, controls_by_case)
+    stay = rows["stay"].to_numpy()
+    date = rows["date"].to_numpy()
+    events = in_windows(histories.events, stay, date - span_hours, date)
+    n_controls = len(rows) - len(controls_by_case)
+    last_step = {
+        "step": f"These cases with their {n_controls:,} controls",
+        "excluded": 0,
+        "remaining": len(rows),
+    }
+    steps = [*attrition.steps, last_step]
+    return MatchedSample(rows.assign(block=block[stay]), events, span_hours, steps, covariates)
 
 
-def _draw(
-    h: Histories,
-    pool: np.ndarray,
-    is_case: np.ndarray,
-    scaled: np.ndarray,
-    span: float,
-    matching: Matching,
-    rng: np.random.Generator,
-) -> dict[int, list[int]]:
-    """Controls by case, in one stratum. Every case gets one before any gets a second."""
-    key = scaled[pool, 0] if scaled.shape[1] else np.zeros(len(pool))
-    order = np.argsort(key, kind="stable")
-    pool, key = pool[order], key[order]
-    first, last, onset = (times[pool] - h.zero[pool] for times in (h.first, h.last, h.onset))
-    free, values, patient = (
-        np.ones(len(pool), bool),
-        scaled[pool],
-        h.stays["patient"].iloc[pool].to_numpy(),
-    )
-    sets: dict[int, list[int]] = {}
-    waiting = list(rng.permutation(np.flatnonzero(is_case[pool])))
-    for _ in range(matching.controls):
-        served = []
-        for case in waiting:
-            low = np.searchsorted(key, key[case] - matching.caliper, "left")
-            high = np.searchsorted(key, key[case] + matching.caliper, "right")
-            for probing in (True, False):
-                c = rng.integers(low, high, PROBES) if probing else np.arange(low, high)
-                c = c[
-                    free[c]
-                    & (first[c] <= onset[case] - span)
-                    & (last[c] >= onset[case])
-                    & (onset[c] > onset[case])
-                ]
-                c = c[
-                    (abs(values[c] - values[case]) <= matching.caliper).all(axis=1)
-                    & (patient[c] != patient[case])
-                ]
-                if len(c):
-                    control = rng.choice(c)
-                    free[control] = False
-                    sets.setdefault(int(pool[case]), []).append(int(pool[control]))
-                    served.append(case)
-                    break
-        waiting = served
-    return sets
-
-
-def _covariates(h: Histories, matching: Matching) -> pd.DataFrame:
-    known = h.stays.drop(columns=["id", "patient", "split", *BOOKKEEPING], errors="ignore")
-    if (age := h.ages(np.arange(len(known)), h.zero)) is not None:
-        known["age"] = age  # patients who are equally old at zero are so on any shared date
-    known = known.dropna(axis=1, how="all")
+def _matching_covariates(histories: Histories, matching: Matching) -> pd.DataFrame:
+    """Return the covariates that the user named, or by default age and sex where known."""
+    not_covariates = ["id", "patient", "split", *BOOKKEEPING]
+    available = histories.stays.drop(columns=not_covariates, errors="ignore")
+    # Patients who are equally old at the origin are equally old on any shared date.
+    age = histories.ages(np.arange(len(available)), histories.origin)
+    if age is not None:
+        available["age"] = age
+    available = available.dropna(axis=1, how="all")
     if matching.match_on is None:
-        return known.filter(["age", "sex"])
-    names = {str(name).casefold(): name for name in known}
-    names = ({"gender": "sex"} if "sex" in known else {}) | names
-    wanted = [name.casefold() for name in matching.match_on if name.casefold() != "none"]
-    if missing := [name for name in wanted if name not in names]:
-        raise InputError(
-            f"--match_on {missing[0]}: the patients have no such covariate, only: "
-            f"{', '.join(known) or 'none'}. For a table, give covariates with --stays."
-        )
-    return known[[names[name] for name in dict.fromkeys(wanted)]]
+        return available.filter(["age", "sex"])
+
+    column_of_name = {str(column).casefold(): column for column in available}
+    if "sex" in available:
+        column_of_name.setdefault("gender", "sex")
+    requested = [name.casefold() for name in matching.match_on if name.casefold() != "none"]
+    for name in requested:
+        if name not in column_of_name:
+            raise InputError(
+                f"--match_on {name}: the patients have no such covariate, only: "
+                f"{', '.join(available) or 'none'}. For a table, give covariates with --stays."
+            )
+    return available[[column_of_name[name] for name in dict.fromkeys(requested)]]
+
+
+def _apply_exclusions(
+    histories: Histories, covariates: pd.DataFrame, days: float
+) -> tuple[Attrition, np.ndarray]:
+    """Return the attrition of the cases, and whether each history may be a case or a control."""
+    stays = histories.stays
+    attrition = Attrition(len(stays), "Patients in the source")
+    eligible = ~np.isnan(histories.first)
+
+    if "first_stay" in stays:
+        is_first_stay = stays["first_stay"].to_numpy(bool)
+        if not is_first_stay.all():
+            attrition.exclude("Not the patient's first stay", ~is_first_stay)
+        eligible &= is_first_stay
+    if "esrd" in stays and any(code.startswith("kdigo") for code in histories.targets):
+        # Patients on chronic dialysis neither have acute kidney injury nor are at risk of it.
+        has_esrd = (stays["esrd"] == 1).to_numpy()
+        attrition.exclude("End-stage renal disease", has_esrd)
+        eligible &= ~has_esrd
+
+    has_target = histories.onset <= histories.last
+    attrition.exclude("Never have the target (these can be controls)", ~has_target)
+    observed_long_enough = histories.onset - histories.first >= days * 24
+    attrition.exclude(f"Under {days:g} days of record before it", ~observed_long_enough)
+
+    is_complete = covariates.notna().all(axis=1).to_numpy()
+    if not is_complete.all():
+        attrition.exclude("A covariate to match on is unknown", ~is_complete)
+    return attrition, eligible & is_complete
+
+
+class _Stratum:
+    """The eligible histories that share a block and every exactly matched covariate.
+
+    Members are sorted by the first continuous covariate, so those within a case's caliper on it
+    are adjacent. Private methods refer to members by their position in that order.
+    """
+
+    def __init__(
+        self,
+        histories: Histories,
+        stays: np.ndarray,
+        scaled_covariates: np.ndarray,
+        span_hours: float,
+        caliper: float,
+    ) -> None:
+        has_continuous = scaled_covariates.shape[1] > 0
+        sort_key = scaled_covariates[stays, 0] if has_continuous else np.zeros(len(stays))
+        order = np.argsort(sort_key, kind="stable")
+        self.sort_key = sort_key[order]
+        self.stays = stays[order]
+        self.covariates = scaled_covariates[self.stays]
+        self.patient = histories.stays["patient"].iloc[self.stays].to_numpy()
+        origin = histories.origin[self.stays]
+        self.first = histories.first[self.stays] - origin
+        self.last = histories.last[self.stays] - origin
+        self.onset = histories.onset[self.stays] - origin
+        self.unused = np.ones(len(stays), bool)
+        self.span_hours = span_hours
+        self.caliper = caliper
+
+    def draw_controls(
+        self, is_case: np.ndarray, n_controls: int, rng: np.random.Generator
+    ) -> dict[int, list[int]]:
+        """Return the controls of each case, as stays. Every case gets one before any gets two."""
+        controls_by_case: dict[int, list[int]] = {}
+        cases = list(rng.permutation(np.flatnonzero(is_case[self.stays])))
+        for _ in range(n_controls):
+            matched_cases = []
+            for case in cases:
+                candidates = self._find_candidates(case, rng)
+                if len(candidates) == 0:
+                    continue
+                control = rng.choice(candidates)
+                self.unused[control] = False
+                controls = controls_by_case.setdefault(int(self.stays[case]), [])
+                controls.append(int(self.stays[control]))
+                matched_cases.append(case)
+            cases = matched_cases
+        return controls_by_case
+
+    def _find_candidates(self, case: int, rng: np.random.Generator) -> np.ndarray:
+        """Return valid controls from a random sample of neighbours, or else from all of them."""
+        start = np.searchsorted(self.sort_key, self.sort_key[case] - self.caliper, side="left")
+        stop = np.searchsorted(self.sort_key, self.sort_key[case] + self.caliper, side="right")
+        candidates = self._valid_controls(case, rng.integers(start, stop, N_RANDOM_CANDIDATES))
+        if len(candidates):
+            return candidates
+        return self._valid_controls(case, np.arange(start, stop))
+
+    def _valid_controls(self, case: int, candidates: np.ndarray) -> np.ndarray:
+        """Keep the unused candidates who are at risk on the case's date and within the caliper."""
+        date = self.onset[case]
+        observed_long_enough = self.first[candidates] <= date - self.span_hours
+        at_risk = (self.last[candidates] >= date) & (self.onset[candidates] > date)
+        candidates = candidates[self.unused[candidates] & observed_long_enough & at_risk]
+
+        distances = abs(self.covariates[candidates] - self.covariates[case])
+        within_caliper = (distances <= self.caliper).all(axis=1)
+        other_patient = self.patient[candidates] != self.patient[case]
+        return candidates[within_caliper & other_patient]
+
+
+def _sample_rows(histories: Histories, controls_by_case: dict[int, list[int]]) -> pd.DataFrame:
+    """List each case and then its controls, with the case's date on each one's own clock."""
+    rows = []
+    for set_number, (case, controls) in enumerate(sorted(controls_by_case.items())):
+        shared_date = histories.onset[case] - histories.origin[case]
+        for stay in (case, *controls):
+            date = shared_date + histories.origin[stay]
+            rows.append((stay, set_number, int(stay == case), date))
+    table = pd.DataFrame(rows, columns=["stay", "set", "case", "date"])
+    return table.astype({"stay": int, "case": int, "date": float})

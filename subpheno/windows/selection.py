@@ -1,4 +1,4 @@
-"""A window's events as features, their selection, and the dataset that they make."""
+"""Select the codes that predict a target, and build a cohort from them."""
 
 from dataclasses import dataclass, replace
 
@@ -9,214 +9,266 @@ from scipy.stats import false_discovery_control, norm, rankdata
 from sklearn.linear_model import LogisticRegression
 
 from subpheno.cohort.binning import bin_events
-from subpheno.data import COUNT_UNIT, SPLITS, Cohort, Events, Lab, Records
+from subpheno.data import COUNT_UNIT, SPLITS, Cohort, Lab, Records
 from subpheno.errors import InputError
 from subpheno.method.preprocess import CLIP
 from subpheno.sampling import draw_split
 from subpheno.settings import CohortSettings
-from subpheno.windows.matching import Histories, Sample, histories, match
+from subpheno.windows.features import COUNT, Features, row_table, summarise
+from subpheno.windows.histories import Histories, build_histories
+from subpheno.windows.matching import MatchedSample, match
 
-STATISTICS = ("count", "mean", "last", "lowest", "highest")
-FALSE_DISCOVERY = 0.05
-MIN_ROWS = 5  # that have a feature, for it to be tested
-MIN_CODES = 5  # kept even if none is significant, so that there is always a model to score
-WINSORISED = 4.0
-MIN_CASES = 15
-
-
-@dataclass(frozen=True)
-class Features:
-    """An absent count is 0. An absent value is unknown, and a measured 0 is stored."""
-
-    matrix: sparse.coo_array  # [rows, features]
-    names: pd.DataFrame  # a row a feature: `code` and `statistic`
-
-
-def summarise(windowed: Events, n_rows: int, demographics: pd.DataFrame) -> Features:
-    """Counts of codes, four summaries of their values, and `demographics` as they are."""
-    n_codes = len(windowed.codes)
-    cell = windowed.stay.astype(np.int64) * n_codes + windowed.code
-    order = np.argsort(cell, kind="stable")  # each cell's events stay in time order
-    cell, value = cell[order], windowed.value[order]
-    cells, counts = np.unique(cell, return_counts=True)
-    parts: list[tuple[np.ndarray, np.ndarray]] = [(cells, counts)]
-    cell, value = cell[~np.isnan(value)], value[~np.isnan(value)]
-    cells, first, n = np.unique(cell, return_index=True, return_counts=True)
-    summaries = (
-        np.add.reduceat(value, first) / n,
-        value[first + n - 1],
-        np.minimum.reduceat(value, first),
-        np.maximum.reduceat(value, first),
-    )
-    parts += [(cells, summary) for summary in summaries]
-
-    row = [cells // n_codes for cells, _ in parts]
-    slot = [cells % n_codes * len(STATISTICS) + i for i, (cells, _) in enumerate(parts)]
-    data = [numbers for _, numbers in parts]
-    for i, (_, column) in enumerate(demographics.items()):
-        row.append(np.flatnonzero(column.notna()))
-        slot.append(np.full(len(row[-1]), (n_codes + i) * len(STATISTICS)))
-        data.append(column.dropna().to_numpy())
-    used, position = np.unique(np.concatenate(slot), return_inverse=True)
-    code, statistic = np.divmod(used, len(STATISTICS))
-    names = {
-        "code": np.array([*windowed.codes, *demographics], object)[code],
-        "statistic": np.where(code < n_codes, np.array(STATISTICS)[statistic], "demographic"),
-    }
-    matrix = sparse.coo_array(
-        (np.concatenate(data, dtype=float), (np.concatenate(row), position)), (n_rows, len(used))
-    )
-    return Features(matrix, pd.DataFrame(names))
-
-
-def demographics(histories: Histories, sample: Sample, prediction_days: float) -> pd.DataFrame:
-    """Age on the index date and sex. Other covariates may describe what came after it."""
-    stay, columns = sample.rows["stay"].to_numpy(), {}
-    if (
-        age := histories.ages(stay, sample.rows["date"].to_numpy() - prediction_days * 24)
-    ) is not None:
-        columns["age"] = age
-    if "sex" in histories.stays:
-        columns["female"] = histories.stays["sex"].map({"F": 1, "M": 0}).to_numpy(float)[stay]
-    return pd.DataFrame(columns, index=range(len(stay)))
+FALSE_DISCOVERY_RATE = 0.05
+MIN_ROWS_TO_TEST = 5  # training rows that must have a feature for it to be tested
+MIN_CODES = 5  # chosen even if none is significant, so that there is always a model to score
+LOWER_CLIP = -4.0  # standard deviations
+MIN_CASES = 15  # for a cohort
 
 
 @dataclass(frozen=True)
 class Selection:
-    scaled: sparse.csc_array  # every row's features, on the training rows' scale
-    codes: pd.DataFrame  # by code, best first: its best `statistic`, `z`, `significant`, `chosen`
-    columns: np.ndarray  # the features that the model uses
+    """The result of univariate feature selection.
 
-
-def select(
-    matrix: sparse.coo_array, names: pd.DataFrame, y: np.ndarray, train: np.ndarray, most: int
-) -> Selection:
-    """Test each feature against the target on the rows `train`, and keep the `most` best codes.
-
-    Counts are logged. Values are standardised, and an unknown one is the mean.
+    Attributes
+    ----------
+    scaled : csc_array of shape (n_rows, n_features)
+        The features of every row, on the scale of the training rows.
+    codes : DataFrame
+        Indexed by code, with the strongest first. It has the code's strongest `statistic`, that
+        statistic's `z`, whether it is `significant`, and whether the code is `chosen`.
+    columns : ndarray of int
+        The features that the model uses: each chosen code's strongest and its significant ones.
     """
-    row, column, p = matrix.row, matrix.col, matrix.shape[1]
-    seen, counted = train[row], (names["statistic"] == "count").to_numpy()[column]
 
-    def total(values: np.ndarray | None) -> np.ndarray:
-        return np.bincount(column[seen], None if values is None else values[seen], p)
+    scaled: sparse.csc_array
+    codes: pd.DataFrame
+    columns: np.ndarray
 
-    present = total(None)
-    centred = matrix.data - (total(matrix.data) / present.clip(1))[column]
-    spread = np.sqrt(total(centred**2) / present.clip(1))
-    x = (centred / np.where(spread > 1e-9, spread, np.inf)[column]).clip(-WINSORISED, CLIP)
-    x[counted] = np.log1p(matrix.data[counted])
-    rate = y[train].mean()
-    variance = rate * (1 - rate) * (total(x**2) - total(x) ** 2 / train.sum())
-    tested = (present >= MIN_ROWS) & (variance > 1e-9)
-    z = total(x * (y[row] - rate))[tested] / np.sqrt(variance[tested])  # the score test
 
-    table = names[tested].assign(z=z, significant=False)
+def select(features: Features, y: np.ndarray, train: np.ndarray, max_codes: int) -> Selection:
+    """Test each feature against the target, and choose the strongest codes.
+
+    Each test is the score test of a logistic regression on that feature alone. Significance is
+    judged by the Benjamini-Hochberg procedure.
+
+    Parameters
+    ----------
+    features : Features
+        The features of all rows.
+    y : ndarray of shape (n_rows,)
+        1 for a case and 0 for a control.
+    train : ndarray of bool, shape (n_rows,)
+        The rows on which the features are scaled and tested.
+    max_codes : int
+        The largest number of codes to choose.
+
+    Returns
+    -------
+    Selection
+    """
+    matrix = features.matrix
+    sums = _TrainingSums(matrix, train)
+    x = _scale_entries(features, sums)
+
+    prevalence = y[train].mean()
+    sum_of_squares = sums.by_feature(x**2) - sums.by_feature(x) ** 2 / train.sum()
+    score_variance = prevalence * (1 - prevalence) * sum_of_squares
+    score = sums.by_feature(x * (y[matrix.row] - prevalence))
+    tested = (sums.n_entries >= MIN_ROWS_TO_TEST) & (score_variance > 1e-9)
+    z = score[tested] / np.sqrt(score_variance[tested])
+
+    tests = features.names[tested].assign(z=z, significant=False)
     if len(z):
-        table["significant"] = false_discovery_control(2 * norm.sf(abs(z))) < FALSE_DISCOVERY
-    table = table.sort_values("z", key=abs, ascending=False, kind="stable")
-    best = table.drop_duplicates("code")
-    n_chosen = min(most, max(MIN_CODES, best["significant"].sum()))
-    used = table["code"].isin(best["code"][:n_chosen]) & (
-        table["significant"] | table.index.isin(best.index)
-    )
-    codes = best.assign(chosen=np.arange(len(best)) < n_chosen).set_index("code")
-    return Selection(
-        sparse.csc_array((x, (row, column)), matrix.shape), codes, table.index[used].to_numpy()
-    )
+        p_values = 2 * norm.sf(abs(z))
+        tests["significant"] = false_discovery_control(p_values) < FALSE_DISCOVERY_RATE
+    tests = _strongest_first(tests)
+
+    strongest = tests.drop_duplicates("code")
+    n_chosen = min(max_codes, max(MIN_CODES, strongest["significant"].sum()))
+    codes = strongest.assign(chosen=np.arange(len(strongest)) < n_chosen).set_index("code")
+    of_chosen_code = tests["code"].isin(codes.index[:n_chosen])
+    is_strongest = tests.index.isin(strongest.index)
+    columns = tests.index[of_chosen_code & (tests["significant"] | is_strongest)].to_numpy()
+    scaled = sparse.csc_array((x, (matrix.row, matrix.col)), shape=matrix.shape)
+    return Selection(scaled, codes, columns)
+
+
+class _TrainingSums:
+    """Column sums over the stored entries that a sparse matrix has in its training rows."""
+
+    def __init__(self, matrix: sparse.coo_array, train: np.ndarray) -> None:
+        self.in_training = train[matrix.row]
+        self.column = matrix.col
+        self.n_features = matrix.shape[1]
+        self.n_entries = np.bincount(self.column[self.in_training], minlength=self.n_features)
+
+    def by_feature(self, values: np.ndarray) -> np.ndarray:
+        """Sum `values`, which has an element for each stored entry of the matrix."""
+        return np.bincount(
+            self.column[self.in_training],
+            weights=values[self.in_training],
+            minlength=self.n_features,
+        )
+
+
+def _scale_entries(features: Features, sums: _TrainingSums) -> np.ndarray:
+    """Return the stored entries, with counts logged and values standardised and winsorised.
+
+    An unknown value is not stored, so on this scale it is imputed as the mean.
+    """
+    matrix = features.matrix
+    n_entries = sums.n_entries.clip(min=1)
+    mean = sums.by_feature(matrix.data) / n_entries
+    x = matrix.data - mean[matrix.col]
+    sd = np.sqrt(sums.by_feature(x**2) / n_entries)
+    sd = np.where(sd > 1e-9, sd, np.inf)  # a constant feature becomes 0
+    x = (x / sd[matrix.col]).clip(LOWER_CLIP, CLIP)
+    is_count = (features.names["statistic"] == COUNT).to_numpy()[matrix.col]
+    x[is_count] = np.log1p(matrix.data[is_count])
+    return x
+
+
+def _strongest_first(tests: pd.DataFrame) -> pd.DataFrame:
+    """Sort by decreasing absolute `z`, and keep ties in their order."""
+    return tests.sort_values("z", key=abs, ascending=False, kind="stable")
 
 
 def cross_validate(
-    matrix: sparse.coo_array, names: pd.DataFrame, y: np.ndarray, fold: np.ndarray, most: int
+    features: Features, y: np.ndarray, fold: np.ndarray, max_codes: int
 ) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each row's out-of-fold score, as a rank within its fold, and the ranked list of codes."""
-    score, found = np.full(len(y), 0.5), []
-    for held in np.unique(fold):
-        test = fold == held
-        selection = select(matrix, names, y, ~test, most)
-        found.append(selection.codes)
+    """Cross-validate feature selection followed by a ridge logistic regression.
+
+    Parameters
+    ----------
+    features : Features
+        The features of all rows.
+    y : ndarray of shape (n_rows,)
+        1 for a case and 0 for a control.
+    fold : ndarray of shape (n_rows,)
+        The fold in which each row is held out.
+    max_codes : int
+        The largest number of codes to choose in a fold.
+
+    Returns
+    -------
+    scores : ndarray of shape (n_rows,)
+        Each row's out-of-fold score, as a rank between 0 and 1 within its fold.
+    ranking : DataFrame
+        One row for each `code`, with the best first. It has the code's strongest `statistic`,
+        the shares of folds in which it was `chosen` and `significant`, and its mean `z`.
+    """
+    scores = np.full(len(y), 0.5)
+    codes_by_fold = []
+    for held_out in np.unique(fold):
+        test = fold == held_out
+        train = ~test
+        selection = select(features, y, train, max_codes)
+        codes_by_fold.append(selection.codes)
         if len(selection.columns):
-            x = selection.scaled[:, selection.columns].toarray()
-            x /= x[~test].std(axis=0)
-            model = LogisticRegression(C=0.05, max_iter=500).fit(x[~test], y[~test])
-            score[test] = (rankdata(model.decision_function(x[test])) - 0.5) / test.sum()
-    folds = pd.concat(found)
-    ranking = folds[["chosen", "significant", "z"]].groupby("code").sum() / len(found)
-    strongest = (
-        folds.sort_values("z", key=abs, ascending=False, kind="stable")
-        .groupby("code")["statistic"]
-        .first()
-    )
-    ranking.insert(0, "statistic", strongest)
-    return score, ranking.sort_values(["chosen", "z"], key=abs, ascending=False).reset_index()
+            X = selection.scaled[:, selection.columns].toarray()
+            X /= X[train].std(axis=0)
+            model = LogisticRegression(C=0.05, max_iter=500).fit(X[train], y[train])
+            ranks = rankdata(model.decision_function(X[test]))
+            scores[test] = (ranks - 0.5) / test.sum()
+    return scores, _rank_codes(codes_by_fold)
+
+
+def _rank_codes(codes_by_fold: list[pd.DataFrame]) -> pd.DataFrame:
+    """Average over folds, in which an untested code counts as 0, and put the best codes first."""
+    codes = pd.concat(codes_by_fold)
+    ranking = codes[["chosen", "significant", "z"]].groupby("code").sum() / len(codes_by_fold)
+    strongest_statistic = _strongest_first(codes).groupby("code")["statistic"].first()
+    ranking.insert(0, "statistic", strongest_statistic)
+    return ranking.sort_values(["chosen", "z"], key=abs, ascending=False).reset_index()
 
 
 def target_cohort(records: Records, settings: CohortSettings) -> Cohort:
-    """Patients are split first, so matching and selection never cross to test patients."""
-    observation, prediction = settings.observation_days or 0, settings.prediction_days or 0
-    h = histories(records, settings.matching)
-    split = draw_split(np.isfinite(h.onset), h.stays["patient"].to_numpy(), settings.split_seed)
-    if "split" in h.stays and set(h.stays["split"]) <= set(SPLITS):  # the source's own
-        split = h.stays["split"].to_numpy("U5")
-    sample = match(h, settings.matching, observation + prediction, split, settings.reading.seed)
-    y, n = sample.rows["case"].to_numpy(), len(sample.rows)
-    if y.sum() < MIN_CASES:
-        losses = "; ".join(
-            f"{s['step']}: {s['excluded']:,}" for s in sample.attrition if s["excluded"]
-        )
-        raise InputError(
-            f"too few cases for a dataset: {y.sum()}, and it takes {MIN_CASES} ({losses}). Shorten "
-            "the windows or match on less."
-        )
-    windowed = sample.window(observation, prediction)
-    features = summarise(windowed, n, pd.DataFrame())
+    """Build a cohort of cases and matched controls, with the codes that best predict the target.
+
+    Patients are split first. No matched set crosses a split, and test patients play no part in
+    the selection of codes.
+
+    Parameters
+    ----------
+    records : Records
+        Whole histories.
+    settings : CohortSettings
+        The target, the matching, the observation and prediction windows and the width of a bin.
+
+    Returns
+    -------
+    Cohort
+        One row for each case or control. X holds mean values first, and then counts.
+    """
+    observation_days = settings.observation_days or 0
+    prediction_days = settings.prediction_days or 0
+    matching = settings.matching
+    histories = build_histories(records, matching)
+    split = _split_patients(histories, settings.split_seed)
+    days = observation_days + prediction_days
+    sample = match(histories, matching, days, split, settings.reading.seed)
+    _check_enough_cases(sample)
+
+    y = sample.rows["case"].to_numpy()
+    windowed = sample.window(observation_days, prediction_days)
+    features = summarise(windowed, len(y), demographics=pd.DataFrame())
     development = (sample.rows["block"] != "test").to_numpy()
-    ranked = select(
-        features.matrix, features.names, y, development, settings.matching.max_features
-    ).codes
-    chosen = ranked[ranked["chosen"]]
+    tested = select(features, y, development, matching.max_features).codes
+    chosen = tested[tested["chosen"]]
     if chosen.empty:
         raise InputError(
             "no code occurs in 5 or more observation windows. Lengthen --observation_days."
         )
 
-    hours = observation * 24
-    bin_hours, is_count = settings.step, chosen["statistic"] == "count"
-    valued, counted = list(chosen.index[~is_count]), list(chosen.index[is_count])
-    X = np.concatenate(
-        [
-            bin_events(windowed, n, valued, hours, bin_hours),
-            bin_events(windowed, n, counted, hours, bin_hours, count=True),
-        ],
-        axis=2,
-    )
+    is_count = chosen["statistic"] == COUNT
+    value_codes = list(chosen.index[~is_count])
+    count_codes = list(chosen.index[is_count])
+    window_hours = observation_days * 24
+    means = bin_events(windowed, len(y), value_codes, window_hours, settings.step)
+    n_events = bin_events(windowed, len(y), count_codes, window_hours, settings.step, count=True)
+    X = np.concatenate([means, n_events], axis=2)
+
+    units = [records.labs.get(code, Lab()).unit for code in value_codes]
+    units += [COUNT_UNIT] * len(count_codes)
     counts = {
-        "codes tested on development patients": len(ranked),
+        "codes tested on development patients": len(tested),
         "codes kept that are significant": int(chosen["significant"].sum()),
     }
     description = replace(
         records.description,
-        features=valued + counted,
-        units=[records.labs.get(code, Lab()).unit for code in valued] + [COUNT_UNIT] * len(counted),
-        outcome=" or ".join(settings.matching.target or ()),
-        bin_hours=bin_hours,
-        window_hours=hours,
+        features=value_codes + count_codes,
+        units=units,
+        outcome=" or ".join(matching.target or ()),
+        bin_hours=settings.step,
+        window_hours=window_hours,
         severity="",
         matched=True,
         attrition=sample.attrition,
         counts=records.description.counts | counts,
     )
-    table = row_table(h, sample, prediction).rename(columns={"block": "split"}).drop(columns="case")
+    table = row_table(histories, sample, prediction_days)
+    table = table.rename(columns={"block": "split"}).drop(columns="case")
     return Cohort(X, y, table, description)
 
 
-def row_table(h: Histories, sample: Sample, prediction_days: float) -> pd.DataFrame:
-    """Who each row is. A patient who is a control and later a case has two ids."""
-    rows = sample.rows
-    table = (
-        h.stays.iloc[rows["stay"]].filter(["id", "patient", "site", "sex"]).reset_index(drop=True)
+def _split_patients(histories: Histories, seed: int) -> np.ndarray:
+    """Return the source's own split if it has one, or else draw one stratified by the target."""
+    stays = histories.stays
+    if "split" in stays and set(stays["split"]) <= set(SPLITS):
+        return stays["split"].to_numpy("U5")
+    has_target = np.isfinite(histories.onset)
+    return draw_split(has_target, stays["patient"].to_numpy(), seed)
+
+
+def _check_enough_cases(sample: MatchedSample) -> None:
+    """Raise an error that lists the exclusions if too few cases were matched."""
+    n_cases = sample.rows["case"].sum()
+    if n_cases >= MIN_CASES:
+        return
+    exclusions = "; ".join(
+        f"{step['step']}: {step['excluded']:,}" for step in sample.attrition if step["excluded"]
     )
-    twice = table["id"].duplicated(keep=False) & (rows["case"] == 0)
-    table["id"] = table["id"].where(~twice, table["id"] + "-control")
-    table = table.join(demographics(h, sample, prediction_days).filter(["age"]).round(1))
-    return table.assign(set_id=rows["set"], case=rows["case"], block=rows["block"])
+    raise InputError(
+        f"too few cases for a dataset: {n_cases}, and it takes {MIN_CASES} ({exclusions}). Shorten "
+        "the windows or match on less."
+    )
