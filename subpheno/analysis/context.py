@@ -1,4 +1,4 @@
-"""What the analyses of step 04 share."""
+"""The data and the derived values that the analyses of step 04 share."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +10,6 @@ import pandas as pd
 from subpheno.data import Cohort
 from subpheno.outcomes.base import Comparison, Outcome
 from subpheno.parallel import within_memory
-from subpheno.report import Part
 from subpheno.sampling import MAX_DESCRIBED, MAX_EVALUATED, interval, resampling_weights, sample
 from subpheno.settings import InterpretSettings, Workers
 from subpheno.store.clustering import Clustering
@@ -21,123 +20,183 @@ from subpheno.words import readable_names
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The patients whose outcomes are shown, in the study or in another cohort."""
+    """The patients whose outcomes are reported, in the study or in another cohort.
+
+    Attributes
+    ----------
+    outcome : Outcome
+        The outcome of each row.
+    labels : ndarray of shape (n_rows,)
+        The group of each row.
+    k : int
+        The number of groups.
+    table : DataFrame
+        The matching rows of data.csv.
+    patient : ndarray of shape (n_rows,)
+        The patient to whom each row belongs. One patient can have several rows.
+    """
 
     outcome: Outcome
     labels: np.ndarray
     k: int
-    table: pd.DataFrame  # their rows of data.csv
+    table: pd.DataFrame
     patient: np.ndarray
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
+        """The test that the groups differ in outcome, followed by any checks of its model."""
         return self.outcome.comparisons(self.labels, self.patient)
 
 
 @dataclass(frozen=True)
 class Context:
+    """The inputs of step 04, with the derived values that more than one analysis needs.
+
+    Descriptive analyses use the patients in `rows`. Analyses of the outcome use those in
+    `outcome_rows`.
+
+    Attributes
+    ----------
+    clustering : Clustering
+        The study and its groups, from step 02.
+    findings : dict or None
+        The results of step 03, or None if it has not been run.
+    settings : InterpretSettings
+        The options of this step.
+    outputs : Outputs
+        The destination of tables and figures.
+    methods : list of str
+        Text for the methods section. Each analysis that runs adds its own.
+    skipped_analyses : list of str
+        A sentence for each analysis that more columns in data.csv would allow.
+    """
+
     clustering: Clustering
-    findings: dict[str, Any] | None  # of step 03
+    findings: dict[str, Any] | None
     settings: InterpretSettings
     outputs: Outputs
-    methods: list[str] = field(default_factory=list)  # a sentence for each analysis that ran
-    locked: list[str] = field(default_factory=list)  # analyses that more data would allow
+    methods: list[str] = field(default_factory=list)
+    skipped_analyses: list[str] = field(default_factory=list)
 
-    def needs(self, analysis: str, columns: str) -> Part:
-        self.locked.append(f"{analysis}: add {columns} to data.csv.")
-        return []
+    def record_skipped(self, analysis: str, missing_columns: str) -> None:
+        """Note for the report that an analysis needs columns that data.csv lacks."""
+        self.skipped_analyses.append(f"{analysis}: add {missing_columns} to data.csv.")
 
     @cached_property
     def cohort(self) -> Cohort:
+        """The study's cohort, with its features renamed for display."""
         cohort = self.clustering.study.cohort
-        return replace(
-            cohort,
-            description=replace(cohort.description, features=readable_names(cohort.features)),
-        )
+        description = replace(cohort.description, features=readable_names(cohort.features))
+        return replace(cohort, description=description)
+
+    @cached_property
+    def names_with_units(self) -> dict[str, str]:
+        """A mapping from each feature's name to that name followed by its unit, if it has one."""
+        pairs = zip(self.cohort.features, self.cohort.units, strict=True)
+        return {name: f"{name} ({unit})" if unit else name for name, unit in pairs}
 
     @property
     def k(self) -> int:
+        """The number of groups."""
         return self.clustering.k
 
     @property
     def workers(self) -> Workers:
+        """The requested workers, limited to as many as fit in memory."""
         return within_memory(self.settings.workers, len(self.cohort.X))
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """The patients who are described."""
+        """The rows that are described: all that have a measurement, or a sample of them."""
         return sample(np.flatnonzero(self.cohort.measured), MAX_DESCRIBED, self.settings.seed)
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """The group of each described row."""
         return self.clustering.labels[self.rows]
 
     @cached_property
     def patient(self) -> np.ndarray:
+        """The patient to whom each described row belongs."""
         return self.cohort.patient[self.rows]
 
     @cached_property
     def means(self) -> np.ndarray:
+        """The mean over time of each described row, of shape (n_rows, n_features)."""
         return patient_means(self.cohort.X[self.rows])
 
     @cached_property
-    def flags(self) -> np.ndarray:
-        """[F] the features that are yes or no."""
-        X = self.cohort.X[self.rows]
-        return (
-            binary_features(X) & (np.fmin.reduce(X, (0, 1)) == 0) & (np.fmax.reduce(X, (0, 1)) == 1)
-        )
+    def summaries(self) -> dict[str, np.ndarray]:
+        """Trajectory summaries in the features' units, each of shape (n_rows, n_features)."""
+        return trajectory_summaries(self.cohort.X[self.rows])
 
     @cached_property
-    def summaries(self) -> dict[str, np.ndarray]:
-        """[patients, labs] of each aspect of the course, in the labs' units."""
-        return trajectory_summaries(self.cohort.X[self.rows])
+    def is_indicator(self) -> np.ndarray:
+        """Whether each feature is a 0-or-1 indicator, of shape (n_features,)."""
+        X = self.cohort.X[self.rows]
+        lowest = np.fmin.reduce(X, axis=(0, 1))
+        highest = np.fmax.reduce(X, axis=(0, 1))
+        return binary_features(X) & (lowest == 0) & (highest == 1)
 
     @property
     def everyone(self) -> bool:
-        """Whether every patient's outcome is shown, or test patients' alone."""
-        asked = self.settings.outcomes_from
-        return asked == "all" if asked else self.clustering.out_of_bag
+        """Whether outcomes are reported for all patients, rather than for test patients only."""
+        if self.settings.outcomes_from:
+            return self.settings.outcomes_from == "all"
+        return self.clustering.out_of_bag
 
     @cached_property
-    def judged(self) -> np.ndarray:
-        """The patients whose outcomes are shown."""
-        return np.flatnonzero(self.cohort.measured) if self.everyone else self.clustering.study.test
+    def outcome_rows(self) -> np.ndarray:
+        """The rows whose outcomes are reported."""
+        if self.everyone:
+            return np.flatnonzero(self.cohort.measured)
+        return self.clustering.study.test
+
+    @property
+    def outcome_population(self) -> str:
+        """The words that name the patients of `outcome_rows` in titles and tables."""
+        if not self.everyone:
+            return "test patients"
+        if self.clustering.out_of_bag:
+            return "all patients"
+        return "all patients, training patients included"
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        rows, study = self.judged, self.clustering.study
-        table, labels = self.cohort.table.iloc[rows], self.clustering.labels[rows]
-        return Outcomes(study.outcome[rows], labels, self.k, table, study.cohort.patient[rows])
+        """The outcomes, groups and covariates of `outcome_rows`."""
+        study = self.clustering.study
+        rows = self.outcome_rows
+        return Outcomes(
+            outcome=study.outcome[rows],
+            labels=self.clustering.labels[rows],
+            k=self.k,
+            table=self.cohort.table.iloc[rows],
+            patient=study.cohort.patient[rows],
+        )
 
     @cached_property
     def discrimination(self) -> pd.DataFrame:
-        """How well the groups rank outcomes: in test patients, and in all if theirs are shown.
+        """The concordance between group and outcome, with its 95% bootstrap interval.
 
-        Development patients give the order of the groups, so only the first is free of optimism.
+        The first row is for test patients. A second row is for all patients, if their outcomes are
+        reported. The groups are ordered by the outcomes of development patients, so only the first
+        row is free of optimism.
         """
-        study, labels, found = self.clustering.study, self.clustering.labels, []
-        scores = study.outcome[study.development].group_scores(labels[study.development], self.k)
-        for whose, rows in ({"test patients": study.test} | {self.whose: self.judged}).items():
-            rows = sample(rows, MAX_EVALUATED, self.settings.seed)
-            weights = resampling_weights(study.cohort.unit[rows], self.settings.seed)
-            found.append(
-                (
-                    whose,
-                    *interval(
-                        study.outcome[rows].weighted_concordance(scores[labels[rows]], weights)
-                    ),
-                )
-            )
-        return pd.DataFrame(found, columns=["patients", study.outcome.key, "low", "high"])
+        study = self.clustering.study
+        labels = self.clustering.labels
+        seed = self.settings.seed
+        development = study.development
+        group_scores = study.outcome[development].group_scores(labels[development], self.k)
 
-    @property
-    def whose(self) -> str:
-        if not self.everyone:
-            return "test patients"
-        return "all patients" + ", training patients included" * (not self.clustering.out_of_bag)
+        populations = [("test patients", study.test)]
+        if self.everyone:
+            populations.append((self.outcome_population, self.outcome_rows))
 
-    @cached_property
-    def with_units(self) -> dict[str, str]:
-        pairs = zip(self.cohort.features, self.cohort.units, strict=True)
-        return {name: f"{name} ({unit})" if unit else name for name, unit in pairs}
+        records = []
+        for population, population_rows in populations:
+            rows = sample(population_rows, MAX_EVALUATED, seed)
+            weights = resampling_weights(study.cohort.unit[rows], seed)
+            scores = group_scores[labels[rows]]
+            concordances = study.outcome[rows].weighted_concordance(scores, weights)
+            records.append((population, *interval(concordances)))
+        return pd.DataFrame(records, columns=["patients", study.outcome.key, "low", "high"])

@@ -1,39 +1,47 @@
-"""Who was studied? From the source's records to each group."""
+"""The flow of patients from the source's records to each group."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 from subpheno.analysis.context import Context
-from subpheno.data import group_name
+from subpheno.data import Description, group_name
 from subpheno.report import Drawing, Part, Picture, Table
 from subpheno.report.style import INK, group_palette, new_figure, shorten, wrap
 from subpheno.study import Study
 from subpheno.words import readable, sentence_case, with_readable
 
-BOX = {"boxstyle": "square,pad=0.5", "fc": "white", "ec": INK, "lw": 0.8}
+BOX_STYLE = {"boxstyle": "square,pad=0.5", "fc": "white", "ec": INK, "lw": 0.8}
 
 
-def flow(study: Study, labels: np.ndarray, k: int) -> pd.DataFrame:
-    """A row a box: its `stage`, `name` and `patients`."""
-    steps = study.cohort.description.attrition or [
-        {"step": "In the dataset", "remaining": len(study)}
-    ]
+def flow_table(study: Study, labels: np.ndarray, k: int) -> pd.DataFrame:
+    """Return the `stage`, `name` and number of `patients` of each box in the flow diagram."""
+    steps = study.cohort.description.attrition
+    if not steps:
+        steps = [{"step": "In the dataset", "remaining": len(study)}]
+
     rows = [("source", steps[0]["step"], steps[0]["remaining"])]
-    rows += [("excluded", step["step"], step["excluded"]) for step in steps[1:] if step["excluded"]]
-    if empty := int((labels < 0).sum()):
-        rows.append(("excluded", "No measurement", empty))
-    rows.append(("studied", "Studied", len(study) - empty))
-    rows += [("split", "Development", len(study.development)), ("split", "Test", len(study.test))]
-    rows += [("group", group_name(g), int((labels == g).sum())) for g in range(k)]
+    for step in steps[1:]:
+        if step["excluded"]:
+            rows.append(("excluded", step["step"], step["excluded"]))
+    n_unmeasured = int((labels < 0).sum())
+    if n_unmeasured:
+        rows.append(("excluded", "No measurement", n_unmeasured))
+    rows.append(("studied", "Studied", len(study) - n_unmeasured))
+    rows.append(("split", "Development", len(study.development)))
+    rows.append(("split", "Test", len(study.test)))
+    for label in range(k):
+        rows.append(("group", group_name(label), int((labels == label).sum())))
     return pd.DataFrame(rows, columns=["stage", "name", "patients"])
 
 
 def flow_part(context: Context) -> Part:
-    table = flow(context.clustering.study, context.clustering.labels, context.k)
+    """Return the flow diagram for the report."""
+    table = flow_table(context.clustering.study, context.clustering.labels, context.k)
     caption = (
         "The groups were made from development patients, and test patients were assigned to them."
     )
@@ -41,87 +49,121 @@ def flow_part(context: Context) -> Part:
 
 
 def attrition_part(context: Context) -> Part:
-    about = context.cohort.description
-    if not about.attrition:
+    """Return the tables of the exclusions and of the counts made while reading the source."""
+    description = context.cohort.description
+    if not description.attrition:
         return []
-    context.outputs.table("tables/attrition.csv", pd.DataFrame(about.attrition))
-    steps = [
-        (step["step"], _count(step["excluded"]) if i else "", _count(step["remaining"]))
-        for i, step in enumerate(about.attrition)
-    ]
-    kept = ["all"] if about.settings.get("all_stays") else about.settings.get("keep")
-    caption = f"Exclusions that were turned off: {', '.join(map(readable, kept))}." if kept else ""
-    names = context.clustering.study.cohort.features
-    counts = [
-        (sentence_case(with_readable(reason, names)), _count(n))
-        for reason, n in about.counts.items()
-    ]
-    tables: Part = [
-        Table(
-            pd.DataFrame(steps, columns=["", "Excluded", "Remaining"]),
-            "Exclusions, in order",
-            caption,
-        ),
-        Table(
-            pd.DataFrame(counts, columns=["", "Number"]),
-            "What was counted while reading the source",
-        ),
-    ]
-    return tables[: 1 + bool(counts)]
+    context.outputs.table("tables/attrition.csv", pd.DataFrame(description.attrition))
+    blocks: Part = [_exclusions_table(description)]
+    if description.counts:
+        features = context.clustering.study.cohort.features
+        rows = [
+            (sentence_case(with_readable(reason, features)), _format_count(count))
+            for reason, count in description.counts.items()
+        ]
+        cells = pd.DataFrame(rows, columns=["", "Number"])
+        blocks.append(Table(cells, "What was counted while reading the source"))
+    return blocks
 
 
-def _count(value: Any) -> str:
+def _exclusions_table(description: Description) -> Table:
+    """Tabulate how many patients each step excluded, and how many remained after it."""
+    source, *exclusions = description.attrition
+    rows = [(source["step"], "", _format_count(source["remaining"]))]
+    for step in exclusions:
+        excluded = _format_count(step["excluded"])
+        remaining = _format_count(step["remaining"])
+        rows.append((step["step"], excluded, remaining))
+    cells = pd.DataFrame(rows, columns=["", "Excluded", "Remaining"])
+
+    settings = description.settings
+    turned_off = ["all"] if settings.get("all_stays") else settings.get("keep")
+    caption = ""
+    if turned_off:
+        caption = f"Exclusions that were turned off: {', '.join(map(readable, turned_off))}."
+    return Table(cells, "Exclusions, in order", caption)
+
+
+def _format_count(value: Any) -> str:
+    """Format an integer with thousands separators, and anything else as it is."""
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def plot_flow(table: pd.DataFrame) -> Figure:
-    """Heights are in lines of text, from the top."""
-    stages = {
-        stage: [(str(row.name), _count(row.patients)) for row in rows.itertuples()]
-        for stage, rows in table.groupby("stage", sort=False)
-    }
-    lost = "\n".join(wrap(f"{name}: {n}", 48) for name, n in stages.get("excluded", []))
-    studied = 4.5 + bool(lost) * (lost.count("\n") + 3)
-    figure = new_figure(0.155 * (studied + 13), 6)
+    """Draw `flow_table` as boxes and arrows. The y axis counts lines of text from the top."""
+    [source] = _boxes(table, "source")
+    [studied] = _boxes(table, "studied")
+    exclusions = "\n".join(
+        wrap(f"{name}: {count}", 48) for name, count in _boxes(table, "excluded")
+    )
+
+    trunk_x = 0.5
+    studied_y = 4.5
+    if exclusions:  # Their box needs room beside the first arrow.
+        trunk_x = 0.3
+        studied_y += exclusions.count("\n") + 3
+
+    figure = new_figure(0.155 * (studied_y + 13), 6)
     axes = figure.subplots()
-    axes.set(xlim=(0, 1), ylim=(studied + 11, -2))
+    axes.set(xlim=(0, 1), ylim=(studied_y + 11, -2))
     axes.axis("off")
 
-    def box(x: float, y: float, name: str, n: str, colour: str = INK) -> None:
-        size = 8.5 if len(stages["group"]) <= 9 or colour == INK else 5
-        text = f"{shorten(name, 40)}\n{n}"
-        axes.text(x, y, text, ha="center", va="center", size=size, bbox=BOX | {"ec": colour})
-
-    def arrow(start: tuple[float, float], end: tuple[float, float]) -> None:
-        style: Any = {
-            "arrowstyle": "-|>",
-            "mutation_scale": 8,
-            "lw": 0.8,
-            "shrinkA": 0,
-            "shrinkB": 0,
-        }
-        axes.add_patch(FancyArrowPatch(start, end, color=INK, **style))
-
-    middle = 0.3 if lost else 0.5
-    box(middle, 0, *stages["source"][0])
-    box(middle, studied, *stages["studied"][0])
-    arrow((middle, 0), (middle, studied - 1.4))
-    if lost:
-        axes.text(0.43, studied / 2, f"Excluded\n{lost}", va="center", size=8, bbox=BOX)
-        arrow((middle, studied / 2), (0.418, studied / 2))
-    for x, split in zip((middle - 0.15, middle + 0.15), stages["split"], strict=True):
-        box(x, studied + 4.5, *split)
-        arrow((middle, studied + 1.3), (x, studied + 3.1))
-        axes.plot([x, x], [studied + 4.5, studied + 6.6], c=INK, lw=0.8)
-    k = len(stages["group"])
-    places = (np.arange(k) + 0.5) / k * min(1, 2 * middle if k <= 4 else 1)
-    axes.plot(
-        [min(places[0], middle - 0.15), max(places[-1], middle + 0.15)],
-        [studied + 6.6] * 2,
-        c=INK,
-        lw=0.8,
-    )
-    for x, group, colour in zip(places, stages["group"], group_palette(k).values(), strict=True):
-        box(x, studied + 9.2, *group, colour)
-        arrow((x, studied + 6.6), (x, studied + 7.8))
+    _draw_box(axes, trunk_x, 0, source)
+    _draw_box(axes, trunk_x, studied_y, studied)
+    _draw_arrow(axes, (trunk_x, 0), (trunk_x, studied_y - 1.4))
+    if exclusions:
+        halfway = studied_y / 2
+        axes.text(0.43, halfway, f"Excluded\n{exclusions}", va="center", size=8, bbox=BOX_STYLE)
+        _draw_arrow(axes, (trunk_x, halfway), (0.418, halfway))
+    _draw_splits_and_groups(axes, table, trunk_x, studied_y)
     return figure
+
+
+def _draw_splits_and_groups(
+    axes: Axes, table: pd.DataFrame, trunk_x: float, studied_y: float
+) -> None:
+    """Draw the two splits, the horizontal bar that joins them, and the groups below it."""
+    split_xs = (trunk_x - 0.15, trunk_x + 0.15)
+    split_y = studied_y + 4.5
+    bar_y = studied_y + 6.6
+    for x, split in zip(split_xs, _boxes(table, "split"), strict=True):
+        _draw_box(axes, x, split_y, split)
+        _draw_arrow(axes, (trunk_x, studied_y + 1.3), (x, studied_y + 3.1))
+        axes.plot([x, x], [split_y, bar_y], c=INK, lw=0.8)
+
+    groups = _boxes(table, "group")
+    k = len(groups)
+    row_width = 2 * trunk_x if k <= 4 else 1  # A few groups are centred under the trunk.
+    group_xs = (np.arange(k) + 0.5) / k * row_width
+    bar_left = min(group_xs[0], split_xs[0])
+    bar_right = max(group_xs[-1], split_xs[1])
+    axes.plot([bar_left, bar_right], [bar_y, bar_y], c=INK, lw=0.8)
+
+    font_size = 8.5 if k <= 9 else 5
+    for x, group, colour in zip(group_xs, groups, group_palette(k).values(), strict=True):
+        _draw_box(axes, x, studied_y + 9.2, group, colour, font_size)
+        _draw_arrow(axes, (x, bar_y), (x, studied_y + 7.8))
+
+
+def _boxes(table: pd.DataFrame, stage: str) -> list[tuple[str, str]]:
+    """Return the name and the formatted count of each box at one stage of the flow."""
+    rows = table[table["stage"] == stage]
+    return [(str(row.name), _format_count(row.patients)) for row in rows.itertuples()]
+
+
+def _draw_box(
+    axes: Axes, x: float, y: float, box: tuple[str, str], colour: str = INK, font_size: float = 8.5
+) -> None:
+    """Draw a name above its count, in a frame of the given colour."""
+    name, count = box
+    text = f"{shorten(name, 40)}\n{count}"
+    frame = BOX_STYLE | {"ec": colour}
+    axes.text(x, y, text, ha="center", va="center", size=font_size, bbox=frame)
+
+
+def _draw_arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float]) -> None:
+    """Draw a straight arrow between two points."""
+    arrow = FancyArrowPatch(
+        start, end, color=INK, arrowstyle="-|>", mutation_scale=8, lw=0.8, shrinkA=0, shrinkB=0
+    )
+    axes.add_patch(arrow)

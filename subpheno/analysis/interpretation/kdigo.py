@@ -1,22 +1,35 @@
-"""In a study of AKI: how do the groups relate to KDIGO stage, and how does it change by day?"""
+"""KDIGO stage by group and by day, for studies of acute kidney injury (AKI)."""
 
 import itertools
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, PathPatch, Wedge
-from matplotlib.path import Path as Outline
+from matplotlib.path import Path
 
 from subpheno.analysis.context import Context
 from subpheno.data import group_name
 from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import alluvial, group_palette, new_figure, panels
 
-STATES = ("Discharged", "No AKI", "Stage 1", "Stage 2", "Stage 3", "Not staged", "Died")
+
+class State(IntEnum):
+    """A patient's state on one day. KDIGO stage s is the state `NO_AKI + s`."""
+
+    DISCHARGED = 0
+    NO_AKI = 1
+    STAGE_1 = 2
+    STAGE_2 = 3
+    STAGE_3 = 4
+    NOT_STAGED = 5
+    DIED = 6
 
 
+# The display name and colour of each `State`, in the same order.
 STATE_COLOURS = {
     "Discharged": "#1b7f79",
     "No AKI": "#a6dbd0",
@@ -26,138 +39,27 @@ STATE_COLOURS = {
     "Not staged": "#cfcfcf",
     "Died": "#111111",
 }
+STATE_NAMES = np.array(list(STATE_COLOURS))
+LAST_STAGED_DAY = 7
+POINTS_PER_ARC = 12  # Each end of a ribbon is drawn through this many points.
 
-
-def daily_moves(table: pd.DataFrame, y: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-    """How many of a group's `patients` go `from` one state on a `day` `to` another on the next.
-
-    A patient has died or been discharged from the first day that starts after they did. Days run as
-    far as any stage is recorded.
-    """
-    recorded = [
-        d for d in range(1, 8) if f"kdigo_day{d}" in table and table[f"kdigo_day{d}"].notna().any()
-    ]
-    if len(recorded) < 2:
-        return pd.DataFrame()
-    days = range(recorded[0], recorded[-1] + 1)
-    known = table.reindex(columns=["hospital_days", *(f"kdigo_day{day}" for day in days)])
-    states = {}
-    for day in days:
-        state = (known[f"kdigo_day{day}"] + 1).fillna(STATES.index("Not staged")).to_numpy(int)
-        gone = (known["hospital_days"] <= day - 1).to_numpy()
-        states[day] = np.array(STATES)[
-            np.where(gone, np.where(y == 1, STATES.index("Died"), 0), state)
-        ]
-    moves = pd.concat(
-        pd.DataFrame({"group": labels, "day": day, "from": states[day], "to": states[following]})
-        for day, following in itertools.pairwise(days)
-    )
-    counts = moves.groupby(list(moves)).size().rename("patients").reset_index()
-    return counts.assign(group=counts["group"].map(group_name))
-
-
-def plot_kdigo_course(table: pd.DataFrame) -> Figure:
-    figure, grid = panels(table["group"].nunique(), 1.7, most_columns=3)
-    for axes, (name, rows) in zip(grid, table.groupby("group", sort=False), strict=True):
-        moves, first = [day for _, day in rows.groupby("day")], rows["day"].min()
-        alluvial(axes, moves, [STATE_COLOURS] * (len(moves) + 1))
-        axes.set_xticks(
-            range(len(moves) + 1),
-            [f"{'Day ' * (i == 0)}{first + i}" for i in range(len(moves) + 1)],
-        )
-        axes.set_title(f"{name}: {moves[0]['patients'].sum():,} patients", size=8.5)
-    seen = {*table["from"], *table["to"]}
-    handles = [
-        Patch(color=colour, label=state) for state, colour in STATE_COLOURS.items() if state in seen
-    ]
-    figure.legend(
-        handles=handles, loc="outside lower center", ncols=7, columnspacing=1, handlelength=1.2
-    )
-    return figure
-
-
-def counts_by_group(levels: pd.Series, labels: np.ndarray) -> pd.DataFrame:
-    """A row a `group` and `level` that some `patients` have."""
-    pairs = pd.DataFrame({"label": labels, "level": levels.to_numpy()}).dropna()
-    table = pairs.groupby(["label", "level"]).size().rename("patients").reset_index()
-    return table.assign(group=table["label"].map(group_name))[["group", "level", "patients"]]
-
-
-def plot_chord(table: pd.DataFrame, k: int) -> Figure:
-    """Groups on the left, KDIGO stages on the right, and ribbons for the patients they share."""
-    figure = new_figure(4.8, 5.6)
-    axes = figure.subplots()
-    colours, total = group_palette(k), table["patients"].sum()
-    groups = _arcs(table.groupby("group", sort=False)["patients"].sum() / total, 266, -1)
-    stages = _arcs(table.groupby("level")["patients"].sum() / total, -86, 1)
-    for name, (start, end) in groups.items():
-        _arc(axes, start, end, colours[name], name)
-    for stage, (start, end) in stages.items():
-        _arc(axes, start, end, str(0.8 - 0.2 * stage), f"Stage {stage:g}" if stage else "No AKI")
-    left, right = ({name: start for name, (start, _) in arcs.items()} for arcs in (groups, stages))
-    for group, stage, patients in table[["group", "level", "patients"]].to_numpy():
-        a, b = (
-            np.ptp(arcs[name]) * patients / table.loc[table[key] == name, "patients"].sum()
-            for arcs, name, key in ((groups, group, "group"), (stages, stage, "level"))
-        )
-        _ribbon(
-            axes, (left[group], left[group] - a), (right[stage] + b, right[stage]), colours[group]
-        )
-        left[group] -= a
-        right[stage] += b
-    axes.set(xlim=(-1.45, 1.5), ylim=(-1.22, 1.22), aspect="equal")
-    axes.axis("off")
-    return figure
-
-
-def _arcs(shares: pd.Series, first: float, direction: int) -> dict:
-    """Start and end angles along 172 degrees, with gaps that keep small arcs' labels apart."""
-    gap = min(6, 60 / len(shares))
-    spans = shares * (172 - gap * (len(shares) - 1))
-    ends = (spans + gap).cumsum() - gap
-    return {
-        name: (first + direction * (ends[name] - spans[name]), first + direction * ends[name])
-        for name in shares.index
-    }
-
-
-def _on_circle(degrees: np.ndarray | float) -> np.ndarray:
-    return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=-1)
-
-
-def _arc(axes: Axes, start: float, end: float, colour: str, name: str) -> None:
-    axes.add_patch(Wedge((0, 0), 1.08, min(start, end), max(start, end), width=0.07, fc=colour))
-    x, y = 1.14 * _on_circle((start + end) / 2)
-    axes.text(x, y, name, ha="left" if x > 0 else "right", va="center")
-
-
-def _ribbon(
-    axes: Axes, source: tuple[float, float], target: tuple[float, float], colour: str
-) -> None:
-    one, other = (_on_circle(np.linspace(*arc, 12)) for arc in (source, target))
-    points = [*one, (0, 0), *other, (0, 0), one[0]]
-    edge = [Outline.LINETO] * 11 + [Outline.CURVE3] * 2
-    axes.add_patch(
-        PathPatch(
-            Outline(points, [Outline.MOVETO, *edge, *edge]),
-            fc=colour,
-            ec="white",
-            lw=0.3,
-            alpha=0.65,
-        )
-    )
+Arc = tuple[float, float]  # The start and end angles, in degrees.
 
 
 def kdigo_part(context: Context) -> Part:
+    """Return the figures of KDIGO stage, or nothing if the cohort has no stages."""
     if context.cohort.table.filter(regex="^kdigo_").isna().all(axis=None):
         return []
-    return [*_stages(context), *_days(context)]
+    return [*_stage_by_group_part(context), *_stage_by_day_part(context)]
 
 
-def _stages(context: Context) -> Part:
-    stages = context.cohort.table.reindex(columns=["kdigo_stage"])["kdigo_stage"].iloc[context.rows]
+def _stage_by_group_part(context: Context) -> Part:
+    """Return the chord diagram of groups against KDIGO stage."""
+    table = context.cohort.table.reindex(columns=["kdigo_stage"])
+    stages = table["kdigo_stage"].iloc[context.rows]
     if stages.isna().all():
-        return context.needs("Groups against KDIGO stage", "kdigo_stage")
+        context.record_skipped("Groups against KDIGO stage", "kdigo_stage")
+        return []
     counts = counts_by_group(stages, context.labels)
     drawing = Drawing("kdigo_chord", plot_chord, counts, {"k": context.k})
     title = f"Groups against KDIGO stage, all {stages.count():,} staged patients"
@@ -165,18 +67,179 @@ def _stages(context: Context) -> Part:
     return [Picture.of(drawing, title, caption)]
 
 
-def _days(context: Context) -> Part:
-    judged, table = context.outcomes, context.outcomes.table
-    if not (context.cohort.description.ends_the_stay and judged.outcome.present):
-        table = table.drop(columns="hospital_days", errors="ignore")  # death or discharge?
-    if (moves := daily_moves(table, judged.outcome.strata, judged.labels)).empty:
-        return context.needs("KDIGO stage by day", "kdigo_day1 to kdigo_day7")
+def _stage_by_day_part(context: Context) -> Part:
+    """Return the alluvial diagram of each group's transitions between daily states."""
+    outcomes = context.outcomes
+    table = outcomes.table
+    if not (context.cohort.description.ends_the_stay and outcomes.outcome.present):
+        # The outcome does not say whether a stay ended in death or in discharge.
+        table = table.drop(columns="hospital_days", errors="ignore")
+    transitions = daily_moves(table, outcomes.outcome.strata, outcomes.labels)
+    if transitions.empty:
+        context.record_skipped("KDIGO stage by day", "kdigo_day1 to kdigo_day7")
+        return []
+
+    last_day = transitions["day"].max() + 1
     caption = (
-        "The worst stage on each day, as far as the source records it: day "
-        f"{moves['day'].max() + 1}. Ribbons follow patients from one day to the next."
+        f"The worst stage on each day, as far as the source records it: day {last_day}. "
+        "Ribbons follow patients from one day to the next."
     )
-    caption += " Death and discharge need hospital_days in data.csv." * (
-        "hospital_days" not in table
+    if "hospital_days" not in table:
+        caption += " Death and discharge need hospital_days in data.csv."
+    drawing = Drawing("kdigo_course", plot_transitions, transitions)
+    return [Picture.of(drawing, f"KDIGO stage by day, {context.outcome_population}", caption)]
+
+
+def counts_by_group(levels: pd.Series, labels: np.ndarray) -> pd.DataFrame:
+    """Count the `patients` in each combination of `group` and `level` that occurs."""
+    pairs = pd.DataFrame({"label": labels, "level": levels.to_numpy()}).dropna()
+    counts = pairs.groupby(["label", "level"]).size().rename("patients").reset_index()
+    counts["group"] = counts["label"].map(group_name)
+    return counts[["group", "level", "patients"]]
+
+
+def daily_moves(table: pd.DataFrame, y: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+    """Count each group's transitions between states from one day to the next.
+
+    A patient counts as dead or discharged from the first day that starts after the stay ended.
+    The days run as far as any stage is recorded.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Rows of data.csv, with any of kdigo_day1 to kdigo_day7 and hospital_days.
+    y : ndarray of shape (n_rows,)
+        It is 1 where the stay ended in death.
+    labels : ndarray of shape (n_rows,)
+        The group of each row.
+
+    Returns
+    -------
+    DataFrame
+        The number of `patients` in a `group` who go `from` one state on a `day` `to` another on
+        the next day. It is empty if stages are recorded on fewer than two days.
+    """
+    recorded_days = [
+        day
+        for day in range(1, LAST_STAGED_DAY + 1)
+        if f"kdigo_day{day}" in table and table[f"kdigo_day{day}"].notna().any()
+    ]
+    if len(recorded_days) < 2:
+        return pd.DataFrame()
+    days = range(recorded_days[0], recorded_days[-1] + 1)
+    states = {day: STATE_NAMES[_states_on_day(table, y, day)] for day in days}
+    transitions = pd.concat(
+        pd.DataFrame({"group": labels, "day": day, "from": states[day], "to": states[next_day]})
+        for day, next_day in itertools.pairwise(days)
     )
-    drawing = Drawing("kdigo_course", plot_kdigo_course, moves)
-    return [Picture.of(drawing, f"KDIGO stage by day, {context.whose}", caption)]
+    counts = transitions.groupby(["group", "day", "from", "to"]).size()
+    counts = counts.rename("patients").reset_index()
+    return counts.assign(group=counts["group"].map(group_name))
+
+
+def _states_on_day(table: pd.DataFrame, y: np.ndarray, day: int) -> np.ndarray:
+    """Return each patient's `State` on one day, as integers."""
+    columns = table.reindex(columns=["hospital_days", f"kdigo_day{day}"])
+    stages = columns[f"kdigo_day{day}"]
+    state_in_hospital = (stages + State.NO_AKI).fillna(State.NOT_STAGED).to_numpy(int)
+    state_after_stay = np.where(y == 1, State.DIED, State.DISCHARGED)
+    stay_has_ended = (columns["hospital_days"] <= day - 1).to_numpy()
+    return np.where(stay_has_ended, state_after_stay, state_in_hospital)
+
+
+def plot_transitions(table: pd.DataFrame) -> Figure:
+    """Draw the daily transitions as an alluvial diagram for each group."""
+    figure, grid = panels(table["group"].nunique(), 1.7, most_columns=3)
+    for axes, (group, rows) in zip(grid, table.groupby("group", sort=False), strict=True):
+        transitions_by_day = [transitions for _, transitions in rows.groupby("day")]
+        n_days = len(transitions_by_day) + 1
+        alluvial(axes, transitions_by_day, [STATE_COLOURS] * n_days)
+
+        first_day = rows["day"].min()
+        later_days = [str(first_day + offset) for offset in range(1, n_days)]
+        axes.set_xticks(range(n_days), [f"Day {first_day}", *later_days])
+        n_patients = transitions_by_day[0]["patients"].sum()
+        axes.set_title(f"{group}: {n_patients:,} patients", size=8.5)
+
+    states_drawn = {*table["from"], *table["to"]}
+    handles = [
+        Patch(color=colour, label=state)
+        for state, colour in STATE_COLOURS.items()
+        if state in states_drawn
+    ]
+    figure.legend(
+        handles=handles, loc="outside lower center", ncols=7, columnspacing=1, handlelength=1.2
+    )
+    return figure
+
+
+def plot_chord(table: pd.DataFrame, k: int) -> Figure:
+    """Draw groups on the left, KDIGO stages on the right, and ribbons for their common patients."""
+    figure = new_figure(4.8, 5.6)
+    axes = figure.subplots()
+    palette = group_palette(k)
+    total = table["patients"].sum()
+    group_sizes = table.groupby("group", sort=False)["patients"].sum()
+    stage_sizes = table.groupby("level")["patients"].sum()
+    group_arcs = _lay_out_arcs(group_sizes / total, first_angle=266, direction=-1)
+    stage_arcs = _lay_out_arcs(stage_sizes / total, first_angle=-86, direction=1)
+
+    for group, arc in group_arcs.items():
+        _draw_arc(axes, arc, palette[group], group)
+    for stage, arc in stage_arcs.items():
+        grey_level = str(0.8 - 0.2 * stage)
+        name = f"Stage {stage:g}" if stage else "No AKI"
+        _draw_arc(axes, arc, grey_level, name)
+
+    # On each arc, a ribbon starts at the angle where the previous one ended.
+    group_angles = {group: start for group, (start, _) in group_arcs.items()}
+    stage_angles = {stage: start for stage, (start, _) in stage_arcs.items()}
+    for group, stage, n_patients in table[["group", "level", "patients"]].to_numpy():
+        group_span = np.ptp(group_arcs[group]) * n_patients / group_sizes.loc[group]
+        stage_span = np.ptp(stage_arcs[stage]) * n_patients / stage_sizes.loc[stage]
+        source = (group_angles[group], group_angles[group] - group_span)
+        target = (stage_angles[stage] + stage_span, stage_angles[stage])
+        _draw_ribbon(axes, source, target, palette[group])
+        group_angles[group] -= group_span
+        stage_angles[stage] += stage_span
+
+    axes.set(xlim=(-1.45, 1.5), ylim=(-1.22, 1.22), aspect="equal")
+    axes.axis("off")
+    return figure
+
+
+def _lay_out_arcs(shares: pd.Series, first_angle: float, direction: int) -> dict[Any, Arc]:
+    """Divide 172 degrees by `shares`, leaving gaps that keep the labels of small arcs apart."""
+    gap = min(6, 60 / len(shares))
+    spans = shares * (172 - gap * (len(shares) - 1))
+    ends = (spans + gap).cumsum() - gap
+    starts = ends - spans
+    return {
+        name: (first_angle + direction * starts[name], first_angle + direction * ends[name])
+        for name in shares.index
+    }
+
+
+def _on_unit_circle(degrees: np.ndarray | float) -> np.ndarray:
+    """Convert angles to x and y coordinates, which lie along the last axis."""
+    radians = np.radians(degrees)
+    return np.stack([np.cos(radians), np.sin(radians)], axis=-1)
+
+
+def _draw_arc(axes: Axes, arc: Arc, colour: str, name: str) -> None:
+    """Draw one segment of the outer ring, with its name beside it."""
+    start, end = arc
+    axes.add_patch(Wedge((0, 0), 1.08, min(start, end), max(start, end), width=0.07, fc=colour))
+    x, y = 1.14 * _on_unit_circle((start + end) / 2)
+    axes.text(x, y, name, ha="left" if x > 0 else "right", va="center")
+
+
+def _draw_ribbon(axes: Axes, source: Arc, target: Arc, colour: str) -> None:
+    """Join two arcs with quadratic curves that bend towards the centre."""
+    source_points = _on_unit_circle(np.linspace(*source, POINTS_PER_ARC))
+    target_points = _on_unit_circle(np.linspace(*target, POINTS_PER_ARC))
+    centre = (0, 0)
+    vertices = [*source_points, centre, *target_points, centre, source_points[0]]
+    arc_then_curve = [Path.LINETO] * (POINTS_PER_ARC - 1) + [Path.CURVE3] * 2
+    outline = Path(vertices, [Path.MOVETO, *arc_then_curve, *arc_then_curve])
+    axes.add_patch(PathPatch(outline, fc=colour, ec="white", lw=0.3, alpha=0.65))

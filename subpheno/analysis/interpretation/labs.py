@@ -1,17 +1,25 @@
-"""Which labs set each group apart, and how do they run? From measured values alone."""
+"""The text and figures that show which features set each group apart, and their trajectories."""
 
-import itertools
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from subpheno.analysis.context import Context
-from subpheno.data import COUNT_UNIT, group_name
-from subpheno.descriptive import feature_medians, location_with_interval, reportable_cells
+from subpheno.analysis.interpretation.feature_statistics import (
+    ASPECTS,
+    MIN_CONTRAST,
+    Shape,
+    contrasts,
+    most_distinctive_features,
+    trajectories,
+)
+from subpheno.data import COUNT_UNIT
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import (
@@ -24,240 +32,228 @@ from subpheno.report.style import (
     shorten,
     wrap,
 )
-from subpheno.summaries import normal_scores
 from subpheno.words import amount, clock, known, listing, sentence_case
 
-NOTABLE = 0.4  # standard deviations from the cohort, for a lab to enter a group's description
-CLEAR = 0.45  # share of a patient's spread that a line or a parabola must make, to name the course
-LOPSIDED = 0.7  # spreads by which the highest value lies further out than the lowest, in a peak
-ASPECTS = {"contrast": "Level", "slope": "Slope", "bend": "Bend", "spread": "Spread"}
-TRAITS = 4  # in a group's description
-LABS = 20  # in the figure of trajectories
+MAX_TRAITS = 4  # A group's description names at most this many traits.
+MAX_TRAJECTORY_PANELS = 20  # The figure of trajectories shows at most this many features.
 
 
-def contrasts(
-    means: np.ndarray,
-    summaries: dict[str, np.ndarray],
-    labels: np.ndarray,
-    k: int,
-    features: Sequence[str],
-    patient: np.ndarray,
-) -> pd.DataFrame:
-    """`feature_medians`, with a group's mean normal score, where the cohort's is 0: in the level
-    (`contrast`), and in the `slope`, `bend` and `spread`. `shape` is its typical course in a
-    word."""
+class Trait(NamedTuple):
+    """One way in which a group differs from the cohort, such as "rising" and "creatinine"."""
 
-    def scored(values: np.ndarray) -> np.ndarray:
-        scores = pd.DataFrame(normal_scores(values)).groupby(labels)
-        shown = reportable_cells(values, labels, k, patient)
-        return np.where(shown, scores.mean().reindex(range(k)), np.nan).ravel()
-
-    def usual(name: str) -> np.ndarray:
-        """The group's median, as a multiple of each patient's own spread."""
-        shares = summaries[name] / np.where(summaries["sd"] > 0, summaries["sd"], np.inf)
-        return pd.DataFrame(shares).groupby(labels).median().reindex(range(k)).to_numpy().ravel()
-
-    # A straight line has a change of 3.3 spreads, and a parabola a bend of 12.
-    line, arch, peak = usual("slope") / 3.3, usual("curvature") / 12, usual("asymmetry")
-    slope, spread = scored(summaries["slope"]), scored(summaries["sd"])
-    shapes = {
-        "rising": (line > CLEAR) & (line >= abs(arch)),
-        "falling": (-line > CLEAR) & (-line >= abs(arch)),
-        "rise and fall": -arch > CLEAR,
-        "fall and rise": arch > CLEAR,
-        "peak": (peak > LOPSIDED) & ((spread > 0) | (abs(slope) >= NOTABLE)),
-        "dip": (-peak > LOPSIDED) & ((spread > 0) | (abs(slope) >= NOTABLE)),
-        "swinging": spread >= NOTABLE,
-        "steady": spread < 0,
-    }
-    return feature_medians(means, labels, k, features, patient).assign(
-        contrast=scored(means),
-        slope=slope,
-        bend=scored(summaries["curvature"]),
-        spread=spread,
-        shape=np.select(list(shapes.values()), list(shapes), "no trend"),
-    )
+    strength: float  # In standard deviations from the cohort.
+    phrase: str
+    subject: str
 
 
-def most_telling(table: pd.DataFrame, n: int) -> list[str]:
-    """The n labs of `contrasts` in which groups differ most, from the most."""
-    spread = table.groupby("feature", sort=False)[list(ASPECTS)].std().max(axis=1).fillna(-1)
-    return list(spread.sort_values(ascending=False, kind="stable").index[:n])
+def describe(
+    group_contrasts: pd.DataFrame, units: dict[str, str], indicators: Collection[str] = ()
+) -> str:
+    """Describe a group in one line, by the few traits that most set it apart.
 
-
-def trajectories(
-    X: np.ndarray,
-    labels: np.ndarray,
-    k: int,
-    features: Sequence[str],
-    counts: Sequence[bool],
-    patient: np.ndarray,
-) -> pd.DataFrame:
-    """A row a lab, group and step: the median of measured values with its 95% interval.
-
-    Features that are `counts` of events are mostly 0, so they get the mean instead.
+    Parameters
+    ----------
+    group_contrasts : DataFrame
+        The group's rows of `contrasts`.
+    units : dict of str to str
+        The unit of each feature.
+    indicators : collection of str
+        The features that are 0 or 1. They are described by their frequency alone.
     """
-    rows = []
-    for label in range(k):
-        own, who = X[labels == label], patient[labels == label]
-        for f, step in itertools.product(range(X.shape[2]), range(X.shape[1])):
-            seen = ~np.isnan(own[:, step, f])
-            values = own[seen, step, f].astype(float)
-            rows.append(
-                (
-                    features[f],
-                    group_name(label),
-                    step,
-                    len(values),
-                    *location_with_interval(values, who[seen], counts[f]),
-                )
-            )
-    return pd.DataFrame(
-        rows, columns=["feature", "group", "step", "measured", "value", "low", "high"]
-    )
-
-
-def describe(contrasts: pd.DataFrame, units: dict[str, str], flags: Collection[str] = ()) -> str:
-    """One group's rows of the contrasts table, in a line: the few things that most set it apart."""
-    rows = contrasts.dropna(subset="contrast")
+    rows = group_contrasts.dropna(subset="contrast")
     if rows.empty:
         return "Too few patients to describe"
-    traits, moves = [], rows[["slope", "bend", "spread"]].abs().max(axis=1)
-    for row, move in zip(rows.itertuples(), moves, strict=True):
-        value = f" ({amount(row.median, units[row.feature])})" if known(row.median) else ""
-        if row.feature in flags:
-            traits.append(
-                (abs(row.contrast), "more often" if row.contrast > 0 else "less often", row.feature)
-            )
-            continue
-        traits.append(
-            (abs(row.contrast), "higher" if row.contrast > 0 else "lower", row.feature + value)
-        )
-        still = row.shape in ("steady", "no trend")  # that nothing happens is said last
-        traits.append(
-            (min(move, NOTABLE + move / 100) if still else move, _course_in_words(row), row.feature)
-        )
-    labs = defaultdict(list)
-    for _, words, lab in sorted((t for t in traits if t[0] >= NOTABLE), reverse=True)[:TRAITS]:
-        labs[words].append(lab)
-    line = "; ".join(f"{words} {listing(names)}" for words, names in labs.items())
-    return sentence_case(line or "close to the cohort's average in every measurement")
+
+    traits = []
+    trajectory_scores = rows[["slope", "bend", "spread"]].abs().max(axis=1)
+    for row, trajectory_score in zip(rows.itertuples(), trajectory_scores, strict=True):
+        if row.feature in indicators:
+            traits.append(_frequency_trait(row))
+        else:
+            traits.append(_level_trait(row, units[row.feature]))
+            traits.append(_trajectory_trait(row, trajectory_score))
+    notable = [trait for trait in traits if trait.strength >= MIN_CONTRAST]
+    if not notable:
+        return "Close to the cohort's average in every measurement"
+
+    subjects_by_phrase = defaultdict(list)
+    for trait in sorted(notable, reverse=True)[:MAX_TRAITS]:
+        subjects_by_phrase[trait.phrase].append(trait.subject)
+    clauses = [f"{phrase} {listing(subjects)}" for phrase, subjects in subjects_by_phrase.items()]
+    return sentence_case("; ".join(clauses))
 
 
-def _course_in_words(row: Any) -> str:
-    """What stands before the lab's name."""
-    if row.shape in ("peak", "dip"):
-        late = row.slope if row.shape == "peak" else -row.slope
-        when = "a late" if late >= NOTABLE else "an early" if late <= -NOTABLE else "a short"
-        return f"{when} {row.shape} in"
-    if row.shape in ("rising", "falling"):
-        slower = (row.slope < 0) == (row.shape == "rising")  # than in the other groups
-        return f"{'slowly ' * slower}{row.shape}"
-    forms = {"swinging": "swinging", "steady": "steady", "no trend": "no trend in"}
-    return forms.get(row.shape, f"a {row.shape} in")
+def _frequency_trait(row: Any) -> Trait:
+    """Describe how often an indicator is 1, from its row of `contrasts`."""
+    phrase = "more often" if row.contrast > 0 else "less often"
+    return Trait(abs(row.contrast), phrase, row.feature)
 
 
-def contrasts_part(contrasted: pd.DataFrame) -> Part:
-    shown = contrasted.set_index("feature").loc[most_telling(contrasted, MAX_LABS)].reset_index()
+def _level_trait(row: Any, unit: str) -> Trait:
+    """Describe a feature's level, with the group's median if it may be shown."""
+    phrase = "higher" if row.contrast > 0 else "lower"
+    subject = row.feature
+    if known(row.median):
+        subject += f" ({amount(row.median, unit)})"
+    return Trait(abs(row.contrast), phrase, subject)
+
+
+def _trajectory_trait(row: Any, score: float) -> Trait:
+    """Describe a feature's trajectory, given the largest of its absolute trajectory scores."""
+    shape = Shape(row.shape)
+    strength = score
+    if shape in (Shape.STEADY, Shape.NO_TREND):
+        # The absence of change is mentioned last, so its strength stays close to the threshold.
+        strength = min(score, MIN_CONTRAST + score / 100)
+    return Trait(strength, _trajectory_phrase(shape, row.slope), row.feature)
+
+
+def _trajectory_phrase(shape: Shape, slope_score: float) -> str:
+    """Return the words that precede a feature's name. "Slowly" is relative to the other groups."""
+    match shape:
+        case Shape.RISING:
+            return "slowly rising" if slope_score < 0 else "rising"
+        case Shape.FALLING:
+            return "falling" if slope_score < 0 else "slowly falling"
+        case Shape.RISE_AND_FALL:
+            return "a rise and fall in"
+        case Shape.FALL_AND_RISE:
+            return "a fall and rise in"
+        case Shape.PEAK:
+            return f"{_timing_phrase(slope_score)} peak in"
+        case Shape.DIP:
+            return f"{_timing_phrase(-slope_score)} dip in"
+        case Shape.FLUCTUATING:
+            return "swinging"
+        case Shape.STEADY:
+            return "steady"
+        case Shape.NO_TREND:
+            return "no trend in"
+
+
+def _timing_phrase(lateness: float) -> str:
+    """Say when a peak or a dip occurs. A late peak raises the slope, and a late dip lowers it."""
+    if lateness >= MIN_CONTRAST:
+        return "a late"
+    if lateness <= -MIN_CONTRAST:
+        return "an early"
+    return "a short"
+
+
+def study_contrasts(context: Context) -> pd.DataFrame:
+    """Return the `contrasts` of the patients whom the report describes."""
+    return contrasts(
+        context.means,
+        context.summaries,
+        context.labels,
+        context.k,
+        context.cohort.features,
+        context.patient,
+    )
+
+
+def contrasts_part(contrast_table: pd.DataFrame) -> Part:
+    """Return the heat maps of the features in which the groups differ most."""
+    features = most_distinctive_features(contrast_table, MAX_LABS)
+    table = contrast_table.set_index("feature").loc[features].reset_index()
     caption = (
         "A group's mean normal score in each measurement, from the largest difference down. Level "
         "is a patient's mean, slope their trend, bend a fall and rise (or, below 0, a rise and "
         "fall), and spread how much their values vary. Orange is above the cohort and purple "
         "below; n/e is not estimable."
     )
-    return [
-        Picture.of(
-            Drawing("contrasts", plot_contrasts, shown),
-            "What sets each group apart, all patients",
-            caption,
-        )
+    drawing = Drawing("contrasts", plot_contrasts, table)
+    return [Picture.of(drawing, "What sets each group apart, all patients", caption)]
+
+
+def trajectories_part(context: Context, contrast_table: pd.DataFrame) -> Part:
+    """Return the figure of each group's trajectory in the features that differ most."""
+    cohort = context.cohort
+    features = most_distinctive_features(contrast_table, MAX_TRAJECTORY_PANELS)
+    columns = [cohort.features.index(name) for name in features]
+    names = [context.names_with_units[name] for name in features]
+    use_mean = [
+        cohort.units[column] == COUNT_UNIT or context.is_indicator[column] for column in columns
     ]
+    X = cohort.X[context.rows][:, :, columns]
+    table = trajectories(X, context.labels, context.k, names, use_mean, context.patient)
 
+    if bin_hours := cohort.description.bin_hours:
+        unit, hours_per_unit = clock(bin_hours * X.shape[1])
+        xlabel = unit.capitalize()
+        table["time"] = (table["step"] + 0.5) * bin_hours / hours_per_unit
+    else:
+        xlabel = "Time step"
+        table["time"] = table["step"] + 1
 
-def trajectories_part(context: Context, contrasted: pd.DataFrame) -> Part:
-    cohort, width = context.cohort, context.cohort.description.bin_hours
-    shown = [cohort.features.index(name) for name in most_telling(contrasted, LABS)]
-    names = [context.with_units[cohort.features[f]] for f in shown]
-    counts = [cohort.units[f] == COUNT_UNIT or context.flags[f] for f in shown]
-    table = trajectories(
-        cohort.X[context.rows][:, :, shown],
-        context.labels,
-        context.k,
-        names,
-        counts,
-        context.patient,
-    )
-    axis, table["time"] = "Time step", table["step"] + 1
-    if width:
-        unit, hours = clock(width * cohort.X.shape[1])
-        axis, table["time"] = unit.capitalize(), (table["step"] + 0.5) * width / hours
     caption = (
         f"Each group's median, with its 95% interval, where {SMALL_CELL} or more patients were "
         "measured. Nothing is imputed."
     )
-    caption += " Counts, and features that are 1 or 0, are shown as means." * any(counts)
-    caption += f" These are the {LABS} measurements in which groups differ most." * (
-        len(cohort.features) > LABS
-    )
-    options = {"k": context.k, "axis": axis}
-    return [
-        Picture.of(
-            Drawing("trajectories", plot_trajectories, table, options),
-            "Each group's course over the observation window, all patients",
-            caption,
+    if any(use_mean):
+        caption += " Counts, and features that are 1 or 0, are shown as means."
+    if len(cohort.features) > MAX_TRAJECTORY_PANELS:
+        caption += (
+            f" These are the {MAX_TRAJECTORY_PANELS} measurements in which groups differ most."
         )
-    ]
+    drawing = Drawing("trajectories", plot_trajectories, table, {"k": context.k, "xlabel": xlabel})
+    title = "Each group's course over the observation window, all patients"
+    return [Picture.of(drawing, title, caption)]
 
 
 def plot_contrasts(table: pd.DataFrame) -> Figure:
-    """A panel an aspect, side by side for few groups and otherwise two to a row."""
-    labs, groups = table["feature"].unique(), table["group"].unique()
+    """Draw a heat map of each aspect: side by side for few groups, and otherwise two to a row."""
+    features = table["feature"].unique()
+    groups = table["group"].unique()
     aspects = [name for name in ASPECTS if name == "contrast" or table[name].notna().any()]
-    columns = min(len(aspects), 4 if len(groups) <= 4 else 2)
-    rows = -(-len(aspects) // columns)
-    width = min(7.2, 3.6 + 0.45 * len(groups) * columns)
-    figure = new_figure(max(2.4, 0.7 + rows * (0.45 + 0.17 * len(labs))), width)
-    grid = [figure.add_subplot(rows, columns, i + 1) for i in range(len(aspects))]
+    max_columns = 4 if len(groups) <= 4 else 2
+    n_columns = min(len(aspects), max_columns)
+    n_rows = math.ceil(len(aspects) / n_columns)
+    width = min(7.2, 3.6 + 0.45 * len(groups) * n_columns)
+    height = max(2.4, 0.7 + n_rows * (0.45 + 0.17 * len(features)))
+    figure = new_figure(height, width)
+    grid = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(len(aspects))]
+
     for i, (axes, aspect) in enumerate(zip(grid, aspects, strict=True)):
-        cells = table.pivot(index="feature", columns="group", values=aspect).loc[labs, groups]
-        image = heat_map(
-            axes, cells.round(1) + 0, "PuOr_r", -2, 2, "{:+.1f}", len(groups) * columns
-        )
+        scores = table.pivot(index="feature", columns="group", values=aspect).loc[features, groups]
+        rounded = scores.round(1) + 0  # Adding 0 turns -0.0 into 0.0.
+        image = heat_map(axes, rounded, "PuOr_r", -2, 2, "{:+.1f}", len(groups) * n_columns)
         axes.xaxis.tick_top()
-        axes.tick_params(length=0, labelleft=i % columns == 0)
+        axes.tick_params(length=0, labelleft=i % n_columns == 0)
         axes.set_title(ASPECTS[aspect])
     label = "Standard deviations from the cohort"
     figure.colorbar(image, ax=grid, label=label, location="bottom", shrink=0.5, aspect=35, pad=0.02)
     return figure
 
 
-def plot_trajectories(table: pd.DataFrame, k: int, axis: str) -> Figure:
+def plot_trajectories(table: pd.DataFrame, k: int, xlabel: str) -> Figure:
+    """Draw a panel for each feature, with a line and a 95% band for each group."""
     figure, grid = panels(table["feature"].nunique(), 1.45)
-    margin = 0.05 * np.ptp(table["time"]) or 0.5
+    time = table["time"]
+    time_span = np.ptp(time)
+    margin = 0.05 * time_span if time_span else 0.5
     for axes in grid[-4:]:
-        axes.set_xlabel(axis, size=7.5)
+        axes.set_xlabel(xlabel, size=7.5)
+
     for axes, (feature, rows) in zip(grid, table.groupby("feature", sort=False), strict=True):
-        for name, colour, marker in group_styles(k):
-            own = rows[rows["group"] == name]
-            axes.fill_between(own["time"], own["low"], own["high"], color=colour, alpha=0.16, lw=0)
-            axes.plot(
-                own["time"],
-                own["value"],
-                c=colour,
-                marker=marker,
-                ms=2.6,
-                lw=0.9,
-                markevery=max(1, len(own) // 8),
-            )
-            if len(own) == 1:
-                axes.vlines(own["time"], own["low"], own["high"], colour, lw=0.9)
-        axes.set_title(
-            "\n".join(shorten(part, 24) for part in wrap(str(feature), 24).split("\n", 1)), size=8
-        )
-        axes.set_xlim(table["time"].min() - margin, table["time"].max() + margin)
+        for group, colour, marker in group_styles(k):
+            _draw_trajectory(axes, rows[rows["group"] == group], colour, marker)
+        title_lines = wrap(str(feature), 24).split("\n", maxsplit=1)
+        axes.set_title("\n".join(shorten(line, 24) for line in title_lines), size=8)
+        axes.set_xlim(time.min() - margin, time.max() + margin)
         axes.locator_params("x", nbins=4, steps=[1, 1.2, 2, 2.4, 5, 6, 10])
         if rows["value"].isna().all():
             axes.text(0.5, 0.5, "not estimable", ha="center", transform=axes.transAxes)
             axes.set(xticks=[], yticks=[])
     group_legend(figure, k, "-")
     return figure
+
+
+def _draw_trajectory(axes: Axes, rows: pd.DataFrame, colour: str, marker: str) -> None:
+    """Draw one group's trajectory in one feature, with its 95% interval."""
+    time = rows["time"]
+    axes.fill_between(time, rows["low"], rows["high"], color=colour, alpha=0.16, lw=0)
+    marker_step = max(1, len(rows) // 8)
+    axes.plot(time, rows["value"], c=colour, marker=marker, ms=2.6, lw=0.9, markevery=marker_step)
+    if len(rows) == 1:  # A band over a single time step would have no width.
+        axes.vlines(time, rows["low"], rows["high"], colour, lw=0.9)

@@ -1,4 +1,4 @@
-"""What did the study find? The top of the report, and the order of its parts."""
+"""The summary at the top of the report, and the order of its sections."""
 
 from itertools import compress
 
@@ -8,18 +8,19 @@ from subpheno.analysis.clustering.agreement import choice_part
 from subpheno.analysis.clustering.embedding import embedding_part
 from subpheno.analysis.context import Context
 from subpheno.analysis.interpretation.answers import opening
+from subpheno.analysis.interpretation.characteristics import characteristics_part, follow_up_part
 from subpheno.analysis.interpretation.flow import attrition_part, flow_part
 from subpheno.analysis.interpretation.kdigo import kdigo_part
 from subpheno.analysis.interpretation.labs import (
-    contrasts,
     contrasts_part,
     describe,
+    study_contrasts,
     trajectories_part,
 )
-from subpheno.analysis.interpretation.profile import later_part, profile_part
 from subpheno.analysis.interpretation.recognition import start_recognition
-from subpheno.analysis.interpretation.risk import adjusters, outcomes_part, reference_group
-from subpheno.analysis.interpretation.survival import course_part
+from subpheno.analysis.interpretation.regression import adjustment_columns, reference_group
+from subpheno.analysis.interpretation.risk import outcomes_part
+from subpheno.analysis.interpretation.survival import survival_part
 from subpheno.analysis.interpretation.treatment import treatment_part
 from subpheno.analysis.validation.audit import audit_part
 from subpheno.analysis.validation.baselines import baselines_part
@@ -28,7 +29,7 @@ from subpheno.analysis.validation.refits import refits_part
 from subpheno.data import SYNTHETIC
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import group_table
-from subpheno.report import Note, Page, Section, Table, drawings_of, groups_table
+from subpheno.report import Note, Page, Part, Section, Table, drawings_of, groups_table
 from subpheno.report.checklist import checklist
 from subpheno.report.methods import methods
 from subpheno.report.style import draw, start_drawing
@@ -38,102 +39,142 @@ from subpheno.words import listing, readable_names
 
 
 def compose(context: Context) -> Page:
-    """Run every analysis and save its tables and figures. Clinical content comes first."""
-    clustering, cohort, findings = context.clustering, context.cohort, context.findings
-    study = clustering.study
-    adjusters(cohort.table, context.settings.comparing.adjust_for)  # to refuse before the wait
-    reference_group(context.settings.comparing.reference, context.k)
-    recognition = start_recognition(context)
-    contrasted = contrasts(
-        context.means,
-        context.summaries,
-        context.labels,
-        context.k,
-        cohort.features,
-        context.patient,
-    )
-    main = {
-        "Who the groups are": [
-            *flow_part(context),
-            *profile_part(context),
-            *contrasts_part(contrasted),
-        ],
-        "Their course": [*trajectories_part(context, contrasted), *kdigo_part(context)],
-        "Their outcomes": [*outcomes_part(context), *course_part(context), *later_part(context)],
-        "Treatment by group": treatment_part(context),
-    }
-    supplement = {"The choice of k": [*choice_part(context), *embedding_part(context)]}
-    if findings:
-        supplement["Gaps and refits"] = [*gaps_part(findings), *refits_part(findings)]
-        supplement["Baselines and audit"] = [
-            *baselines_part(findings, study.outcome),
-            *audit_part(findings),
-        ]
-    drawn = start_drawing(
-        context.outputs, drawings_of([*main.values(), *supplement.values()]), context.workers
-    )
-    supplement["Recognising the groups"] = recognition()
-    draw(context.outputs, drawings_of([supplement["Recognising the groups"]]), Workers(n_jobs=1))
-    drawn()
-    supplement["The data"] = attrition_part(context)
-    if context.locked:
-        supplement["The data"].append(
-            Note(f"What more columns would show. {' '.join(context.locked)}")
-        )
+    """Run every analysis, save its tables and figures, and return the report.
+
+    The clinical content comes first, and the technical content follows as a supplement.
+    """
+    _check_options(context)
+    wait_for_recognition = start_recognition(context)
+    contrast_table = study_contrasts(context)
+    main = _main_parts(context, contrast_table)
+    supplement = _clustering_parts(context)
+
+    # The workers draw these figures while this process draws the one that had to wait.
+    drawings = drawings_of([*main.values(), *supplement.values()])
+    wait_for_drawings = start_drawing(context.outputs, drawings, context.workers)
+    recognition_part = wait_for_recognition()
+    draw(context.outputs, drawings_of([recognition_part]), Workers(n_jobs=1))
+    wait_for_drawings()
+
+    supplement["Recognising the groups"] = recognition_part
+    supplement["The data"] = _data_part(context)
     sections = [Section(title, part) for title, part in main.items()]
     sections += [Section(title, part, supplement=True) for title, part in supplement.items()]
-    members = {files.n: files.record for files in clustering.members}
-    groups, glance = _glance(context, contrasted)
+
+    clustering = context.clustering
+    findings = context.findings
+    member_records = {member.n: member.record for member in clustering.members}
+    groups, summary_table = _summarise_groups(context, contrast_table)
     return Page(
         subtitle=_subtitle(context),
         k=context.k,
         sections=sections,
         warnings=_warnings(context),
-        glance=glance,
-        methods=methods(study, clustering.record, members, findings, context.methods),
-        checklist=checklist(bool(cohort.description.bin_hours), bool(findings)),
+        glance=summary_table,
+        methods=methods(
+            clustering.study, clustering.record, member_records, findings, context.methods
+        ),
+        checklist=checklist(bool(context.cohort.description.bin_hours), bool(findings)),
         **opening(context, groups),
     )
 
 
-def _glance(context: Context, contrasted: pd.DataFrame) -> tuple[pd.DataFrame, Table]:
-    study, cohort = context.clustering.study, context.cohort
-    groups, tested = (
-        group_table(context.clustering.labels, study.outcome, rows, context.k, study.cohort.patient)
-        for rows in (context.judged, study.test)
-    )
-    columns = {f"{wording_of(study.outcome).heading}\n{context.whose}": groups}
+def _check_options(context: Context) -> None:
+    """Raise an InputError for an invalid --adjust_for or --reference before any slow work."""
+    options = context.settings.comparing
+    adjustment_columns(context.cohort.table, options.adjust_for)
+    reference_group(options.reference, context.k)
+
+
+def _main_parts(context: Context, contrast_table: pd.DataFrame) -> dict[str, Part]:
+    """Run the clinical analyses, and return the content of each section by its title."""
+    return {
+        "Who the groups are": [
+            *flow_part(context),
+            *characteristics_part(context),
+            *contrasts_part(contrast_table),
+        ],
+        "Their course": [*trajectories_part(context, contrast_table), *kdigo_part(context)],
+        "Their outcomes": [
+            *outcomes_part(context),
+            *survival_part(context),
+            *follow_up_part(context),
+        ],
+        "Treatment by group": treatment_part(context),
+    }
+
+
+def _clustering_parts(context: Context) -> dict[str, Part]:
+    """Return the sections on the choice of k and, if step 03 has been run, on validation."""
+    parts = {"The choice of k": [*choice_part(context), *embedding_part(context)]}
+    if findings := context.findings:
+        outcome = context.clustering.study.outcome
+        parts["Gaps and refits"] = [*gaps_part(findings), *refits_part(findings)]
+        parts["Baselines and audit"] = [*baselines_part(findings, outcome), *audit_part(findings)]
+    return parts
+
+
+def _data_part(context: Context) -> Part:
+    """Return the exclusions, and a note on the analyses that were skipped for lack of columns."""
+    part = attrition_part(context)
+    if context.skipped_analyses:
+        part.append(Note(f"What more columns would show. {' '.join(context.skipped_analyses)}"))
+    return part
+
+
+def _summarise_groups(context: Context, contrast_table: pd.DataFrame) -> tuple[pd.DataFrame, Table]:
+    """Save each group's size, outcome and description, and return them as numbers and as text."""
+    study = context.clustering.study
+    labels = context.clustering.labels
+    patient = study.cohort.patient
+    population = context.outcome_population
+
+    groups = group_table(labels, study.outcome, context.outcome_rows, context.k, patient)
+    outcome_columns = {f"{wording_of(study.outcome).heading}\n{population}": groups}
     if context.everyone:
-        columns["As a check\ntest patients alone"] = tested
-        groups = groups.join(tested.iloc[:, 3:].add_prefix("test_"))
+        test_groups = group_table(labels, study.outcome, study.test, context.k, patient)
+        outcome_columns["As a check\ntest patients alone"] = test_groups
+        test_outcomes = test_groups.drop(columns=["group", "size", "share"])
+        groups = groups.join(test_outcomes.add_prefix("test_"))
+
+    cohort = context.cohort
     units = dict(zip(cohort.features, cohort.units, strict=True))
-    flags = list(compress(cohort.features, context.flags))
+    indicators = list(compress(cohort.features, context.is_indicator))
     groups["description"] = [
-        describe(rows, units, flags) for _, rows in contrasted.groupby("group", sort=False)
+        describe(rows, units, indicators) for _, rows in contrast_table.groupby("group", sort=False)
     ]
-    context.outputs.table("tables/summary.csv", groups.assign(outcomes_from=context.whose))
+    context.outputs.table("tables/summary.csv", groups.assign(outcomes_from=population))
+
     caption = f"Numbered by {wording_of(study.supervision).ordering} in development patients."
-    return groups, groups_table(groups, columns, study.outcome, "The groups at a glance", caption)
+    table = groups_table(groups, outcome_columns, study.outcome, "The groups at a glance", caption)
+    return groups, table
 
 
 def _subtitle(context: Context) -> str:
-    clustering, source = context.clustering, context.cohort.description.source
-    text = f"From {source}. " * bool(source) + "Test patients took no part in making the groups."
+    """State the source of the data, and which patients and outcomes shaped the groups."""
+    clustering = context.clustering
+    sentences = []
+    if source := context.cohort.description.source:
+        sentences.append(f"From {source}.")
+    sentences.append("Test patients took no part in making the groups.")
     if clustering.study.supervision.present and clustering.out_of_bag:
-        text += " Every patient's group comes from networks that never saw their outcome."
+        sentences.append("Every patient's group comes from networks that never saw their outcome.")
     elif clustering.study.outcome.present and clustering.out_of_bag:
-        text += " Nor did any patient's outcome."
-    if len(context.rows) < context.cohort.measured.sum():
-        text += f' In descriptions, "all patients" is a random sample of {len(context.rows):,}.'
-    return text
+        sentences.append("Nor did any patient's outcome.")
+    n_described = len(context.rows)
+    if n_described < context.cohort.measured.sum():
+        sentences.append(f'In descriptions, "all patients" is a random sample of {n_described:,}.')
+    return " ".join(sentences)
 
 
 def _warnings(context: Context) -> list[str]:
-    clustering, cohort = context.clustering, context.cohort
-    warnings = [
-        f"{SYNTHETIC}." * cohort.description.synthetic,
-        wording_of(clustering.study.outcome).caveat(cohort),
-    ]
+    """List the caveats that apply to the whole report."""
+    clustering = context.clustering
+    warnings = []
+    if context.cohort.description.synthetic:
+        warnings.append(f"{SYNTHETIC}.")
+    if caveat := wording_of(clustering.study.outcome).caveat(context.cohort):
+        warnings.append(caveat)
     if context.everyone and not clustering.out_of_bag:
         warnings.append(
             "Outcomes here include patients who trained the model, so the differences between "
@@ -144,9 +185,9 @@ def _warnings(context: Context) -> list[str]:
             "Other software made representations, and nothing shows that it did not see the test "
             "patients."
         )
-    if accepted := shared_record(clustering.members).get("giveaways"):
+    if leaking_features := shared_record(clustering.members).get("giveaways"):
         warnings.append(
             "Accepted with --accept_feature, though it all but gives the outcome or the treatment "
-            f"away: {listing(readable_names(accepted))}."
+            f"away: {listing(readable_names(leaking_features))}."
         )
-    return [warning for warning in warnings if warning]
+    return warnings

@@ -1,270 +1,230 @@
-"""Who is in each group? The table of characteristics, and comorbidities."""
+"""Descriptive statistics of patients' characteristics by group, and their display names."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from subpheno.analysis.context import Context, Outcomes
 from subpheno.cohort.sources.sheets import NUMERIC
-from subpheno.data import Cohort, Description, group_name, group_names
+from subpheno.data import Cohort, Description, group_name
 from subpheno.patients import SMALL_CELL, has_enough_patients
-from subpheno.report import Drawing, Note, Part, Picture, Table
-from subpheno.report.style import MAX_LABS, group_palette, new_figure, shorten
 from subpheno.sampling import MAX_DESCRIBED, sample
 from subpheno.words import known, number, readable, sentence_case
 
-MAX_LEVELS = 12  # the commonest are listed and the rest are pooled
-BOOKKEPT = ("id", "patient", "split", "set_id")
-SEXES_IN_WORDS = {"F": "female", "M": "male"}
-LATER = {  # what is known only after the window
+MAX_LEVELS = 12  # The most common levels of a category are listed, and the rest are pooled.
+BOOKKEEPING_COLUMNS = ("id", "patient", "split", "set_id")
+SEX_NAMES = {"F": "female", "M": "male"}
+
+# The columns of data.csv that are known only after the observation window, with their names.
+FOLLOW_UP_COLUMNS = {
     "hospital_days": "days in hospital",
     "followup_days": "days of follow-up",
     "outcome_days": "days to the outcome or the end of follow-up",
     "followup_death": "death in follow-up",
 }
 
+WHOLE_COHORT = "All"  # The `group` of the rows that describe all patients together.
+CONTINUOUS_LEVEL = ""  # The `level` of a continuous variable.
+BINARY_LEVEL = "yes"  # The `level` of a 0-or-1 variable.
+PROFILE_COLUMNS = [
+    "variable",
+    "level",
+    "group",
+    "known",
+    "missing",
+    "median",
+    "q1",
+    "q3",
+    "count",
+    "share",
+    "smd",
+]
+
 
 def profile(
     variables: pd.DataFrame, labels: np.ndarray, k: int, patient: np.ndarray
 ) -> pd.DataFrame:
-    """A row a variable (or a level of one) and group, with "All" as the first group.
+    """Summarise each variable in the whole cohort and in each group.
 
-    Numbers get `median`, `q1` and `q3`, and categories `count` and `share` of those known. `smd` is
-    the standardised mean difference between the group and all other patients. What fewer than
-    `SMALL_CELL` different patients stand behind is left blank.
+    Parameters
+    ----------
+    variables : DataFrame of shape (n_rows, n_variables)
+        Continuous or categorical variables, which may have missing values.
+    labels : ndarray of shape (n_rows,)
+        The group of each row.
+    k : int
+        The number of groups.
+    patient : ndarray of shape (n_rows,)
+        The patient to whom each row belongs.
+
+    Returns
+    -------
+    DataFrame
+        One row for each `variable`, `level` and `group`, with "All" as the first group. `known` and
+        `missing` count the rows with and without a value. Continuous variables have a `median`,
+        `q1` and `q3`. The levels of a category have a `count` and a `share` of the known values.
+        `smd` is the standardised mean difference between the group and all other patients.
+        Statistics based on fewer than `SMALL_CELL` distinct patients are NaN.
     """
-    members = {"All": np.ones(len(labels), bool)} | {group_name(g): labels == g for g in range(k)}
+    group_masks = {WHOLE_COHORT: np.ones(len(labels), bool)}
+    for label in range(k):
+        group_masks[group_name(label)] = labels == label
+
     rows = []
     for name, column in variables.items():
-        for level, values in _levels(column, patient).items():
-            for group, inside in members.items():
-                own = values[used := inside & ~np.isnan(values)]
-                row = {
-                    "variable": name,
-                    "level": level,
-                    "group": group,
-                    "known": len(own),
-                    "missing": inside.sum() - len(own),
-                }
-                if not has_enough_patients(patient[used]):
-                    rows.append(row)
-                    continue
-                if level:
-                    row |= {"count": own.sum(), "share": own.mean()}
-                else:
-                    row |= dict(
-                        zip(
-                            ("q1", "median", "q3"), np.quantile(own, [0.25, 0.5, 0.75]), strict=True
-                        )
-                    )
-                rows.append(
-                    row | {"smd": smd(own, values[~inside & ~np.isnan(values)], binary=bool(level))}
-                )
-    columns = [
-        "variable",
-        "level",
-        "group",
-        "known",
-        "missing",
-        "median",
-        "q1",
-        "q3",
-        "count",
-        "share",
-        "smd",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+        for level, values in _encode_levels(column, patient).items():
+            binary = level != CONTINUOUS_LEVEL
+            for group, in_group in group_masks.items():
+                statistics = _group_statistics(values, in_group, patient, binary)
+                rows.append({"variable": name, "level": level, "group": group, **statistics})
+    return pd.DataFrame(rows, columns=PROFILE_COLUMNS)
+
+
+def _group_statistics(
+    values: np.ndarray, in_group: np.ndarray, patient: np.ndarray, binary: bool
+) -> dict[str, float]:
+    """Compute the numbers in one row of `profile`."""
+    observed = ~np.isnan(values)
+    group_values = values[in_group & observed]
+    statistics = {"known": len(group_values), "missing": in_group.sum() - len(group_values)}
+    if not has_enough_patients(patient[in_group & observed]):
+        return statistics
+
+    if binary:
+        statistics |= {"count": group_values.sum(), "share": group_values.mean()}
+    else:
+        q1, median, q3 = np.quantile(group_values, [0.25, 0.5, 0.75])
+        statistics |= {"q1": q1, "median": median, "q3": q3}
+    other_values = values[~in_group & observed]
+    statistics["smd"] = smd(group_values, other_values, binary=binary)
+    return statistics
 
 
 def smd(first: np.ndarray, second: np.ndarray, binary: bool = False) -> float:
-    """The difference in means over the root of the mean variance (Austin 2009).
+    """Return the standardised mean difference between two samples (Austin 2009).
 
-    Values beyond both sides' quartiles by over three times their range are drawn in to there. It is
-    infinite where each side is constant and they differ.
+    It is the difference in means, divided by the square root of the mean of the two variances.
+    Unless they are `binary`, values are first winsorised: they are clipped where they lie beyond
+    both samples' quartiles by more than three times the range of those quartiles. The result is
+    infinite if each sample is constant and the two differ.
 
     >>> smd(np.array([1.0, 2, 3]), np.array([0.0, 1, 2]))
     1.0
     """
     if min(len(first), len(second)) < 2:
         return np.nan
-    quartiles = np.array([np.quantile(side, [0.25, 0.75]) for side in (first, second)])
-    if not binary and (reach := 3 * np.ptp(quartiles)):
-        first, second = (
-            side.clip(quartiles.min() - reach, quartiles.max() + reach) for side in (first, second)
-        )
-    spread = np.sqrt((first.var(ddof=1 - binary) + second.var(ddof=1 - binary)) / 2)
+    if not binary:
+        quartiles = np.array([np.quantile(values, [0.25, 0.75]) for values in (first, second)])
+        margin = 3 * np.ptp(quartiles)
+        if margin != 0:
+            lower = quartiles.min() - margin
+            upper = quartiles.max() + margin
+            first = first.clip(lower, upper)
+            second = second.clip(lower, upper)
+    ddof = 0 if binary else 1
+    pooled_sd = np.sqrt((first.var(ddof=ddof) + second.var(ddof=ddof)) / 2)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float((first.mean() - second.mean()) / spread)
+        return float((first.mean() - second.mean()) / pooled_sd)
+
+
+def _encode_levels(column: pd.Series, patient: np.ndarray) -> dict[str, np.ndarray]:
+    """Map each level of a variable to its values, which are NaN where the variable is missing.
+
+    A continuous or 0-or-1 variable has one level, which holds the variable itself. A category, or a
+    KDIGO stage, has an indicator for each level.
+    """
+    observed = column.notna().to_numpy()
+    if not pd.api.types.is_numeric_dtype(column):
+        masks = _category_masks(column, patient)
+    elif str(column.name).startswith("kdigo_"):
+        masks = {str(stage): column == stage for stage in range(4) if (column == stage).any()}
+    else:
+        binary = observed.any() and column[observed].isin((0, 1)).all()
+        level = BINARY_LEVEL if binary else CONTINUOUS_LEVEL
+        return {level: column.to_numpy(float)}
+    return {level: np.where(observed, mask, np.nan) for level, mask in masks.items()}
+
+
+def _category_masks(column: pd.Series, patient: np.ndarray) -> dict[str, pd.Series]:
+    """Return a mask for each common level of a category, and one that pools the other levels."""
+    n_patients = pd.Series(patient).groupby(column.to_numpy()).nunique()
+    n_patients = n_patients.sort_values(ascending=False)
+    common_levels = sorted(n_patients[n_patients >= SMALL_CELL].index[:MAX_LEVELS])
+    masks = {str(level): column == level for level in common_levels}
+    if len(common_levels) < len(n_patients):
+        masks["(others)"] = ~column.isin(common_levels)
+    return masks
 
 
 def is_identifier(column: pd.Series, patient: np.ndarray) -> bool:
-    """Whether a covariate singles patients out, as a name or a record number does."""
-    known = (
-        pd.DataFrame({"value": column.to_numpy(), "patient": patient}).dropna().drop_duplicates()
-    )
-    values = known["value"]
-    distinct = values.nunique() / max(len(known), 1)
+    """Return whether a covariate could identify patients, as a name or a record number does."""
+    pairs = pd.DataFrame({"value": column.to_numpy(), "patient": patient})
+    values = pairs.dropna().drop_duplicates()["value"]
+    n_distinct = values.nunique()
+    distinct_share = n_distinct / max(len(values), 1)
     if not pd.api.types.is_numeric_dtype(column):
-        return distinct > 0.5 and values.nunique() > 2
-    if NUMERIC.fullmatch(str(column.name)) or len(known) < SMALL_CELL or (values % 1).any():
+        return distinct_share > 0.5 and n_distinct > 2
+    if NUMERIC.fullmatch(str(column.name)) or len(values) < SMALL_CELL:
         return False
-    return distinct > 0.9 or (distinct > 0.3 and values.abs().min() >= 10_000)
+    has_fractions = (values % 1).any()
+    if has_fractions:
+        return False
+    return distinct_share > 0.9 or (distinct_share > 0.3 and values.abs().min() >= 10_000)
 
 
-def _levels(column: pd.Series, patient: np.ndarray) -> dict[str, np.ndarray]:
-    """A number as it is, under "", or an indicator for each level of a category."""
-    known = column.notna().to_numpy()
-    if pd.api.types.is_numeric_dtype(column):
-        if str(column.name).startswith("kdigo_"):
-            return {
-                f"{stage}": np.where(known, column == stage, np.nan)
-                for stage in range(4)
-                if (column == stage).any()
-            }
-        yes_or_no = known.any() and column[known].isin((0, 1)).all()
-        return {"yes" if yes_or_no else "": column.to_numpy(float)}
-    counts = pd.Series(patient).groupby(column.to_numpy()).nunique().sort_values(ascending=False)
-    listed = sorted(counts[counts >= SMALL_CELL].index[:MAX_LEVELS])
-    levels = {str(level): column == level for level in listed}
-    if len(listed) < len(counts):
-        levels["(others)"] = ~column.isin(listed)
-    return {level: np.where(known, inside, np.nan) for level, inside in levels.items()}
+def covariate_columns(table: pd.DataFrame) -> list[str]:
+    """List the columns of data.csv other than the bookkeeping ones and the daily KDIGO stages."""
+    return [
+        name
+        for name in table
+        if name not in BOOKKEEPING_COLUMNS and not name.startswith("kdigo_day")
+    ]
 
 
-def covariate_name(column: str, about: Description) -> str:
-    return (
-        about.severity
-        if column == "severity" and about.severity
-        else LATER.get(column) or readable(column)
-    )
-
-
-def level_name(column: str, level: str, about: Description) -> str:
-    """
-    >>> level_name("kdigo_stage", "2", Description()), level_name("sex", "F", Description())
-    ('KDIGO stage 2', 'Sex: female')
-    """
-    name = sentence_case(covariate_name(column, about))
-    if level in ("", "yes") and column != "treatment":
-        return name
-    level = SEXES_IN_WORDS.get(level, level) if column == "sex" else level
-    return f"{name} {level}" if column == "kdigo_stage" else f"{name}: {level}"
-
-
-def shareable(table: pd.DataFrame, patient: np.ndarray) -> pd.DataFrame:
-    """The covariates that may be described: none that singles patients out, and no daily stage."""
-    names = [c for c in table if c not in BOOKKEPT and not c.startswith("kdigo_day")]
-    return table[[name for name in names if not is_identifier(table[name], patient)]]
+def reportable_covariates(table: pd.DataFrame, patient: np.ndarray) -> pd.DataFrame:
+    """Select the covariates that may be described, because they do not identify patients."""
+    names = [name for name in covariate_columns(table) if not is_identifier(table[name], patient)]
+    return table[names]
 
 
 def cohort_profile(cohort: Cohort) -> pd.DataFrame:
-    """`profile` of the covariates at the start, for the whole cohort."""
+    """Return the `profile` of the baseline covariates in the whole cohort, without groups."""
     rows = sample(np.flatnonzero(cohort.measured), MAX_DESCRIBED)
-    table = shareable(cohort.table.iloc[rows], patient := cohort.patient[rows])
-    found = profile(table.drop(columns=list(LATER), errors="ignore"), 0 * rows, 0, patient)
-    return found.drop(columns="smd")
+    patient = cohort.patient[rows]
+    covariates = reportable_covariates(cohort.table.iloc[rows], patient)
+    baseline = covariates.drop(columns=list(FOLLOW_UP_COLUMNS), errors="ignore")
+    table = profile(baseline, labels=np.zeros_like(rows), k=0, patient=patient)
+    return table.drop(columns="smd")
 
 
-def profile_part(context: Context) -> Part:
-    about, table = context.cohort.description, context.cohort.table.iloc[context.rows]
-    covariates = shareable(table, context.patient)
-    hidden = [
-        c for c in table if c not in (*covariates, *BOOKKEPT) and not c.startswith("kdigo_day")
-    ]
-    outcome = context.clustering.study.outcome[context.rows]
-    copies = [c for c in covariates if outcome.varies and (covariates[c] == outcome.strata).all()]
-    covariates = covariates.drop(columns=[*LATER, *copies], errors="ignore")
-    if covariates.shape[1] == 0:
-        context.needs("Who the patients are", "age, sex or any other column")
-    names = zip(context.with_units.values(), context.flags, strict=True)
-    features = pd.DataFrame(
-        np.where(context.flags, np.ceil(context.means), context.means),
-        columns=[f"{name}, at any time" if flag else name for name, flag in names],
-    )
-    parts = [profile(t, context.labels, context.k, context.patient) for t in (covariates, features)]
-    saved = [t.assign(patients="all patients") for t in parts]
-    saved.append(_later(context.outcomes).assign(patients=context.whose))
-    context.outputs.table("tables/profile.csv", pd.concat(t for t in saved if len(t)))
-
-    sizes = np.bincount(context.labels, minlength=context.k)
-    first = {"": "Patients", "All": f"{sizes.sum():,}", "SMD": ""}
-    first |= {group_name(g): f"{n:,} ({n / sizes.sum():.0%})" for g, n in enumerate(sizes)}
-    rows = [first, *in_words(parts[0], about), *in_words(parts[1])]
-    caption = (
-        "Median and interquartile range, or number and share of those known. A measurement is each "
-        "patient's mean in the observation window. SMD is the largest standardised mean difference "
-        "between a group and the rest, with far outliers drawn in; complete is no overlap, and n/e "
-        "is not estimable. There are no p-values, because the measurements made the groups. What "
-        f"fewer than {SMALL_CELL} patients stand behind is withheld, and rare categories are "
-        "pooled."
-    )
-    columns = ["", "All", *group_names(context.k), "SMD"]
-    title = "Characteristics of the patients, by group"
-    blocks: Part = [Table(pd.DataFrame(rows, columns=columns), title, caption, name="profile")]
-    if hidden:
-        blocks.append(Note(f"Not shown, as they could identify patients: {', '.join(hidden)}."))
-    return [*blocks, *_comorbidities(context, covariates)]
+def covariate_name(column: str, description: Description) -> str:
+    """Return the display name of a column of data.csv."""
+    if column == "severity" and description.severity:
+        return description.severity
+    return FOLLOW_UP_COLUMNS.get(column) or readable(column)
 
 
-def _later(judged: Outcomes) -> pd.DataFrame:
-    return profile(judged.table.filter(LATER), judged.labels, judged.k, judged.patient)
+def level_name(column: str, level: str, description: Description) -> str:
+    """Return the display name of one level of a column of data.csv.
+
+    >>> level_name("kdigo_stage", "2", Description()), level_name("sex", "F", Description())
+    ('KDIGO stage 2', 'Sex: female')
+    """
+    name = sentence_case(covariate_name(column, description))
+    if level in (CONTINUOUS_LEVEL, BINARY_LEVEL) and column != "treatment":
+        return name
+    if column == "kdigo_stage":
+        return f"{name} {level}"
+    if column == "sex":
+        level = SEX_NAMES.get(level, level)
+    return f"{name}: {level}"
 
 
-def later_part(context: Context) -> Part:
-    later = _later(context.outcomes)
-    cells = pd.DataFrame(in_words(later, context.cohort.description))
-    caption = "Median and interquartile range, or number and share. Times are as observed."
-    return [Table(cells, f"The later course, {context.whose}", caption)] if len(later) else []
-
-
-def _comorbidities(context: Context, covariates: pd.DataFrame) -> Part:
-    columns = covariates.filter(regex="^comorbidity_").dropna(axis=1, how="all")
-    if columns.shape[1] == 0:
-        return context.needs("Comorbidities", "0-or-1 columns named comorbidity_*")
-    columns = columns[columns.mean().sort_values(ascending=False, kind="stable").index[:MAX_LABS]]
-    table = profile(columns, context.labels, context.k, context.patient).query("group != 'All'")
-    table = table.assign(comorbidity=table["variable"].map(readable))
-    shown = table[["comorbidity", "group", "known", "count", "share"]]
-    drawing = Drawing("comorbidities", plot_comorbidities, shown, {"k": context.k})
-    caption = "A bubble's area is the share of the group with that comorbidity."
-    return [Picture.of(drawing, "Comorbidities by group, all patients", caption)]
-
-
-def in_words(table: pd.DataFrame, about: Description | None = None) -> list[dict[str, str]]:
-    """`profile` with a column a group. With `about`, its variables are columns of data.csv."""
-    rows = []
-    for (variable, level), cells in table.groupby(["variable", "level"], sort=False):
-        name = level_name(variable, level, about) if about else variable
-        missing, largest = cells["missing"].iloc[0], cells["smd"].abs().max()
-        row = {"": name + (f"\n{missing:,.0f} missing" if missing else "")}
-        row |= {cell.group: summary_cell(cell) for cell in cells.itertuples()}
-        largest = "complete" if np.isinf(largest) else f"{largest:.2f}" if known(largest) else "n/e"
-        rows.append(row | {"SMD": largest})
-    return rows
-
-
-def summary_cell(cell: Any) -> str:
-    if not known(cell.share if cell.level else cell.median):
-        return "withheld" if cell.known else "n/e"
-    if cell.level:
-        return f"{cell.count:,.0f} ({cell.share:.0%})"
-    return f"{number(cell.median)}\n{number(cell.q1)} to {number(cell.q3)}"
-
-
-def plot_comorbidities(table: pd.DataFrame, k: int) -> Figure:
-    names, colours = list(table["comorbidity"].unique()), group_palette(k)
-    figure = new_figure(0.6 + 0.3 * len(names), min(7.2, 3.2 + 0.6 * k))
-    axes = figure.subplots()
-    x, y = table["group"].map(list(colours).index), table["comorbidity"].map(names.index)
-    area = 260 * table["share"].fillna(0) / max(table["share"].max(), 0.01)
-    axes.scatter(x - 0.17, y, area, list(table["group"].map(colours)), lw=0)
-    for column, row, share in zip(x, y, table["share"], strict=True):
-        axes.text(
-            column + 0.08, row, "n/e" if np.isnan(share) else f"{share:.0%}", va="center", size=7
-        )
-    axes.set_xticks(range(k), list(colours))
-    axes.set_yticks(range(len(names)), list(map(shorten, names)))
-    axes.set(xlim=(-0.55, k - 0.45), ylim=(len(names) - 0.4, -0.6))
-    return figure
+def summary_cell(row: Any) -> str:
+    """Format a row of `profile` as a count and a share, or as a median above its quartiles."""
+    statistic = row.share if row.level else row.median
+    if not known(statistic):
+        return "withheld" if row.known else "n/e"
+    if row.level:
+        return f"{row.count:,.0f} ({row.share:.0%})"
+    return f"{number(row.median)}\n{number(row.q1)} to {number(row.q3)}"

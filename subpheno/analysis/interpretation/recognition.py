@@ -1,7 +1,6 @@
-"""Can lab summaries alone recognise the groups? A random forest, SHAP and a short rule."""
+"""The report's section on how well summaries of the features alone recognise the groups."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,170 +8,64 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.metrics import cohen_kappa_score
-from sklearn.tree import DecisionTreeClassifier
 
 from subpheno.analysis.context import Context
-from subpheno.data import group_name
-from subpheno.outcomes.concordance import auroc
+from subpheno.analysis.interpretation.surrogates import (
+    DecisionRule,
+    ForestResult,
+    bedside_rule,
+    forest,
+)
+from subpheno.data import group_names
 from subpheno.parallel import run_tasks
 from subpheno.patients import SMALL_CELL, has_enough_patients_by_column
 from subpheno.report import Drawing, Part, Picture, numbers_table
 from subpheno.report.style import GREY, panels, shorten
-from subpheno.sampling import MAX_EXPLAINED, MAX_FOREST, sample
+from subpheno.sampling import MAX_FOREST, sample
 from subpheno.summaries import level_summaries, trajectory_summaries, varying_features
 from subpheno.words import counted, number
 
-TOP = 6  # summaries shown for each group
-RULE_LABS, RULE_DEPTH = 5, 5
-RULE_NAMES = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
-Bounds = dict[str, tuple[float, float]]
+# The statistics that the rule may use, each with a template for the name of its predictors.
+RULE_NAME_TEMPLATES = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
 
 
-@dataclass(frozen=True)
-class Recognition:
-    scores: pd.DataFrame  # a row a group: the forest's `auroc`, `sensitivity` and `precision`
-    accuracy: float
-    shap: pd.DataFrame  # a row a group, summary and patient: `shap`, and the value's `rank`
+def start_recognition(context: Context) -> Callable[[], Part]:
+    """Start fitting the surrogate models in a worker, because this is the slowest analysis.
 
-
-@dataclass(frozen=True)
-class Rule:
-    leaves: pd.DataFrame  # a row a line: `conditions`, `group`, test `patients` and `agreement`
-    fills: dict[str, float]  # the value to use for each of its labs when it was not measured
-    accuracy: float
-    kappa: float
-
-
-def forest(
-    summaries: dict[str, np.ndarray],
-    labels: np.ndarray,
-    is_test: np.ndarray,
-    features: Sequence[str],
-    k: int,
-    seed: int,
-) -> Recognition:
-    import shap  # slow to import, so only where it runs
-
-    names = [f"{feature}, {kind}" for kind in summaries for feature in features]
-    raw = pd.DataFrame(np.concatenate(list(summaries.values()), axis=1), columns=names)
-    filled = _filled(raw, is_test).to_numpy()
-    model = RandomForestClassifier(
-        100, max_leaf_nodes=150, min_samples_leaf=2, max_samples=0.7, random_state=seed
+    Returns
+    -------
+    callable
+        A function that waits for the models, saves their tables and returns the report's section.
+    """
+    study = context.clustering.study
+    seed = context.settings.seed
+    development_rows = sample(study.development, MAX_FOREST, seed)
+    test_rows = sample(study.test, MAX_FOREST, seed)
+    rows = np.concatenate([development_rows, test_rows])
+    task = partial(
+        fit_surrogates,
+        X=study.cohort.X[rows],
+        labels=context.clustering.labels[rows],
+        is_test=study.split[rows] == "test",
+        patient=study.cohort.patient[rows],
+        features=context.cohort.features,
+        k=context.k,
+        seed=seed,
     )
-    model.fit(filled[~is_test], labels[~is_test])
-    truth, chances = labels[is_test], np.zeros((is_test.sum(), k))
-    chances[:, model.classes_] = model.predict_proba(filled[is_test])
-    called = chances.argmax(axis=1)
-    scores = pd.DataFrame(
-        {
-            "group": group_name(g),
-            "patients": int((truth == g).sum()),
-            "auroc": auroc(truth == g, chances[:, g]),
-            "sensitivity": _share(called[truth == g] == g),
-            "precision": _share(truth[called == g] == g),
-        }
-        for g in range(k)
-    )
-    rows = sample(np.flatnonzero(is_test), MAX_EXPLAINED, seed)
-    values = shap.TreeExplainer(model).shap_values(filled[rows]).reshape(len(rows), len(names), -1)
-    ranks = raw.iloc[rows].rank(pct=True).to_numpy()
-    parts = [
-        pd.DataFrame(
-            {
-                "group": group_name(g),
-                "summary": names[j],
-                "shap": values[:, j, c],
-                "rank": ranks[:, j],
-            }
-        ).sort_values("shap")
-        for c, g in enumerate(model.classes_)
-        for j in np.argsort(-abs(values[:, :, c]).mean(axis=0))[:TOP]
-    ]
-    return Recognition(scores, _share(called == truth), pd.concat(parts))
+    results = run_tasks([task], 1, context.workers, "")
+
+    def wait_for_part() -> Part:
+        [(forest_result, rule)] = results
+        context.outputs.table("tables/forest_scores.csv", forest_result.scores)
+        context.outputs.table("tables/bedside_rule.csv", rule.leaves)
+        accuracies = {"forest": forest_result.accuracy, "rule": rule.accuracy}
+        context.outputs.record["agreement"] = accuracies
+        return [*_forest_part(forest_result), *_rule_part(context, rule)]
+
+    return wait_for_part
 
 
-def bedside_rule(
-    means: pd.DataFrame,
-    labels: np.ndarray,
-    is_test: np.ndarray,
-    k: int,
-    seed: int,
-    leaf: int = SMALL_CELL,
-) -> Rule:
-    """A small tree on the few labs that a larger tree relies on, scored as it is printed."""
-    filled = _filled(means, is_test)
-    values, groups = filled[~is_test].to_numpy(), labels[~is_test]
-    larger = DecisionTreeClassifier(max_leaf_nodes=4 * k, random_state=seed).fit(values, groups)
-    chosen = np.argsort(-larger.feature_importances_, kind="stable")[:RULE_LABS]
-    model = DecisionTreeClassifier(
-        max_leaf_nodes=k + 3, max_depth=RULE_DEPTH, min_samples_leaf=leaf, random_state=seed
-    )
-    model.fit(values[:, chosen], groups)
-    tested, truth = filled[is_test], labels[is_test]
-    called, leaves, used = np.full(len(truth), -1), [], set()
-    for bounds, group in _leaves(model, list(means.columns[chosen]), 0, {}):
-        inside = np.ones(len(truth), bool)
-        for lab, (low, high) in bounds.items():
-            inside &= (
-                tested[lab].between(np.float32(low), np.float32(high), inclusive="right").to_numpy()
-            )
-        called[inside] = group
-        used |= set(bounds)
-        text = " and ".join(_condition(lab, *limits) for lab, limits in bounds.items())
-        leaves.append(
-            (
-                group,
-                text or "everyone",
-                group_name(group),
-                int(inside.sum()),
-                _share(truth[inside] == group),
-            )
-        )
-    table = pd.DataFrame(
-        [leaf[1:] for leaf in sorted(leaves)],
-        columns=["conditions", "group", "patients", "agreement"],
-    )
-    fills = {lab: float(means.loc[~is_test, lab].median()) for lab in sorted(used)}
-    kappa = cohen_kappa_score(truth, called) if len({*truth, *called}) > 1 else np.nan
-    return Rule(table, fills, _share(called == truth), kappa)
-
-
-def _leaves(
-    model: DecisionTreeClassifier, labs: list[str], node: int, bounds: Bounds
-) -> list[tuple[Bounds, int]]:
-    """Thresholds are rounded to three digits, and a split that changes no answer is dropped."""
-    tree = model.tree_
-    if tree.children_left[node] < 0:
-        return [(bounds, int(model.classes_[tree.value[node].argmax()]))]
-    lab, cut = labs[tree.feature[node]], float(f"{tree.threshold[node]:.3g}")
-    low, high = bounds.get(lab, (-np.inf, np.inf))
-    leaves = _leaves(model, labs, tree.children_left[node], bounds | {lab: (low, cut)})
-    leaves += _leaves(model, labs, tree.children_right[node], bounds | {lab: (cut, high)})
-    return leaves if len({group for _, group in leaves}) > 1 else [(bounds, leaves[0][1])]
-
-
-def _condition(lab: str, low: float, high: float) -> str:
-    if np.isinf(low):
-        return f"{lab} ≤ {high:g}"
-    return f"{lab} > {low:g}" if np.isinf(high) else f"{low:g} < {lab} ≤ {high:g}"
-
-
-def _course(X: np.ndarray) -> dict[str, np.ndarray]:
-    summaries = trajectory_summaries(X)
-    return {"change": summaries["slope"], "spread": summaries["sd"]} if X.shape[1] > 1 else {}
-
-
-def _filled(table: pd.DataFrame, is_test: np.ndarray) -> pd.DataFrame:
-    return table.fillna(table[~is_test].median()).fillna(0).astype(np.float32)
-
-
-def _share(hits: np.ndarray) -> float:
-    return float(hits.mean()) if len(hits) else np.nan
-
-
-def recognise(
+def fit_surrogates(
     X: np.ndarray,
     labels: np.ndarray,
     is_test: np.ndarray,
@@ -180,121 +73,137 @@ def recognise(
     features: list[str],
     k: int,
     seed: int,
-) -> tuple[Recognition, Rule]:
-    X = np.where(varying_features(X[~is_test], patient[~is_test]), X, np.nan)
-    summaries = level_summaries(X) | _course(X)
-    kinds = [kind for kind in RULE_NAMES if kind in summaries]
-    names = [RULE_NAMES[kind].format(lab) for kind in kinds for lab in features]
-    table = pd.DataFrame(np.hstack([summaries[kind] for kind in kinds]), columns=names)
-    table = table.loc[
-        :, has_enough_patients_by_column(table[~is_test].notna().to_numpy(), patient[~is_test])
-    ]
-    stays = np.sort(np.bincount(pd.factorize(patient[~is_test])[0]))
-    leaf = int(stays[1 - SMALL_CELL :].sum()) + 1  # rows that fewer patients cannot fill
-    rule = bedside_rule(table, labels, is_test, k, seed, leaf)
+) -> tuple[ForestResult, DecisionRule]:
+    """Summarise X, of shape (n_rows, n_steps, n_features), and fit both surrogate models."""
+    development_patient = patient[~is_test]
+    X = np.where(varying_features(X[~is_test], development_patient), X, np.nan)
+    summaries = level_summaries(X) | _change_and_spread(X)
+
+    predictors = _rule_predictors(summaries, features)
+    measured = predictors[~is_test].notna().to_numpy()
+    predictors = predictors.loc[:, has_enough_patients_by_column(measured, development_patient)]
+    min_samples_leaf = _min_leaf_size(development_patient)
+    rule = bedside_rule(predictors, labels, is_test, k, seed, min_samples_leaf)
     return forest(summaries, labels, is_test, features, k, seed), rule
 
 
-def start_recognition(context: Context) -> Callable[[], Part]:
-    """The slowest analysis, so a worker does it. Returns the function that waits for its part."""
-    study, seed = context.clustering.study, context.settings.seed
-    rows = np.concatenate([sample(r, MAX_FOREST, seed) for r in (study.development, study.test)])
-    given = study.cohort.X[rows], context.clustering.labels[rows], study.split[rows] == "test"
-    task = partial(
-        recognise, *given, study.cohort.patient[rows], context.cohort.features, context.k, seed
-    )
-    results = run_tasks([task], 1, context.workers, "")
-    return lambda: _part(context, *list(results).pop())
+def _change_and_spread(X: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each row's slope and within-patient SD, or nothing if there is one time step."""
+    if X.shape[1] <= 1:
+        return {}
+    summaries = trajectory_summaries(X)
+    return {"change": summaries["slope"], "spread": summaries["sd"]}
 
 
-def _part(context: Context, found: Recognition, rule: Rule) -> Part:
-    with_units = {
-        form.format(lab): form.format(full)
-        for form in RULE_NAMES.values()
-        for lab, full in context.with_units.items()
-    }
-    context.outputs.table("tables/forest_scores.csv", found.scores)
-    context.outputs.table("tables/bedside_rule.csv", rule.leaves)
-    context.outputs.record["agreement"] = {"forest": found.accuracy, "rule": rule.accuracy}
+def _rule_predictors(summaries: dict[str, np.ndarray], features: list[str]) -> pd.DataFrame:
+    """Tabulate the summaries that the rule may use, under the names that it prints."""
+    names = []
+    blocks = []
+    for statistic, template in RULE_NAME_TEMPLATES.items():
+        if statistic in summaries:
+            names += [template.format(feature) for feature in features]
+            blocks.append(summaries[statistic])
+    return pd.DataFrame(np.hstack(blocks), columns=names)
 
-    strength = found.shap.assign(mean_absolute_shap=found.shap["shap"].abs())
-    strength = (
-        strength.groupby(["group", "summary"], sort=False)["mean_absolute_shap"]
-        .mean()
-        .reset_index()
-    )
-    patients = {"patients": ("Test patients", ",")}
-    scores = (
-        {"group": ("Group", "")}
-        | patients
-        | {
-            "auroc": ("AUROC", ".3f"),
-            "sensitivity": ("Sensitivity", ".0%"),
-            "precision": ("Precision", ".0%"),
-        }
-    )
-    lines = (
-        {"conditions": ("If", ""), "group": ("Then", "")}
-        | patients
-        | {"agreement": ("Agreement", ".0%")}
-    )
-    fills = ", ".join(f"{with_units[lab]} {number(value)}" for lab, value in rule.fills.items())
-    missed = [name for name in found.scores["group"] if name not in set(rule.leaves["group"])]
-    return [
+
+def _min_leaf_size(patient: np.ndarray) -> int:
+    """Return the smallest number of rows that must come from at least `SMALL_CELL` patients."""
+    patient_codes, _ = pd.factorize(patient)
+    rows_per_patient = np.sort(np.bincount(patient_codes))[::-1]
+    return int(rows_per_patient[: SMALL_CELL - 1].sum()) + 1
+
+
+def _forest_part(result: ForestResult) -> Part:
+    """Report the forest's accuracy, its scores for each group and its SHAP values."""
+    text = (
         "A random forest on each measurement's mean, first, last, lowest and highest value, its "
-        f"change and its spread, fitted on development patients, gives {found.accuracy:.0%} of "
-        f"{found.scores['patients'].sum():,} test patients their group.",
-        numbers_table(
-            found.scores,
-            scores,
-            "The random forest on test patients",
-            "Each group against the rest.",
-        ),
-        Picture.of(
-            Drawing("shap", plot_shap, found.shap, summary=strength),
-            "SHAP values: what the forest recognises each group by, test patients",
-            "A dot is a patient. Dots right of the line pushed the forest towards that group. "
-            "This explains the grouping, not the causes of the outcome.",
-        ),
-        f"A short rule on {counted(len(rule.fills), 'value')} agrees with the full model for "
-        f"{rule.accuracy:.0%} of test patients (kappa {number(rule.kappa)})."
-        + (f" It never gives {', '.join(missed)}." if missed else ""),
-        numbers_table(
-            rule.leaves,
-            lines,
-            "A short rule for the groups",
-            "A measurement's name alone is its mean in the window, its change is that of a "
-            "straight line from the first step to the last, and its spread is its standard "
-            f"deviation. Where one is unknown, use: {fills}.",
-            2,
-        ),
-    ]
+        f"change and its spread, fitted on development patients, gives {result.accuracy:.0%} of "
+        f"{result.scores['patients'].sum():,} test patients their group."
+    )
+    columns = {
+        "group": ("Group", ""),
+        "patients": ("Test patients", ","),
+        "auroc": ("AUROC", ".3f"),
+        "sensitivity": ("Sensitivity", ".0%"),
+        "precision": ("Precision", ".0%"),
+    }
+    table = numbers_table(
+        result.scores, columns, "The random forest on test patients", "Each group against the rest."
+    )
+
+    absolute_shap = result.shap.assign(mean_absolute_shap=result.shap["shap"].abs())
+    by_summary = absolute_shap.groupby(["group", "summary"], sort=False)
+    importance = by_summary["mean_absolute_shap"].mean().reset_index()
+    picture = Picture.of(
+        Drawing("shap", plot_shap, result.shap, summary=importance),
+        "SHAP values: what the forest recognises each group by, test patients",
+        "A dot is a patient. Dots right of the line pushed the forest towards that group. "
+        "This explains the grouping, not the causes of the outcome.",
+    )
+    return [text, table, picture]
+
+
+def _rule_part(context: Context, rule: DecisionRule) -> Part:
+    """Report the rule's agreement with the groups, and print the rule."""
+    text = (
+        f"A short rule on {counted(len(rule.imputed_values), 'value')} agrees with the full model "
+        f"for {rule.accuracy:.0%} of test patients (kappa {number(rule.kappa)})."
+    )
+    predicted_groups = set(rule.leaves["group"])
+    never_predicted = [name for name in group_names(context.k) if name not in predicted_groups]
+    if never_predicted:
+        text += f" It never gives {', '.join(never_predicted)}."
+
+    names_with_units = {}
+    for template in RULE_NAME_TEMPLATES.values():
+        for feature, feature_with_unit in context.names_with_units.items():
+            names_with_units[template.format(feature)] = template.format(feature_with_unit)
+    imputed_values = ", ".join(
+        f"{names_with_units[name]} {number(value)}" for name, value in rule.imputed_values.items()
+    )
+    caption = (
+        "A measurement's name alone is its mean in the window, its change is that of a "
+        "straight line from the first step to the last, and its spread is its standard "
+        f"deviation. Where one is unknown, use: {imputed_values}."
+    )
+    columns = {
+        "conditions": ("If", ""),
+        "group": ("Then", ""),
+        "patients": ("Test patients", ","),
+        "agreement": ("Agreement", ".0%"),
+    }
+    n_text_columns = 2
+    title = "A short rule for the groups"
+    return [text, numbers_table(rule.leaves, columns, title, caption, n_text_columns)]
 
 
 def plot_shap(table: pd.DataFrame) -> Figure:
+    """Draw each group's SHAP values as a strip plot, coloured by the rank of a patient's value."""
     figure, grid = panels(table["group"].nunique(), 1.6, most_columns=2)
-    colours, rng = colormaps["viridis"].with_extremes(bad="#cccccc"), np.random.default_rng(0)
-    for axes, (name, rows) in zip(grid, table.groupby("group", sort=False), strict=True):
-        row, summaries = pd.factorize(rows["summary"])
-        height = row + rng.uniform(-0.28, 0.28, len(row))
-        axes.scatter(
-            rows["shap"], height, 4, colours(rows["rank"].to_numpy(float)), lw=0, rasterized=True
-        )
+    colormap = colormaps["viridis"].with_extremes(bad="#cccccc")
+    rng = np.random.default_rng(0)
+    for axes, (group, rows) in zip(grid, table.groupby("group", sort=False), strict=True):
+        positions, _ = pd.factorize(rows["summary"])
+        jitter = rng.uniform(-0.28, 0.28, len(positions))
+        colours = colormap(rows["rank"].to_numpy(float))
+        axes.scatter(rows["shap"], positions + jitter, s=4, c=colours, lw=0, rasterized=True)
         axes.axvline(0, c=GREY, lw=0.6, zorder=0)
         names = [
-            f"{shorten(lab, 20)}, {kind}" for lab, kind in (s.rsplit(", ", 1) for s in summaries)
+            f"{shorten(row.feature, 20)}, {row.statistic}"
+            for row in rows.drop_duplicates("summary").itertuples()
         ]
         axes.set(
-            yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5), title=name
+            yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5), title=group
         )
         axes.locator_params("x", nbins=4)
-    bar = figure.colorbar(
-        ScalarMappable(cmap=colours),
+
+    colorbar = figure.colorbar(
+        ScalarMappable(cmap=colormap),
         ax=grid,
         shrink=0.6,
         aspect=30,
         label="The patient's value (grey: unmeasured)",
     )
-    bar.set_ticks([0, 1], labels=["low", "high"])
+    colorbar.set_ticks([0, 1], labels=["low", "high"])
     figure.supxlabel("SHAP value: change in the forest's probability of the group")
     return figure

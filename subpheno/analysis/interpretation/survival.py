@@ -1,137 +1,209 @@
-"""How do the groups fare after the window? Kaplan-Meier curves and cumulative incidence."""
+"""Kaplan-Meier curves and cumulative incidence by group, after the observation window."""
+
+import math
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from subpheno.analysis.context import Context, Outcomes
+from subpheno.analysis.context import Context
 from subpheno.analysis.interpretation.risk import comparisons_sentence
-from subpheno.data import Cohort, group_name
+from subpheno.data import group_name
 from subpheno.outcomes.survival import COMPETING, Survival
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.report import Block, Drawing, Note, Part, Picture
 from subpheno.report.style import group_legend, group_palette, group_styles, new_figure, percent
 from subpheno.words import DAY, clock, counted, duration
 
-TICKS = {  # the steps of an axis, in each unit
+# The round distances between the ticks of a time axis, in each unit.
+TICK_INTERVALS = {
     "hours": (1, 2, 3, 6, 12, 24),
     "days": (1, 2, 3, 5, 7, 14, 30, 60),
     "months": (1, 2, 3, 6, 12),
     "years": (1, 2, 5, 10, 20),
 }
-POINTS = 42  # from one tick to the next
+MAX_INTERVALS = 7  # The ticks divide a time axis into at most this many intervals.
+POINTS_PER_INTERVAL = 42  # A curve is evaluated this many times from one tick to the next.
+DEATH = "death"  # The name of the event for which "survival" needs no qualification.
 
 
 def curves(outcome: Survival, labels: np.ndarray, k: int, patient: np.ndarray) -> pd.DataFrame:
-    """A row a group and `day`: the `estimate` with its 95% interval, and who is `at_risk`.
+    """Estimate each group's curve, on a grid that covers 95% of the observed times.
 
-    It is the share who have had the event where events compete, and otherwise who have not.
+    The curve is the cumulative incidence if there are competing events. Otherwise it is the
+    probability of remaining free of the event.
+
+    Parameters
+    ----------
+    outcome : Survival
+        The event and the time of each row.
+    labels : ndarray of shape (n_rows,)
+        The group of each row.
+    k : int
+        The number of groups.
+    patient : ndarray of shape (n_rows,)
+        The patient to whom each row belongs.
+
+    Returns
+    -------
+    DataFrame
+        One row for each `group` and `day`, with the `estimate`, its 95% interval from `low` to
+        `high`, and the number `at_risk`. `time` is the day in the `unit` of the figure's axis, and
+        `tick` marks the times that the axis labels.
     """
-    unit, hours = clock(span := DAY * np.quantile(outcome.days, 0.95))
-    tick = next((tick for tick in TICKS[unit] if 7 * tick * hours >= span), span / hours / 7)
-    time = np.arange(POINTS * max(1, int(np.ceil(span / hours / tick))) + 1) * tick / POINTS
-    grid, parts = (time * hours / DAY).round(6), []
+    span_hours = DAY * np.quantile(outcome.days, 0.95)
+    unit, hours_per_unit = clock(span_hours)
+    tick_interval = _tick_interval(span_hours, unit, hours_per_unit)
+    n_intervals = max(1, math.ceil(span_hours / hours_per_unit / tick_interval))
+    points = np.arange(POINTS_PER_INTERVAL * n_intervals + 1)
+    time = points * tick_interval / POINTS_PER_INTERVAL
+    days = (time * hours_per_unit / DAY).round(6)
+
+    tables = []
     for label in range(k):
-        own, who = outcome[labels == label], patient[labels == label]
-        risk = own.risk(grid, who) if has_enough_patients(who) else np.full((3, len(grid)), np.nan)
-        estimate, low, high = risk if outcome.competing else 1 - risk[[0, 2, 1]]
-        part = {
+        group_outcome = outcome[labels == label]
+        group_patient = patient[labels == label]
+        if has_enough_patients(group_patient):
+            risk, risk_low, risk_high = group_outcome.risk(days, group_patient)
+        else:
+            risk = risk_low = risk_high = np.full(len(days), np.nan)
+        if outcome.competing:
+            curve = {"estimate": risk, "low": risk_low, "high": risk_high}
+        else:
+            curve = {"estimate": 1 - risk, "low": 1 - risk_high, "high": 1 - risk_low}
+        n_ended = np.searchsorted(np.sort(group_outcome.days), days)
+        columns = {
             "group": group_name(label),
-            "day": grid,
-            "estimate": estimate,
-            "low": low,
-            "high": high,
-            "at_risk": len(own) - np.searchsorted(np.sort(own.days), grid),
+            "day": days,
+            **curve,
+            "at_risk": len(group_outcome) - n_ended,
             "time": time.round(6),
             "unit": unit,
-            "tick": np.arange(len(grid)) % POINTS == 0,
+            "tick": points % POINTS_PER_INTERVAL == 0,
         }
-        parts.append(pd.DataFrame(part))
-    return pd.concat(parts, ignore_index=True)
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables, ignore_index=True)
 
 
-def course_part(context: Context) -> Part:
-    judged, about = context.outcomes, context.cohort.description
-    outcome, table, shown = judged.outcome, judged.table, dict[str, Block]()
-    window = (context.cohort.window_hours or 0) / DAY
+def _tick_interval(span_hours: float, unit: str, hours_per_unit: float) -> float:
+    """Return the shortest round interval that covers the span, or else an even division of it."""
+    for interval in TICK_INTERVALS[unit]:
+        if MAX_INTERVALS * interval * hours_per_unit >= span_hours:
+            return interval
+    return span_hours / hours_per_unit / MAX_INTERVALS
 
-    def add(timed: Survival, remark: str, second: str = "") -> None:
-        name = "cumulative_incidence" if timed.competing else "kaplan_meier"
-        name += second * (name in shown)
-        shown[name] = curves_picture(name, timed, judged, context.cohort, context.whose, remark)
 
+def survival_part(context: Context) -> Part:
+    """Return the curves of the outcome and of death in follow-up, as far as the data allow."""
+    outcomes = context.outcomes
+    outcome = outcomes.outcome
+    table = outcomes.table
     if not outcome.absolute:
         return []
+
+    ends_the_stay = context.cohort.description.ends_the_stay
+    window_days = (context.cohort.window_hours or 0) / DAY
+    figures: dict[str, Block] = {}  # They are keyed by file name.
+
+    def add_figure(survival: Survival, remark: str, suffix_if_taken: str = "") -> None:
+        name = "cumulative_incidence" if survival.competing else "kaplan_meier"
+        if name in figures:
+            name += suffix_if_taken
+        figures[name] = _curves_figure(context, name, survival, remark)
+
     if outcome.survival is not None:
-        remark = "Competing events are counted as such: censoring them would overstate the risk. "
-        add(
-            outcome.survival,
-            remark * bool(outcome.survival.competing) + comparisons_sentence(judged),
-        )
-        estimator = "Aalen-Johansen" if outcome.survival.competing else "Kaplan-Meier"
+        remark = comparisons_sentence(outcomes)
+        estimator = "Kaplan-Meier"
+        if outcome.survival.competing:
+            remark = (
+                "Competing events are counted as such: censoring them would overstate the risk. "
+                f"{remark}"
+            )
+            estimator = "Aalen-Johansen"
+        add_figure(outcome.survival, remark)
         context.methods.append(f"Risk over time was estimated by the {estimator} method.")
-    elif about.ends_the_stay and outcome.present and "hospital_days" in table:
-        y = np.column_stack([COMPETING - outcome.strata, table["hospital_days"] - window])
+    elif ends_the_stay and outcome.present and "hospital_days" in table:
+        # An outcome of 1 stays the event of interest, and 0 becomes the competing event.
+        status = COMPETING - outcome.strata
+        y = np.column_stack([status, table["hospital_days"] - window_days])
         remark = "Discharge is a competing event, not censoring, which would overstate the risk."
-        add(Survival(y, outcome.name), remark)
-    elif about.ends_the_stay:
-        context.needs("The outcome over time in hospital", "hospital_days")
-    if {"followup_days", "followup_death"} <= set(table):
-        y = np.column_stack([table["followup_death"], table["followup_days"] - window])
-        add(Survival(y.astype(float), "death"), "All deaths in follow-up count.", "_followup")
+        add_figure(Survival(y, outcome.name), remark)
+    elif ends_the_stay:
+        context.record_skipped("The outcome over time in hospital", "hospital_days")
+
+    if "followup_days" in table and "followup_death" in table:
+        y = np.column_stack([table["followup_death"], table["followup_days"] - window_days])
+        deaths = Survival(y.astype(float), DEATH)
+        add_figure(deaths, "All deaths in follow-up count.", suffix_if_taken="_followup")
     elif outcome.present and outcome.survival is None:
-        context.needs("Survival in follow-up", "followup_days and followup_death")
-    return list(shown.values())
+        context.record_skipped("Survival in follow-up", "followup_days and followup_death")
+    return list(figures.values())
 
 
-def curves_picture(
-    name: str, outcome: Survival, judged: Outcomes, cohort: Cohort, whose: str, remark: str
-) -> Block:
-    rows, window = outcome.known & (outcome.days >= 0), cohort.window_hours
-    title = f"Cumulative incidence of {outcome.name}"
-    if not outcome.competing:
-        free = "" if outcome.name == "death" else f" without {outcome.name}"
-        title = f"Kaplan-Meier curves of survival{free}"
-    if not rows.any():
+def _curves_figure(context: Context, name: str, survival: Survival, remark: str) -> Block:
+    """Return the figure of each group's curve, or a note if no one is followed long enough."""
+    outcomes = context.outcomes
+    title = _curves_title(survival)
+    followed = survival.known & (survival.days >= 0)
+    if not followed.any():
         return Note(f"{title}: not estimable, because no one is followed beyond the window.")
-    table = curves(outcome[rows], judged.labels[rows], judged.k, judged.patient[rows])
+    table = curves(
+        survival[followed], outcomes.labels[followed], outcomes.k, outcomes.patient[followed]
+    )
     table.loc[table["at_risk"] < SMALL_CELL, ["estimate", "low", "high"]] = np.nan
+
     caption = (
         f"Bands are 95% intervals. A curve ends where under {SMALL_CELL} are at risk. {remark}"
     )
-    if not rows.all():
-        lost = counted(int((~rows).sum()), "patient")
-        caption += f" Left out, with a time that is unknown or inside the window: {lost}."
-    origin = f"after the observation window of {duration(window)}" if window else "from the start"
-    if not window and outcome is judged.outcome:
+    if not followed.all():
+        excluded = counted(int((~followed).sum()), "patient")
+        caption += f" Left out, with a time that is unknown or inside the window: {excluded}."
+
+    if window_hours := context.cohort.window_hours:
+        origin = f"after the observation window of {duration(window_hours)}"
+    elif survival is outcomes.outcome:
         origin = "after the observation window"
+    else:
+        origin = "from the start"
     options = {
-        "k": judged.k,
-        "quantity": "Share who have had it" if outcome.competing else "Share free of the event",
-        "axis": f"{table['unit'][0].capitalize()} {origin}",
+        "k": outcomes.k,
+        "ylabel": "Share who have had it" if survival.competing else "Share free of the event",
+        "xlabel": f"{table['unit'][0].capitalize()} {origin}",
     }
-    return Picture.of(Drawing(name, plot_survival, table, options), f"{title}, {whose}", caption)
+    drawing = Drawing(name, plot_survival, table, options)
+    return Picture.of(drawing, f"{title}, {context.outcome_population}", caption)
 
 
-def plot_survival(table: pd.DataFrame, k: int, quantity: str, axis: str) -> Figure:
+def _curves_title(survival: Survival) -> str:
+    """Name the kind of curve and its event."""
+    if survival.competing:
+        return f"Cumulative incidence of {survival.name}"
+    if survival.name == DEATH:
+        return "Kaplan-Meier curves of survival"
+    return f"Kaplan-Meier curves of survival without {survival.name}"
+
+
+def plot_survival(table: pd.DataFrame, k: int, ylabel: str, xlabel: str) -> Figure:
+    """Draw a table of `curves` with 95% bands, above the numbers at risk."""
     figure = new_figure(3.9 + 0.16 * k, 6.4)
-    axes, counts = figure.subplots(2, sharex=True, height_ratios=(2.9, 0.16 * k + 0.1))
-    for row, (name, colour, marker) in enumerate(group_styles(k)):
-        own = table[table["group"] == name]
-        ticks = own[own["tick"]]
+    axes, at_risk_axes = figure.subplots(2, sharex=True, height_ratios=(2.9, 0.16 * k + 0.1))
+    for row, (group, colour, marker) in enumerate(group_styles(k)):
+        curve = table[table["group"] == group]
+        ticks = curve[curve["tick"]]
         axes.fill_between(
-            own["time"], own["low"], own["high"], step="post", color=colour, alpha=0.11, lw=0
+            curve["time"], curve["low"], curve["high"], step="post", color=colour, alpha=0.11, lw=0
         )
-        axes.step(own["time"], own["estimate"], where="post", c=colour, lw=1.3)
+        axes.step(curve["time"], curve["estimate"], where="post", c=colour, lw=1.3)
         axes.plot(ticks["time"][1:], ticks["estimate"][1:], marker, c=colour, ms=4.5)
-        for day, n in zip(ticks["time"], ticks["at_risk"], strict=True):
-            counts.text(day, row, f"{n:,}", ha="center", va="center", size=7.5)
+        for time, n_at_risk in zip(ticks["time"], ticks["at_risk"], strict=True):
+            at_risk_axes.text(time, row, f"{n_at_risk:,}", ha="center", va="center", size=7.5)
+
     axes.yaxis.set_major_formatter(percent)
-    axes.set(xticks=ticks["time"], xlabel=axis, ylabel=quantity, ylim=(0, None))
+    axes.set(xticks=ticks["time"], xlabel=xlabel, ylabel=ylabel, ylim=(0, None))
     axes.tick_params(labelbottom=True)
-    counts.set(yticks=range(k), yticklabels=list(group_palette(k)), ylim=(k - 0.5, -0.5))
-    counts.set_title("Number at risk", loc="left", size=8)
-    counts.tick_params(length=0, labelbottom=False)
-    counts.spines[:].set_visible(False)
+    at_risk_axes.set(yticks=range(k), yticklabels=list(group_palette(k)), ylim=(k - 0.5, -0.5))
+    at_risk_axes.set_title("Number at risk", loc="left", size=8)
+    at_risk_axes.tick_params(length=0, labelbottom=False)
+    at_risk_axes.spines[:].set_visible(False)
     group_legend(figure, k, "-")
     return figure
