@@ -1,153 +1,297 @@
-"""How well do the members agree, and on what? The figures of step 02."""
+"""Consensus statistics: how well the members of the ensemble agree at each number of groups.
+
+The similarity of two patients is the share of votes that put them in the same group. Step 02 draws
+these statistics with the functions in `agreement_plots.py`.
+"""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
-from matplotlib.figure import Figure
 
+from subpheno.analysis.clustering.agreement_plots import (
+    plot_cdf,
+    plot_cluster_consensus,
+    plot_consensus_matrix,
+    plot_delta_area,
+    plot_k_flow,
+    plot_k_stability,
+)
 from subpheno.analysis.context import Context
 from subpheno.data import group_name, group_names
 from subpheno.estimator import Subphenotyper
 from subpheno.method.consensus import Partition, labels_of, one_hot, similarity
 from subpheno.parallel import run_tasks
-from subpheno.partitions import REPRODUCED_JACCARD
 from subpheno.patients import BLOCK
 from subpheno.report import Drawing, Part, Picture, Table
-from subpheno.report.style import BLUE, GREY, INK, alluvial, group_palette, new_figure
 from subpheno.sampling import MAX_FITTED, MAX_PICTURED, sample
 from subpheno.settings import Workers
 from subpheno.study import Study
 
-EXACT_PATTERNS = 5000  # distinct rows of votes up to which every pair is counted
-SAMPLED_PAIRS = 1_000_000  # beyond that: the CDF is then within 0.002, with 99.9% confidence
+# Every pair of patients is counted if there are at most this many distinct rows of votes.
+EXACT_PATTERNS = 5000
+# Otherwise this many pairs are sampled, which gives the CDF to within 0.002 with 99.9% confidence.
+SAMPLED_PAIRS = 1_000_000
+# The exact count takes this many distinct rows of votes at a time, to limit its memory.
+PATTERNS_PER_BLOCK = 256
 
 
 def cluster_consensus(votes: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """[k] mean similarity of two patients of a group. NaN for a group with no pair."""
+    """Compute the mean similarity of two patients from the same group.
+
+    Parameters
+    ----------
+    votes : ndarray of shape (n_patients, n_votes)
+        The group in which each vote puts each patient.
+    labels : ndarray of shape (n_patients,)
+        The consensus group of each patient.
+    k : int
+        The number of groups.
+
+    Returns
+    -------
+    ndarray of shape (k,)
+        The mean for each group, or NaN for a group with fewer than two patients.
+    """
+    n_votes = votes.shape[1]
     sizes = np.bincount(labels, minlength=k).astype(float)
-    counts = one_hot(votes, int(votes.max()) + 1).T @ np.eye(k)[labels]
-    total = np.square(counts).sum(axis=0) / votes.shape[1] - sizes
-    return total / np.where(sizes > 1, sizes * (sizes - 1), np.nan)
+    indicators = one_hot(votes, int(votes.max()) + 1)
+    counts = indicators.T @ np.eye(k)[labels]  # [votes * groups of a vote, k]
+    # Subtracting the sizes removes each patient's similarity of 1 with themselves.
+    total_similarity = np.square(counts).sum(axis=0) / n_votes - sizes
+    n_ordered_pairs = np.where(sizes > 1, sizes * (sizes - 1), np.nan)
+    return total_similarity / n_ordered_pairs
 
 
 @dataclass(frozen=True)
 class PairCounts:
-    """`counts[c]` pairs of patients were put together by exactly c of the R votes."""
+    """The distribution of similarity over pairs of patients.
+
+    Attributes
+    ----------
+    counts : ndarray of shape (n_votes + 1,)
+        `counts[c]` is the number of pairs that exactly c votes put in the same group.
+    exact : bool
+        Whether every pair was counted, as opposed to a random sample of pairs.
+    """
 
     counts: np.ndarray
     exact: bool
 
     @property
     def cdf(self) -> np.ndarray:
-        """At similarities 0, 1/R, ..., 1."""
+        """The cumulative distribution function at the similarities 0, 1 / n_votes, ..., 1."""
         return self.counts.cumsum() / self.counts.sum()
 
     @property
     def area(self) -> float:
+        """The area under the CDF."""
         return float(self.cdf[:-1].mean())
 
     @property
     def pac(self) -> float:
-        """Share of ambiguous pairs, CDF(0.9) - CDF(0.1), in whole votes."""
-        r = len(self.counts) - 1
-        return float(self.cdf[9 * r // 10] - self.cdf[r // 10])
+        """The proportion of ambiguous clustering, CDF(0.9) - CDF(0.1), in whole votes."""
+        n_votes = len(self.counts) - 1
+        return float(self.cdf[9 * n_votes // 10] - self.cdf[n_votes // 10])
 
 
 def pair_counts(votes: np.ndarray, seed: int) -> PairCounts:
-    n, r = votes.shape
-    patterns, weight = np.unique(votes, axis=0, return_counts=True)
-    counts = np.zeros(r + 1)
+    """Count pairs of patients by the number of votes that put them in the same group.
+
+    Parameters
+    ----------
+    votes : ndarray of shape (n_patients, n_votes)
+        The group in which each vote puts each patient.
+    seed : int
+        The seed for sampling pairs, which is needed only if there are too many to count.
+
+    Returns
+    -------
+    PairCounts
+    """
+    patterns, frequencies = np.unique(votes, axis=0, return_counts=True)
     if len(patterns) > EXACT_PATTERNS:
-        rng = np.random.default_rng(seed)
-        for _ in range(SAMPLED_PAIRS // BLOCK):
-            first = rng.integers(n, size=BLOCK)
-            second = (first + rng.integers(1, n, BLOCK)) % n
-            counts += np.bincount((votes[first] == votes[second]).sum(axis=1), minlength=r + 1)
-        return PairCounts(counts, exact=False)
-    hot = one_hot(patterns, int(votes.max()) + 1, np.float32).toarray()
-    # Ordered pairs: a block with itself, and twice with later rows.
-    for i in range(0, len(patterns), 256):
-        together = (hot[i : i + 256] @ hot[i:].T).astype(int)
-        pairs = np.outer(weight[i : i + 256], weight[i:].astype(float))
-        pairs[:, 256:] *= 2
-        counts += np.bincount(together.ravel(), pairs.ravel(), r + 1)
-    counts[r] -= n
-    return PairCounts(counts / 2, exact=True)
+        return PairCounts(_count_sampled_pairs(votes, seed), exact=False)
+    return PairCounts(_count_all_pairs(patterns, frequencies), exact=True)
+
+
+def _count_sampled_pairs(votes: np.ndarray, seed: int) -> np.ndarray:
+    """Count agreeing votes in random pairs of different patients."""
+    n_patients, n_votes = votes.shape
+    rng = np.random.default_rng(seed)
+    counts = np.zeros(n_votes + 1)
+    for _ in range(SAMPLED_PAIRS // BLOCK):
+        first = rng.integers(n_patients, size=BLOCK)
+        offset = rng.integers(1, n_patients, BLOCK)
+        second = (first + offset) % n_patients
+        n_agreeing = (votes[first] == votes[second]).sum(axis=1)
+        counts += np.bincount(n_agreeing, minlength=n_votes + 1)
+    return counts
+
+
+def _count_all_pairs(patterns: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Count agreeing votes in every pair, from the distinct rows of votes and their frequencies."""
+    n_patterns, n_votes = patterns.shape
+    indicators = one_hot(patterns, int(patterns.max()) + 1, np.float32).toarray()
+    ordered_counts = np.zeros(n_votes + 1)
+    for start in range(0, n_patterns, PATTERNS_PER_BLOCK):
+        block = slice(start, start + PATTERNS_PER_BLOCK)
+        n_agreeing = (indicators[block] @ indicators[start:].T).astype(int)
+        n_pairs = np.outer(frequencies[block], frequencies[start:].astype(float))
+        # Pairs within the block appear in both orders, but pairs with later rows in only one.
+        n_pairs[:, PATTERNS_PER_BLOCK:] *= 2
+        ordered_counts += np.bincount(n_agreeing.ravel(), n_pairs.ravel(), minlength=n_votes + 1)
+    ordered_counts[n_votes] -= frequencies.sum()  # Each patient was also paired with themselves.
+    return ordered_counts / 2
 
 
 def relative_change(areas: np.ndarray) -> np.ndarray:
-    """Of the areas for k = 2, 3, ... (Monti 2003).
+    """Compute the relative change in the area under the CDF for k = 2, 3, ... (Monti 2003).
 
     >>> relative_change(np.array([0.5, 0.75])).tolist()
     [0.5, 0.5]
     """
-    return np.r_[areas[0], np.diff(areas) / np.where(areas[:-1] > 0, areas[:-1], np.nan)]
+    previous = np.where(areas[:-1] > 0, areas[:-1], np.nan)
+    return np.concatenate([areas[:1], np.diff(areas) / previous])
 
 
 def agreement(
     model: Subphenotyper, study: Study, workers: Workers
 ) -> tuple[pd.DataFrame, list[Drawing]]:
-    """A row a k, and the figures that hold for any k, from the patients whom K-means saw."""
-    rows, partitions = sample(study.development, MAX_FITTED), model.consensus_.partitions
-    labels = {size: labels_of(model.assignments_[f"k{size}"]) for size in partitions}
+    """Compute the consensus statistics for every k, in the patients to whom K-means was fitted.
+
+    Parameters
+    ----------
+    model : Subphenotyper
+        The fitted model.
+    study : Study
+        The study to which it was fitted.
+    workers : Workers
+        The processes that count pairs of patients.
+
+    Returns
+    -------
+    selection : DataFrame
+        One row for each k, with its consensus and stability, and whether it was `chosen`.
+    drawings : list of Drawing
+        The figures that apply whichever k is used.
+    """
+    rows = sample(study.development, MAX_FITTED)
+    partitions = model.consensus_.partitions
+    labels = {k: labels_of(model.assignments_[f"k{k}"]) for k in partitions}
+
     tasks = [
         partial(pair_counts, votes[rows], model.random_state) for votes in model.votes_.values()
     ]
-    pairs = dict(zip(partitions, run_tasks(tasks, len(tasks), workers, "Counting"), strict=True))
-    groups = pd.concat(
-        _groups(model.votes_[size][rows], labels[size][rows], size) for size in pairs
+    results = run_tasks(tasks, len(tasks), workers, "Counting")
+    pairs = dict(zip(partitions, results, strict=True))
+    group_consensus = pd.concat(
+        _group_consensus_table(model.votes_[k][rows], labels[k][rows], k) for k in partitions
     )
-    selection = selection_table(pairs, groups).join(model.choice_.stability, on="k")
+    selection = _selection_table(pairs, group_consensus).join(model.choice_.stability, on="k")
     selection["chosen"] = selection["k"] == model.choice_.k
-    drawings = [
-        Drawing("consensus_cdf", plot_cdf, cdf_table(pairs)),
+
+    drawings = []
+    if len(partitions) > 1:
+        drawings.append(Drawing("k_flow", plot_k_flow, _transitions_table(labels)))
+    drawings += [
+        Drawing("consensus_cdf", plot_cdf, _cdf_table(pairs)),
         Drawing("delta_area", plot_delta_area, selection[["k", "area", "delta_area"]]),
         Drawing("k_stability", plot_k_stability, selection),
-        Drawing("cluster_consensus", plot_cluster_consensus, groups),
+        Drawing("cluster_consensus", plot_cluster_consensus, group_consensus),
     ]
-    if len(partitions) > 1:
-        drawings.insert(0, Drawing("k_flow", plot_k_flow, moves_table(labels)))
-    for size, partition in partitions.items():
-        picture = matrix_table(model.votes_[size][sample(rows, MAX_PICTURED)], partition)
-        options = {"k": size, "patients": len(rows)}
+    pictured_rows = sample(rows, MAX_PICTURED)
+    for k, partition in partitions.items():
+        matrix = _consensus_matrix(model.votes_[k][pictured_rows], partition)
         drawings.append(
-            Drawing(f"consensus_matrix_{size}", plot_matrix, picture, options, _blocks(picture))
+            Drawing(
+                f"consensus_matrix_{k}",
+                plot_consensus_matrix,
+                matrix,
+                options={"k": k, "patients": len(rows)},
+                summary=_block_means(matrix),
+            )
         )
     return selection, drawings
 
 
-def _groups(votes: np.ndarray, labels: np.ndarray, k: int) -> pd.DataFrame:
-    table = pd.DataFrame({"k": k, "group": group_names(k)})
-    sizes = np.bincount(labels, minlength=k)
-    return table.assign(patients=sizes, consensus=cluster_consensus(votes, labels, k))
-
-
-def selection_table(pairs: dict[int, PairCounts], groups: pd.DataFrame) -> pd.DataFrame:
-    """The change in area needs the row before, except at k = 2."""
-    table = pd.DataFrame(
-        {"k": k, "area": p.area, "pac": p.pac, "all_pairs": p.exact} for k, p in pairs.items()
+def _group_consensus_table(votes: np.ndarray, labels: np.ndarray, k: int) -> pd.DataFrame:
+    """Tabulate the size and the mean consensus of each of the k groups."""
+    return pd.DataFrame(
+        {
+            "k": k,
+            "group": group_names(k),
+            "patients": np.bincount(labels, minlength=k),
+            "consensus": cluster_consensus(votes, labels, k),
+        }
     )
+
+
+def _selection_table(pairs: dict[int, PairCounts], group_consensus: pd.DataFrame) -> pd.DataFrame:
+    """Tabulate the consensus statistics, with one row for each k."""
+    table = pd.DataFrame(
+        {"k": k, "area": counts.area, "pac": counts.pac, "all_pairs": counts.exact}
+        for k, counts in pairs.items()
+    )
+    # Except at k = 2, the change in area is defined only if k - 1 was fitted too.
+    is_consecutive = np.diff(table["k"], prepend=1) == 1
     change = relative_change(table["area"].to_numpy())
-    table["delta_area"] = np.where(np.diff(table["k"], prepend=1) == 1, change, np.nan)
-    return table.join(groups.groupby("k")["consensus"].mean().rename("mean_consensus"), on="k")
+    table["delta_area"] = np.where(is_consecutive, change, np.nan)
+    mean_consensus = group_consensus.groupby("k")["consensus"].mean()
+    return table.join(mean_consensus.rename("mean_consensus"), on="k")
+
+
+def _consensus_matrix(votes: np.ndarray, partition: Partition) -> pd.DataFrame:
+    """Tabulate the similarities between patients, sorted by group, after a `group` column."""
+    labels, group_similarity = partition.assign(votes)
+    order = np.lexsort((-group_similarity.max(axis=1), labels))
+    table = pd.DataFrame(similarity(votes[order]).astype(float).round(3))
+    table.insert(0, "group", [group_name(label) for label in labels[order]])
+    return table
+
+
+def _block_means(matrix: pd.DataFrame) -> pd.DataFrame:
+    """Reduce a consensus matrix to the mean similarity between each pair of groups."""
+    groups = matrix["group"].to_numpy()
+    similarities = matrix.iloc[:, 1:]
+    row_means = similarities.groupby(groups, sort=False).mean()
+    block_means = row_means.T.groupby(groups, sort=False).mean()
+    return block_means.round(3).reset_index(names="group")
+
+
+def _cdf_table(pairs: dict[int, PairCounts]) -> pd.DataFrame:
+    """Tabulate the consensus CDF of every k."""
+    tables = []
+    for k, counts in pairs.items():
+        similarities = np.linspace(0, 1, len(counts.cdf))
+        tables.append(pd.DataFrame({"k": k, "similarity": similarities, "cdf": counts.cdf}))
+    return pd.concat(tables)
+
+
+def _transitions_table(labels: dict[int, np.ndarray]) -> pd.DataFrame:
+    """Count the patients who go `from` each group at k `to` each group at k + 1."""
+    rows = []
+    for k in labels:
+        if k + 1 not in labels:
+            continue
+        has_group = labels[k] >= 0
+        transitions = labels[k] * (k + 1) + labels[k + 1]
+        for transition, n_patients in enumerate(np.bincount(transitions[has_group])):
+            source, target = divmod(transition, k + 1)
+            rows.append((k, group_name(source), group_name(target), n_patients))
+    return pd.DataFrame(rows, columns=["k", "from", "to", "patients"])
 
 
 def choice_part(context: Context) -> Part:
-    k, sizes = context.k, context.clustering.record.get("sizes", {})
-    cells = [(n, "; ".join(f"{size:,}" for size in groups)) for n, groups in sizes.items()]
-    table = Table(
-        pd.DataFrame(cells, columns=["k", "Patients in each group, from S1"]),
-        "Every solution that was fitted",
-        "",
-        2,
-        "sizes",
-    )
+    """Build the part of the report that explains the choice of k, with the figures of step 02."""
+    k = context.k
+    record = context.clustering.record
+    blocks: Part = [f"k = {k}: {record['reason']}."]
+    if sizes_by_k := record.get("sizes"):
+        blocks.append(_group_sizes_table(sizes_by_k))
     return [
-        f"k = {k}: {context.clustering.record['reason']}.",
-        *[table] * bool(cells),
+        *blocks,
         Picture(
             "k_stability",
             "Ambiguity and stability by k",
@@ -183,143 +327,10 @@ def choice_part(context: Context) -> Part:
     ]
 
 
-def _blocks(picture: pd.DataFrame) -> pd.DataFrame:
-    """The mean similarity between each pair of groups."""
-    names = picture["group"].to_numpy()
-    means = (
-        picture.iloc[:, 1:].groupby(names, sort=False).mean().T.groupby(names, sort=False).mean()
-    )
-    return means.round(3).reset_index(names="group")
-
-
-def matrix_table(votes: np.ndarray, partition: Partition) -> pd.DataFrame:
-    """Similarities sorted by group, after a `group` column."""
-    labels, near = partition.assign(votes)
-    order = np.lexsort((-near.max(axis=1), labels))
-    table = pd.DataFrame(similarity(votes[order]).astype(float).round(3))
-    table.insert(0, "group", [group_name(label) for label in labels[order]])
-    return table
-
-
-def cdf_table(pairs: dict[int, PairCounts]) -> pd.DataFrame:
-    return pd.concat(
-        pd.DataFrame({"k": k, "similarity": np.linspace(0, 1, len(p.cdf)), "cdf": p.cdf})
-        for k, p in pairs.items()
-    )
-
-
-def moves_table(labels: dict[int, np.ndarray]) -> pd.DataFrame:
-    """How many patients go `from` each group at k `to` each group at k + 1."""
-    rows = [
-        (k, group_name(cell // (k + 1)), group_name(cell % (k + 1)), n)
-        for k in labels
-        if k + 1 in labels
-        for cell, n in enumerate(np.bincount((labels[k] * (k + 1) + labels[k + 1])[labels[k] >= 0]))
-    ]
-    return pd.DataFrame(rows, columns=["k", "from", "to", "patients"])
-
-
-def plot_cdf(table: pd.DataFrame) -> Figure:
-    figure = new_figure(3.6, 5.4)
-    axes = figure.subplots()
-    colours = colormaps["viridis"](np.linspace(0, 0.9, table["k"].nunique()))
-    for colour, (k, rows) in zip(colours, table.groupby("k"), strict=True):
-        axes.step(rows["similarity"], rows["cdf"], where="post", c=colour, lw=1.2, label=f"k = {k}")
-    axes.set(xlim=(0, 1.005), ylim=(0, 1.01), title="Consensus CDF, development patients")
-    axes.set(xlabel="Similarity: share of votes that put a pair together", ylabel="Share of pairs")
-    figure.legend(loc="outside right center", reverse=True)
-    return figure
-
-
-def plot_delta_area(table: pd.DataFrame) -> Figure:
-    figure = new_figure(3, 4.6)
-    axes = figure.subplots()
-    axes.plot(table["k"], table["delta_area"], "o-", c=INK, ms=4)
-    axes.axhline(0, c=GREY, lw=0.6)
-    axes.set(xticks=table["k"], xlabel="Number of groups, k", ylabel="Relative change in area")
-    axes.set_title("Relative change in area under the CDF")
-    return figure
-
-
-def plot_k_stability(table: pd.DataFrame) -> Figure:
-    figure = new_figure(2.8)
-    panels = {
-        "pac": ("Ambiguous pairs (PAC)", {}),
-        "min_jaccard": (
-            "Least Jaccard between halves",
-            {f"comes back from {REPRODUCED_JACCARD:g}": REPRODUCED_JACCARD},
-        ),
-    }
-    for axes, (column, (title, limits)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        axes.plot(table["k"], table[column], "o-", c=INK, ms=4)
-        chosen = table[table["chosen"]]
-        axes.plot(
-            chosen["k"],
-            chosen[column],
-            "o",
-            mfc="none",
-            c=BLUE,
-            ms=11,
-            label="the default k",
-            clip_on=False,
-        )
-        for meaning, limit in limits.items():
-            axes.axhline(limit, c=GREY, ls="--", lw=1, label=meaning)
-        axes.set(xticks=table["k"], xlabel="Number of groups, k", title=title)
-        axes.set_ylim(-0.05, 1.05)
-        axes.legend(
-            loc="upper center",
-            bbox_to_anchor=(0.5, -0.22),
-            ncols=3,
-            fontsize=7,
-            columnspacing=0.8,
-            handletextpad=0.4,
-        )
-    return figure
-
-
-def plot_cluster_consensus(table: pd.DataFrame) -> Figure:
-    figure = new_figure(3)
-    axes, left, centres = figure.subplots(), 0, {}
-    for k, rows in table.groupby("k"):
-        axes.bar(
-            left + np.arange(k), rows["consensus"], 0.88, color=list(group_palette(k).values())
-        )
-        centres[f"k = {k}"] = left + (k - 1) / 2
-        left += k + 1.5
-    axes.set_xticks(list(centres.values()), list(centres))
-    axes.set(ylim=(0, 1), ylabel="Mean similarity within the group")
-    axes.set_xlabel("Groups from S1 (blue) to the last (red)")
-    axes.set_title("Average consensus of each group, development patients")
-    return figure
-
-
-def plot_matrix(table: pd.DataFrame, k: int, patients: int) -> Figure:
-    """`table` has `group`, then a column for each of its own rows."""
-    figure = new_figure(4.2, 4.9)
-    axes = figure.subplots()
-    image = axes.imshow(table.iloc[:, 1:], cmap="Greys", vmin=0, vmax=1, interpolation="none")
-    sizes = table["group"].value_counts(sort=False)
-    ends = sizes.cumsum().to_numpy() - 0.5
-    for end in ends[:-1]:
-        axes.axhline(end, c="#1f6fff", lw=1)
-        axes.axvline(end, c="#1f6fff", lw=1)
-    axes.set_yticks(ends - sizes / 2, sizes.index)
-    axes.set_xticks([])
-    axes.spines[:].set_visible(True)
-    axes.set(title=f"Consensus matrix, k = {k}")
-    axes.set_xlabel(f"{len(table)} of {patients:,} development patients, sorted by group")
-    figure.colorbar(image, label="Similarity", shrink=0.7)
-    return figure
-
-
-def plot_k_flow(table: pd.DataFrame) -> Figure:
-    """`table` has `k`, `from`, `to` and `patients`: moves from k groups to k + 1."""
-    ks = list(range(table["k"].min(), table["k"].max() + 2))
-    colours = [group_palette(k) for k in ks]
-    figure = new_figure(4.4)
-    axes = figure.subplots()
-    alluvial(axes, [rows for _, rows in table.groupby("k")], colours, named=True)
-    axes.set_xticks(range(len(ks)), [f"k = {k}" for k in ks])
-    axes.set_title("How patients move between groups as k grows")
-    return figure
+def _group_sizes_table(sizes_by_k: dict[str, list[int]]) -> Table:
+    """List the sizes of the groups at every k that was fitted."""
+    rows = []
+    for k, sizes in sizes_by_k.items():
+        rows.append((k, "; ".join(f"{size:,}" for size in sizes)))
+    cells = pd.DataFrame(rows, columns=["k", "Patients in each group, from S1"])
+    return Table(cells, "Every solution that was fitted", text_columns=2, name="sizes")

@@ -1,5 +1,6 @@
-"""What do the representations look like? Their first two principal components, by group."""
+"""Scatter plots of the first two principal components of the representations, by group."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,32 +20,57 @@ from subpheno.study import Study
 def representations_drawing(
     model: Subphenotyper, study: Study, representations: Mapping[int, np.ndarray]
 ) -> Drawing:
-    shown = sample(sample(study.development, MAX_FITTED), MAX_PANEL)
-    panels = planes({n: z[shown] for n, z in representations.items()}, model.labels_[shown])
-    centres = by_group(panels, ["hidden_dim", "group"], study.cohort.patient[shown])
-    return Drawing(
-        "representations", plot_representations, panels, {"k": model.n_clusters_}, centres
-    )
+    """Prepare the figure of step 02 that has one panel for each member's representation.
+
+    Parameters
+    ----------
+    model : Subphenotyper
+        The fitted model, whose groups colour the points.
+    study : Study
+        The study to which it was fitted. A sample of its development patients is shown.
+    representations : mapping of int to ndarray of shape (n_patients, hidden_dim)
+        The representations, by hidden dimension.
+
+    Returns
+    -------
+    Drawing
+    """
+    fitted_rows = sample(study.development, MAX_FITTED)
+    rows = sample(fitted_rows, MAX_PANEL)
+    sampled = {hidden_dim: values[rows] for hidden_dim, values in representations.items()}
+    points = _project_each(sampled, model.labels_[rows])
+    summary = _summarise_groups(points, ["hidden_dim", "group"], study.cohort.patient[rows])
+    options = {"k": model.n_clusters_}
+    return Drawing("representations", plot_representations, points, options, summary)
 
 
 def embedding_part(context: Context) -> Part:
-    rows, study = sample(context.rows, MAX_SCATTER), context.clustering.study
-    voting = context.clustering.voting_members
-    parts = [files.representation(study)[rows] for files in voting]
-    joined = np.hstack([z / max(np.sqrt(z.var(axis=0).sum()), 1e-30) for z in parts])
-    table = plane(joined, context.clustering.labels[rows])
+    """Build the part of the report that shows the voting members' representations together."""
+    clustering = context.clustering
+    rows = sample(context.rows, MAX_SCATTER)
+    scaled = []
+    for member in clustering.voting_members:
+        representation = member.representation(clustering.study)[rows]
+        total_sd = np.sqrt(representation.var(axis=0).sum())
+        scaled.append(representation / max(total_sd, 1e-30))
+    points = _project(np.hstack(scaled), clustering.labels[rows])
+    summary = _summarise_groups(points, ["group"], context.cohort.patient[rows])
+    drawing = Drawing("embedding", plot_embedding, points, {"k": context.k}, summary)
+    title = f"The representations together, {len(points):,} patients"
     caption = (
         "The representations that voted, in two dimensions. Groups that overlap here can differ in "
         "other directions."
     )
-    centres = by_group(table, ["group"], context.cohort.patient[rows])
-    drawing = Drawing("embedding", plot_embedding, table, {"k": context.k}, centres)
-    return [Picture.of(drawing, f"The representations together, {len(table):,} patients", caption)]
+    return [Picture.of(drawing, title, caption)]
 
 
-def by_group(points: pd.DataFrame, keys: list[str], patient: np.ndarray) -> pd.DataFrame:
-    """The mean and spread of each large group's points. `patient` recurs down the panels."""
-    groups = points.assign(patient=np.resize(patient, len(points))).groupby(keys, sort=False)
+def _summarise_groups(points: pd.DataFrame, keys: list[str], patient: np.ndarray) -> pd.DataFrame:
+    """Compute the mean and SD of each group's points, leaving out small groups.
+
+    If `points` holds several panels, each of them lists the same patients in the same order.
+    """
+    repeated_patient = np.resize(patient, len(points))
+    groups = points.assign(patient=repeated_patient).groupby(keys, sort=False)
     table = groups.agg(
         patients=("patient", "nunique"),
         x=("x", "mean"),
@@ -55,42 +81,65 @@ def by_group(points: pd.DataFrame, keys: list[str], patient: np.ndarray) -> pd.D
     return table[table["patients"] >= SMALL_CELL].round(4).reset_index()
 
 
-def plane(points: np.ndarray, labels: np.ndarray, like: pd.DataFrame | None = None) -> pd.DataFrame:
-    """The first two principal components, turned `like` another plane or else so that higher
-    groups lie right and up."""
-    centred = points - points.mean(axis=0)
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1].T
-    flat = np.pad(centred @ axes.T, ((0, 0), (0, 2 - len(axes))))
-    guide = labels[:, None] if like is None else like[["x", "y"]].to_numpy()
-    flat *= np.where((guide * flat).sum(axis=0) < 0, -1, 1)
-    table = pd.DataFrame(flat.round(4), columns=["x", "y"])
-    return table.assign(group=list(map(group_name, labels)))
+def _project(
+    representation: np.ndarray, labels: np.ndarray, reference: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Project patients on the first two principal components, as columns `x`, `y` and `group`.
+
+    The sign of a component is arbitrary. It is chosen to agree with the `reference` projection, or
+    if there is none, so that groups with higher labels lie to the right and above.
+    """
+    centred = representation - representation.mean(axis=0)
+    _, eigenvectors = np.linalg.eigh(centred.T @ centred)  # The eigenvalues are in rising order.
+    components = eigenvectors[:, ::-1][:, :2]
+    n_missing_components = 2 - components.shape[1]
+    scores = np.pad(centred @ components, ((0, 0), (0, n_missing_components)))
+
+    target = labels[:, None] if reference is None else reference[["x", "y"]].to_numpy()
+    is_reversed = (target * scores).sum(axis=0) < 0
+    scores *= np.where(is_reversed, -1, 1)
+
+    table = pd.DataFrame(scores.round(4), columns=["x", "y"])
+    return table.assign(group=[group_name(label) for label in labels])
 
 
-def planes(representations: dict[int, np.ndarray], labels: np.ndarray) -> pd.DataFrame:
-    """By `hidden_dim`, all turned like the widest."""
-    widest = plane(representations[max(representations)], labels)
-    tables = (plane(z, labels, widest).assign(hidden_dim=n) for n, z in representations.items())
+def _project_each(representations: dict[int, np.ndarray], labels: np.ndarray) -> pd.DataFrame:
+    """Project each representation, oriented like the one with the largest `hidden_dim`."""
+    reference = _project(representations[max(representations)], labels)
+    tables = [
+        _project(representation, labels, reference).assign(hidden_dim=hidden_dim)
+        for hidden_dim, representation in representations.items()
+    ]
     return pd.concat(tables, ignore_index=True)
 
 
 def plot_representations(table: pd.DataFrame, k: int) -> Figure:
-    """The panels are cells of one plot: a PDF takes a whole canvas for each plot it rasterises."""
+    """Draw a grid of scatter plots, one for each `hidden_dim`.
+
+    The panels are unit squares within a single Axes, because a PDF allocates a whole canvas for
+    each Axes that it rasterises.
+    """
     panels = table.groupby("hidden_dim")[["x", "y"]]
-    columns = min(panels.ngroups, 4 if panels.ngroups <= 16 else 8)
-    rows = -(-panels.ngroups // columns)
-    figure = new_figure(0.7 + rows * min(8.4 / columns, 3))
+    max_columns = 4 if panels.ngroups <= 16 else 8
+    n_columns = min(panels.ngroups, max_columns)
+    n_rows = math.ceil(panels.ngroups / n_columns)
+    figure = new_figure(0.7 + n_rows * min(8.4 / n_columns, 3))
     axes = figure.subplots()
-    low, high = panels.transform("min"), panels.transform("max")
-    within = ((table[["x", "y"]] - low) / (high - low)).fillna(0.5)
-    row, column = divmod(panels.ngroup(), columns)
-    x, y = column + 0.06 + 0.88 * within["x"], 0.04 + 0.78 * within["y"] - row
+
+    low = panels.transform("min")
+    high = panels.transform("max")
+    scaled = ((table[["x", "y"]] - low) / (high - low)).fillna(0.5)
+    panel_row, panel_column = divmod(panels.ngroup(), n_columns)
+    x = panel_column + 0.06 + 0.88 * scaled["x"]
+    y = 0.04 + 0.78 * scaled["y"] - panel_row
     for name, colour, marker in group_styles(k):
-        own = table["group"] == name
-        axes.plot(x[own], y[own], marker, c=colour, ms=1.5, mew=0)
-    for i, n in enumerate(panels.groups):
-        axes.text(i % columns + 0.5, 0.84 - i // columns, f"dim. {n}", size=8, ha="center")
-    axes.set(xlim=(0, columns), ylim=(1 - rows, 1))
+        in_group = table["group"] == name
+        axes.plot(x[in_group], y[in_group], marker, c=colour, ms=1.5, mew=0)
+
+    for index, hidden_dim in enumerate(panels.groups):
+        row, column = divmod(index, n_columns)
+        axes.text(column + 0.5, 0.84 - row, f"dim. {hidden_dim}", size=8, ha="center")
+    axes.set(xlim=(0, n_columns), ylim=(1 - n_rows, 1))
     axes.axis("off")
     group_legend(figure, k)
     figure.suptitle("Representations by hidden dimension: first two principal components")
@@ -98,12 +147,13 @@ def plot_representations(table: pd.DataFrame, k: int) -> Figure:
 
 
 def plot_embedding(table: pd.DataFrame, k: int) -> Figure:
+    """Draw one scatter plot of the columns `x` and `y`, coloured by `group`."""
     figure = new_figure(4.4, 6)
     axes = figure.subplots()
     for name, colour, marker in group_styles(k):
         points = table[table["group"] == name]
         axes.scatter(
-            points["x"], points["y"], 7, colour, marker=marker, lw=0, alpha=0.7, rasterized=True
+            points["x"], points["y"], s=7, c=colour, marker=marker, lw=0, alpha=0.7, rasterized=True
         )
     axes.set(
         xticks=[],
