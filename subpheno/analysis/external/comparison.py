@@ -1,4 +1,4 @@
-"""How does a new cohort compare with the one that a model was fitted on, group by group?"""
+"""The groups in a new cohort, compared with those in the cohort to which the model was fitted."""
 
 import logging
 from dataclasses import dataclass, field
@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from subpheno.analysis.context import Outcomes
+from subpheno.analysis.external.paired import cohort_legend, paired_marks, side_by_side
 from subpheno.analysis.interpretation.risk import compare_outcomes, comparisons_sentence
 from subpheno.data import SYNTHETIC, Cohort
 from subpheno.descriptive import feature_medians
@@ -20,7 +19,7 @@ from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import group_table
 from subpheno.outcomes.base import Outcome
 from subpheno.report import Drawing, Note, Part, Picture, Table, groups_table
-from subpheno.report.style import INK, group_palette, new_figure, percent, shorten, wrap
+from subpheno.report.style import new_figure, percent, shorten, wrap
 from subpheno.report.terminal import log_groups
 from subpheno.sampling import MAX_DESCRIBED, interval, resampling_weights, sample
 from subpheno.settings import AssignSettings
@@ -35,11 +34,33 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class NewCohort:
-    """What step 05's analyses work on. They add to its `answers` and `methods`."""
+    """A cohort that a frozen model has assigned, with what the analyses of step 05 share.
+
+    Attributes
+    ----------
+    name : str
+        The name of the cohort.
+    model : FrozenModel
+        The model that assigned it.
+    cohort : Cohort
+        The patients, with the features and time steps that the model expects.
+    outcome : Outcome
+        Their outcomes.
+    assigned : DataFrame
+        One row for each patient, with their `subphenotype` and their group at every k.
+    settings : AssignSettings
+        The settings of step 05.
+    outputs : Outputs
+        Where the analyses write their results.
+    answers : list of list of str
+        The questions, short answers and evidence that the analyses add to the page.
+    methods : list of str
+        The sentences that the analyses add to the methods section.
+    """
 
     name: str
     model: FrozenModel
-    cohort: Cohort  # laid out as the model's
+    cohort: Cohort
     outcome: Outcome
     assigned: pd.DataFrame
     settings: AssignSettings
@@ -49,172 +70,218 @@ class NewCohort:
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """The group of every patient, which is negative for a patient with no measurement."""
         return labels_of(self.assigned["subphenotype"])
 
     @cached_property
-    def rows(self) -> np.ndarray:
-        """The patients who are described."""
+    def described_rows(self) -> np.ndarray:
+        """The patients who have measurements, or a sample of them in a large cohort."""
         return sample(np.flatnonzero(self.cohort.measured), MAX_DESCRIBED)
 
     @cached_property
-    def judged(self) -> np.ndarray:
-        """The patients with a known outcome."""
+    def outcome_rows(self) -> np.ndarray:
+        """The patients who have measurements and a known outcome."""
         return np.flatnonzero(self.cohort.measured & self.outcome.known)
 
     @cached_property
-    def means(self) -> np.ndarray:
-        return patient_means(self.cohort.X[self.rows])
-
-    @cached_property
     def groups(self) -> pd.DataFrame:
+        """The size and outcome of each group."""
         return group_table(
-            self.labels, self.outcome, self.judged, self.model.k, self.cohort.patient
+            self.labels, self.outcome, self.outcome_rows, self.model.k, self.cohort.patient
         )
 
     @cached_property
     def profile(self) -> pd.DataFrame:
-        cohort, rows = self.cohort, self.rows
+        """The median of the patients' means, for each group and feature."""
+        cohort = self.cohort
+        rows = self.described_rows
+        means = patient_means(cohort.X[rows])
         return feature_medians(
-            self.means, self.labels[rows], self.model.k, cohort.features, cohort.patient[rows]
+            means, self.labels[rows], self.model.k, cohort.features, cohort.patient[rows]
         )
 
     @cached_property
-    def accuracies(self) -> list[dict[str, Any]]:
-        """A row a k. Labels rise with development risk, so a label is the group's score."""
-        rows = sample(self.judged, MAX_DESCRIBED)
-        if not len(rows):
+    def concordances(self) -> list[dict[str, Any]]:
+        """How well the groups rank outcomes, with a 95% interval, as one record for each k."""
+        rows = sample(self.outcome_rows, MAX_DESCRIBED)
+        if len(rows) == 0:
             return []
-        weights, outcome = resampling_weights(self.cohort.unit[rows], seed=0), self.outcome[rows]
-        found = [
-            (
-                int(name[1:]),
-                *interval(outcome.weighted_concordance(self._scores(name)[rows], weights)),
-            )
-            for name in self.assigned.filter(regex=r"^k\d+$")
-            if self.model.supervised
-            or (name == f"k{self.model.k}" and self.model.estimator.outcome_.present)
-        ]
-        return pd.DataFrame(found, columns=["k", outcome.key, "low", "high"]).to_dict("records")
+        weights = resampling_weights(self.cohort.unit[rows], seed=0)
+        outcome = self.outcome[rows]
+        records = []
+        for column in self.assigned.filter(regex=r"^k\d+$"):
+            k = int(column.removeprefix("k"))
+            risk = self._group_risk(k)
+            if risk is None:
+                continue
+            estimate, low, high = interval(outcome.weighted_concordance(risk[rows], weights))
+            records.append({"k": k, outcome.key: estimate, "low": low, "high": high})
+        return records
 
-    def _scores(self, column: str) -> np.ndarray:
-        """Groups that were made with no outcome are ranked by their outcome in the study."""
-        labels, study = labels_of(self.assigned[column]), self.model.estimator
+    def _group_risk(self, k: int) -> np.ndarray | None:
+        """Give each patient the risk score of their group at this k, or None if there is none.
+
+        The labels of a supervised model rise with risk in development patients, so they serve as
+        scores. Other groups are ranked by their outcome in the original study, if it had one, and
+        that is known only at the model's own k.
+        """
+        labels = labels_of(self.assigned[f"k{k}"])
         if self.model.supervised:
             return labels
-        risks = study.groups_[study.outcome_.column]
+        original = self.model.estimator
+        if k != self.model.k or not original.outcome_.present:
+            return None
+        risks = original.groups_[original.outcome_.column]
         return risks.fillna(risks.mean()).to_numpy()[labels]
 
 
-def side_by_side(original: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-    both = [original.assign(cohort="original"), new.assign(cohort="new")]
-    return pd.concat(both, ignore_index=True)
-
-
 def compare(new: NewCohort) -> None:
-    """Save and print the new cohort's groups beside the model's own."""
-    original, outcome, outputs = new.model.estimator, new.outcome, new.outputs
-    outputs.record |= {
+    """Save and print the groups of the new cohort beside those of the original cohort."""
+    original = new.model.estimator
+    outcome = new.outcome
+    measure_key = outcome.key if outcome.present else "auroc"
+    new.outputs.record |= {
         "inputs": digest(new.cohort.X, outcome.y),
         "heading": wording_of(outcome).heading,
         "groups": new.groups.to_dict("records"),
-        f"group_{outcome.key if outcome.present else 'auroc'}": new.accuracies,
+        f"group_{measure_key}": new.concordances,
     }
-    outputs.table("comparison.csv", side_by_side(original.groups_, new.groups))
-    outputs.table("lab_profile.csv", side_by_side(original.profile_, new.profile))
-    log_groups(new.groups, outcome, new.name)
-    if new.accuracies:
+    new.outputs.table("comparison.csv", side_by_side(original.groups_, new.groups))
+    new.outputs.table("lab_profile.csv", side_by_side(original.profile_, new.profile))
+    _log_comparison(new)
+
+
+def _log_comparison(new: NewCohort) -> None:
+    """Print the groups of both cohorts, and their concordance in the new one."""
+    original = new.model.estimator
+    wording = wording_of(new.outcome)
+    log_groups(new.groups, new.outcome, new.name)
+    if new.concordances:
         log.info("\nThe cohort that the model was fitted on:")
-        log_groups(original.groups_, original.outcome_, _whose(new))
+        log_groups(original.groups_, original.outcome_, _original_population(new))
         log.info("")
-    for row in new.accuracies:
-        estimate = with_interval(row[outcome.key], row["low"], row["high"], ".3f")
-        chosen = "  (the model's k)" * (row["k"] == new.model.k)
-        log.info(f"Group {wording_of(outcome).measure} at k = {row['k']}: {estimate}{chosen}")
-    for remark in filter(
-        None, [wording_of(outcome).caveat(new.cohort), f"{SYNTHETIC}." * outputs.synthetic]
-    ):
-        log.info(remark)
+    for row in new.concordances:
+        estimate = with_interval(row[new.outcome.key], row["low"], row["high"], ".3f")
+        line = f"Group {wording.measure} at k = {row['k']}: {estimate}"
+        if row["k"] == new.model.k:
+            line += "  (the model's k)"
+        log.info(line)
+    if caveat := wording.caveat(new.cohort):
+        log.info(caveat)
+    if new.outputs.synthetic:
+        log.info(f"{SYNTHETIC}.")
 
 
-def _whose(new: NewCohort) -> str:
+def _original_population(new: NewCohort) -> str:
+    """Say from which patients of the original cohort the model's outcomes come."""
     return "all its patients" if new.model.estimator.out_of_bag_ else "its test patients"
 
 
 def groups_part(new: NewCohort, notes: list[str]) -> Part:
-    original, outcome, about = new.model.estimator, new.outcome, new.cohort.description
-    source = f", from {about.source}" * bool(about.source)
-    who = counted(new.groups["size"].sum(), "patient") + source
-    lines = [f"{who}, assigned by the frozen model."]
-    new.methods.insert(0, f"The frozen model assigned the cohort {new.name}: {who}.")
-    for row in new.accuracies:
+    """Build the part of the report on the sizes and outcomes of the groups in a new cohort.
+
+    Parameters
+    ----------
+    new : NewCohort
+        The cohort. A sentence on its assignment is put at the start of its `methods`.
+    notes : list of str
+        Sentences that qualify the assignment.
+
+    Returns
+    -------
+    Part
+    """
+    patients = counted(new.groups["size"].sum(), "patient")
+    if source := new.cohort.description.source:
+        patients += f", from {source}"
+    new.methods.insert(0, f"The frozen model assigned the cohort {new.name}: {patients}.")
+
+    blocks: Part = [_summary(new, patients)]
+    if note := with_readable(" ".join(notes), new.cohort.features):
+        blocks.append(Note(note))
+    if caveat := wording_of(new.outcome).caveat(new.cohort):
+        blocks.append(Note(caveat))
+    blocks.append(_groups_picture(new))
+    if len(new.outcome_rows) > 0:
+        blocks += _outcome_blocks(new)
+    else:
+        blocks.append(groups_table(new.groups, {}, new.outcome, f"The groups in {new.name}", ""))
+    return blocks
+
+
+def _summary(new: NewCohort, patients: str) -> str:
+    """Say who was assigned, and how well the groups rank their outcomes."""
+    sentences = [f"{patients}, assigned by the frozen model."]
+    for row in new.concordances:
         if row["k"] == new.model.k:
-            estimate = with_interval(row[outcome.key], row["low"], row["high"])
-            lines.append(f"{wording_of(outcome).measure} of the groups: {estimate}.")
-    lines += ["These patients are synthetic."] * about.synthetic
-    alike = original.outcome_.kind == outcome.kind and outcome.absolute and outcome.present
-    options = {
-        "name": new.name,
-        "column": outcome.column * alike,
-        "heading": wording_of(outcome).heading,
-    }
-    drawing = Drawing("groups", plot_groups, side_by_side(original.groups_, new.groups), options)
+            estimate = with_interval(row[new.outcome.key], row["low"], row["high"])
+            sentences.append(f"{wording_of(new.outcome).measure} of the groups: {estimate}.")
+    if new.cohort.description.synthetic:
+        sentences.append("These patients are synthetic.")
+    return " ".join(sentences)
+
+
+def _groups_picture(new: NewCohort) -> Picture:
+    """Show the groups' sizes in both cohorts, and their outcomes if those are comparable."""
+    original = new.model.estimator
+    outcome = new.outcome
+    heading = wording_of(outcome).heading
     caption = "Open marks are the original cohort, and filled ones the new."
-    caption += (
-        f" Original: {wording_of(original.outcome_).heading}, {_whose(new)}. New: {wording_of(outcome).heading}."
-        * alike
+    outcome_column = None
+    if outcome.present and outcome.absolute and outcome.kind == original.outcome_.kind:
+        outcome_column = outcome.column
+        original_heading = wording_of(original.outcome_).heading
+        caption += f" Original: {original_heading}, {_original_population(new)}. New: {heading}."
+    options = {"name": new.name, "outcome_column": outcome_column, "heading": heading}
+    drawing = Drawing("groups", plot_groups, side_by_side(original.groups_, new.groups), options)
+    return Picture.of(drawing, f"The groups in {new.name} and in the original cohort", caption)
+
+
+def _outcome_blocks(new: NewCohort) -> Part:
+    """Build the table and the forest plot of outcomes by group."""
+    rows = new.outcome_rows
+    cohort = new.cohort
+    outcomes = Outcomes(
+        new.outcome[rows],
+        new.labels[rows],
+        new.model.k,
+        cohort.table.iloc[rows],
+        cohort.patient[rows],
     )
-    title = f"The groups in {new.name}"
-    blocks: Part = [
-        " ".join(lines),
-        *map(
-            Note,
-            filter(
-                None,
-                [
-                    with_readable(" ".join(notes), new.cohort.features),
-                    wording_of(outcome).caveat(new.cohort),
-                ],
-            ),
-        ),
-        Picture.of(drawing, f"{title} and in the original cohort", caption),
-    ]
-    if not len(rows := new.judged):
-        return [*blocks, groups_table(new.groups, {}, outcome, title, "")]
-    table, patient = new.cohort.table.iloc[rows], new.cohort.patient[rows]
-    judged = Outcomes(outcome[rows], new.labels[rows], new.model.k, table, patient)
-    cells, forest = compare_outcomes(judged, new.settings.comparing, about, new.name)
-    cells.loc[-1] = ["Patients", *(f"{g.size:,} ({g.share:.0%})" for g in new.groups.itertuples())]
-    caption = f"{comparisons_sentence(judged)} {forest.caption}"
-    blocks.append(Table(cells.sort_index(), f"Outcomes by group in {new.name}", caption))
-    return [*blocks, forest]
+    cells, forest = compare_outcomes(outcomes, new.settings.comparing, cohort.description, new.name)
+    sizes = [f"{group.size:,} ({group.share:.0%})" for group in new.groups.itertuples()]
+    cells.loc[-1] = ["Patients", *sizes]  # Sorting by the index makes this the first row.
+    caption = f"{comparisons_sentence(outcomes)} {forest.caption}"
+    return [Table(cells.sort_index(), f"Outcomes by group in {new.name}", caption), forest]
 
 
-def plot_groups(table: pd.DataFrame, name: str, column: str, heading: str) -> Figure:
-    """`column` is the outcome's, if the two cohorts have the same kind."""
-    figure = new_figure(3.1, 7.2 if column else 4.5)
-    grid = figure.subplots(1, 1 + bool(column), squeeze=False)[0]
-    titles = ["Share of all patients", wrap(shorten(heading, 80), 44)]
-    for axes, shown, title in zip(grid, ("share", column), titles, strict=False):
-        paired_marks(axes, table, shown)
+def plot_groups(table: pd.DataFrame, name: str, outcome_column: str | None, heading: str) -> Figure:
+    """Draw each group's share of the patients in both cohorts, and its outcome.
+
+    Parameters
+    ----------
+    table : DataFrame
+        The two cohorts' tables of groups, joined by `side_by_side`.
+    name : str
+        The name of the new cohort.
+    outcome_column : str or None
+        The column of the outcome, or None if the cohorts' outcomes cannot be compared.
+    heading : str
+        The title of the outcome's panel.
+    """
+    titles = {"share": "Share of all patients"}
+    width = 4.5
+    if outcome_column:
+        titles[outcome_column] = wrap(shorten(heading, 80), 44)
+        width = 7.2
+    figure = new_figure(3.1, width)
+    panels = figure.subplots(1, len(titles), squeeze=False)[0]
+    for axes, (column, title) in zip(panels, titles.items(), strict=True):
+        paired_marks(axes, table, column, with_intervals=column == outcome_column)
         axes.set_title(title)
-        if shown != "mean":
+        is_proportion = column != "mean"
+        if is_proportion:
             axes.yaxis.set_major_formatter(percent)
             axes.set_ylim(0)
     cohort_legend(figure, name)
     return figure
-
-
-def paired_marks(axes: Axes, table: pd.DataFrame, column: str, size: float = 26) -> None:
-    for cohort, rows in table.groupby("cohort"):
-        colours, new = list(group_palette(len(rows)).values()), cohort == "new"
-        x, fill = np.arange(len(rows)) + (0.16 if new else -0.16), colours if new else "white"
-        if column != "share":
-            axes.vlines(x, rows["low"], rows["high"], colours, lw=1)
-        axes.scatter(x, rows[column], size, facecolors=fill, edgecolors=colours, zorder=3)
-    axes.set(xticks=range(len(rows)), xticklabels=rows["group"], xlim=(-0.6, len(rows) - 0.4))
-
-
-def cohort_legend(figure: Figure, name: str) -> None:
-    handles = [Line2D([], [], marker="o", ls="", c=INK, mfc=fill) for fill in ("white", INK)]
-    names = ["original cohort", f"new cohort: {shorten(name)}"]
-    figure.legend(handles, names, loc="outside lower center", ncols=2)

@@ -1,17 +1,19 @@
-"""Would the other hospital have found the same groups by itself?"""
+"""Replication: whether fitting the method to a new cohort gives the frozen model's groups."""
 
 import logging
 import textwrap
 import warnings
+from enum import Enum
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from subpheno.analysis.external.comparison import NewCohort
-from subpheno.analysis.interpretation.answers import LOST, NO, PARTLY, YES
+from subpheno.analysis.interpretation.answers import NOT_REPRODUCED_ARI, Conclusion
 from subpheno.data import group_names
 from subpheno.errors import errors_about
 from subpheno.outcomes import no_outcome
@@ -30,105 +32,183 @@ from subpheno.summaries import normal_scores, patient_means, trajectory_summarie
 from subpheno.words import known, listing
 
 log = logging.getLogger(__name__)
-READINGS = ("came back", "came back in part", "did not come back")
 
 
-def matched_groups(
-    frozen: np.ndarray, fresh: np.ndarray, summaries: np.ndarray, k: int
+class Replication(Enum):
+    """How well one group replicates. The values are the words that users read."""
+
+    FULL = "came back"
+    PARTIAL = "came back in part"
+    NONE = "did not come back"
+
+    @classmethod
+    def from_jaccard(cls, jaccard: float) -> "Replication":
+        """Grade a group by the Jaccard index between its frozen and its refitted version.
+
+        >>> [Replication.from_jaccard(jaccard).name for jaccard in (0.6, 0.55, 0.5)]
+        ['FULL', 'PARTIAL', 'NONE']
+        """
+        if jaccard >= REPRODUCED_JACCARD:
+            return cls.FULL
+        if jaccard > DISSOLVED_JACCARD:
+            return cls.PARTIAL
+        return cls.NONE
+
+
+def compare_groups(
+    frozen: np.ndarray, refitted: np.ndarray, summaries: np.ndarray, k: int
 ) -> pd.DataFrame:
-    """A row a frozen group, once the `fresh` ones are paired with them: the Jaccard `overlap` of
-    their patients, and the correlation of their mean normal scores in the [N, c] `summaries`."""
-    counts = contingency_table(frozen, fresh, k)
-    overlap = jaccard_indices(frozen, fresh, k)
+    """Compare each group of the frozen model with its counterpart in a refit.
+
+    Parameters
+    ----------
+    frozen : ndarray of shape (n_patients,)
+        The groups that the frozen model gives.
+    refitted : ndarray of shape (n_patients,)
+        The groups that the refit gives, numbered to match `frozen`.
+    summaries : ndarray of shape (n_patients, n_summaries)
+        Summaries of the measurements. A group's profile is its mean normal score in each of them.
+    k : int
+        The number of groups.
+
+    Returns
+    -------
+    DataFrame
+        One row for each `group`. It has the sizes of the two versions, their Jaccard index as
+        `overlap`, their `profile_correlation`, and the `Replication` as `reading`. A column for
+        each group follows, with the share of this group's patients whom the refit puts there.
+    """
+    counts = contingency_table(frozen, refitted, k)
+    frozen_sizes = counts.sum(axis=1)
+    refitted_sizes = counts.sum(axis=0)
+    jaccards = jaccard_indices(frozen, refitted, k)
+
     scores = pd.DataFrame(normal_scores(summaries))
-    first, second = (scores.groupby(labels).mean().reindex(range(k)) for labels in (frozen, fresh))
+    frozen_profiles = scores.groupby(frozen).mean().reindex(range(k))
+    refitted_profiles = scores.groupby(refitted).mean().reindex(range(k))
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        correlation = first.corrwith(second, axis=1)
-    table = {
-        "group": group_names(k),
-        "frozen_patients": counts.sum(axis=1),
-        "fresh_patients": counts.sum(axis=0),
-        "overlap": overlap,
-        "profile_correlation": correlation.where(
-            np.minimum(counts.sum(axis=0), counts.sum(axis=1)) >= SMALL_CELL
-        ),
-        "reading": np.select(
-            [overlap >= REPRODUCED_JACCARD, overlap > DISSOLVED_JACCARD], READINGS[:2], READINGS[2]
-        ),
-    }
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    return pd.DataFrame(table).join(pd.DataFrame(shares, columns=group_names(k)))
+        correlation = frozen_profiles.corrwith(refitted_profiles, axis=1)
+    is_large_enough = np.minimum(frozen_sizes, refitted_sizes) >= SMALL_CELL
 
-
-def replication_answer(ari: float, table: pd.DataFrame) -> tuple[str, str]:
-    by_reading = table.groupby("reading")["group"].agg(list)
-    readings = "; ".join(f"{listing(by_reading[r])} {r}" for r in READINGS if r in by_reading)
-    word = YES if (table["reading"] == READINGS[0]).all() else PARTLY
-    word = NO if ari < LOST or READINGS[0] not in by_reading else word
-    overall = {YES: "replicate", PARTLY: "replicate in part", NO: "do not replicate"}[word]
-    return word, (
-        f"The groups {overall}: a fresh fit to these patients agrees with the frozen model with an "
-        f"ARI of {ari:.2f}, where 1 is identical and 0 is chance. {readings}."
+    table = pd.DataFrame(
+        {
+            "group": group_names(k),
+            "frozen_patients": frozen_sizes,
+            "fresh_patients": refitted_sizes,
+            "overlap": jaccards,
+            "profile_correlation": correlation.where(is_large_enough),
+            "reading": [Replication.from_jaccard(jaccard).value for jaccard in jaccards],
+        }
     )
+    shares = counts / frozen_sizes[:, None].clip(1)
+    return table.join(pd.DataFrame(shares, columns=group_names(k)))
+
+
+def replication_answer(ari: float, table: pd.DataFrame) -> tuple[Conclusion, str]:
+    """Answer whether the groups replicate, from the ARI and the result of `compare_groups`."""
+    groups: dict[Replication, list[str]] = {grade: [] for grade in Replication}
+    for row in table.itertuples():
+        groups[Replication.from_jaccard(row.overlap)].append(row.group)
+
+    n_replicated = len(groups[Replication.FULL])
+    if ari < NOT_REPRODUCED_ARI or n_replicated == 0:
+        conclusion = Conclusion.NO
+        overall = "do not replicate"
+    elif n_replicated < len(table):
+        conclusion = Conclusion.PARTLY
+        overall = "replicate in part"
+    else:
+        conclusion = Conclusion.YES
+        overall = "replicate"
+
+    clauses = [f"{listing(names)} {grade.value}" for grade, names in groups.items() if names]
+    evidence = (
+        f"The groups {overall}: a fresh fit to these patients agrees with the frozen model with an "
+        f"ARI of {ari:.2f}, where 1 is identical and 0 is chance. {'; '.join(clauses)}."
+    )
+    return conclusion, evidence
 
 
 def replication_part(new: NewCohort) -> Part:
-    model, cohort, k = new.model, new.cohort, new.model.k
-    supervised = model.supervised and new.outcome[new.judged].varies
-    rows = sample(new.judged if supervised else np.flatnonzero(cohort.measured), MAX_TRAINING)
-    again = clone(model.estimator).set_params(n_clusters=k, k_min=k, k_max=k, zeros="values")
-    outcome = new.outcome[rows] if supervised else no_outcome(len(rows))
-    with errors_about(f"{new.name}, --replicate"):
-        again.fit(X := cohort.X[rows], outcome, cohort.patient[rows], labels_only=True)
-    frozen, course = new.labels[rows], trajectory_summaries(X)
-    fresh = match_labels(again.labels_, frozen, k)
-    summaries = np.hstack([patient_means(X), course["slope"], course["sd"]])
-    table, ari = matched_groups(frozen, fresh, summaries, k), adjusted_rand_score(frozen, fresh)
-    word, sentence = replication_answer(ari, table)
-    if model.supervised and not supervised:
-        sentence += (
+    """Refit the method to the new cohort, record the result, and build its part of the report."""
+    k = new.model.k
+    supervised = new.model.supervised and new.outcome[new.outcome_rows].varies
+    eligible_rows = new.outcome_rows if supervised else np.flatnonzero(new.cohort.measured)
+    rows = sample(eligible_rows, MAX_TRAINING)
+    table, ari = _refit_and_compare(new, rows, supervised)
+
+    conclusion, evidence = replication_answer(ari, table)
+    if new.model.supervised and not supervised:
+        evidence += (
             " The model learnt from an outcome and the fresh fit had none, which lowers agreement."
         )
-    log.info(f"\n{textwrap.fill(sentence, 100)}")
+    log.info(f"\n{textwrap.fill(evidence, 100)}")
     new.outputs.record |= {
         "replication_ari": ari,
-        "replication": table.iloc[:, :6].to_dict("records"),
-        "replication_summary": sentence,
+        "replication": table.drop(columns=group_names(k)).to_dict("records"),
+        "replication_summary": evidence,
     }
-    new.answers.append([f"Do the groups replicate in {new.name}?", word, sentence])
+    new.answers.append([f"Do the groups replicate in {new.name}?", conclusion.value, evidence])
+    settings = f"k = {k}" if supervised else f"k = {k} and no outcome"
     new.methods.append(
         f"The whole method was then fitted afresh to {len(rows):,} of them, with the same settings "
-        f"and k = {k}{'' if supervised else ' and no outcome'}, and its groups were paired one to "
-        "one with the frozen model's."
+        f"and {settings}, and its groups were paired one to one with the frozen model's."
     )
+
+    title = f"Replication: the frozen groups and a fresh fit in {new.name}"
     caption = (
         "Overlap is the share of the patients in either version of a group who are in both: it "
-        f"came back from {REPRODUCED_JACCARD:g}, and did not up to {DISSOLVED_JACCARD:g}. The profile is the group's "
-        "mean normal score in each measurement's level, change and spread, in these patients."
+        f"came back from {REPRODUCED_JACCARD:g}, and did not up to {DISSOLVED_JACCARD:g}. The "
+        "profile is the group's mean normal score in each measurement's level, change and spread, "
+        "in these patients."
     )
-    drawing = Drawing("replication", plot_replication, table)
-    return [
-        sentence,
-        Picture.of(
-            drawing, f"Replication: the frozen groups and a fresh fit in {new.name}", caption
-        ),
-    ]
+    return [evidence, Picture.of(Drawing("replication", plot_replication, table), title, caption)]
+
+
+def _refit_and_compare(
+    new: NewCohort, rows: np.ndarray, supervised: bool
+) -> tuple[pd.DataFrame, float]:
+    """Fit the method to `rows`, and return the result of `compare_groups` and the overall ARI."""
+    k = new.model.k
+    X = new.cohort.X[rows]
+    outcome = new.outcome[rows] if supervised else no_outcome(len(rows))
+    refit = clone(new.model.estimator).set_params(n_clusters=k, k_min=k, k_max=k, zeros="values")
+    with errors_about(f"{new.name}, --replicate"):
+        refit.fit(X, outcome, new.cohort.patient[rows], labels_only=True)
+
+    frozen = new.labels[rows]
+    refitted = match_labels(refit.labels_, frozen, k)
+    trajectory = trajectory_summaries(X)
+    summaries = np.hstack([patient_means(X), trajectory["slope"], trajectory["sd"]])
+    return compare_groups(frozen, refitted, summaries, k), adjusted_rand_score(frozen, refitted)
 
 
 def plot_replication(table: pd.DataFrame) -> Figure:
-    figure, colours = new_figure(1.1 + 0.3 * len(table)), list(group_palette(len(table)).values())
-    *bars, right = figure.subplots(1, 3, width_ratios=(1, 1, 1.3))
-    titles = {"overlap": "Overlap", "profile_correlation": "Correlation of profiles"}
-    for axes, (column, title) in zip(bars, titles.items(), strict=True):
-        values = table[column].to_numpy(float)
-        drawn = axes.barh(table["group"], np.nan_to_num(values), 0.55, color=colours)
-        axes.bar_label(
-            drawn, [f"{v:.2f}" if known(v) else "n/e" for v in values], padding=2, size=7.5
-        )
-        axes.set(title=title, xlim=(-1.4 * (values < 0).any(), 1.25), ylim=(len(table) - 0.5, -0.5))
-        axes.set_xticks([-1, 0, 1] if (values < 0).any() else [0, 0.5, 1])
-    bars[0].axvline(REPRODUCED_JACCARD, c=GREY, lw=0.8, ls="--", zorder=0)
-    bars[0].set_ylabel("Frozen group")
-    heat_map(right, table.set_index("group")[list(table["group"])] * 100, "Blues", 0, 100, "{:.0f}")
+    """Draw the Jaccard indices, correlations and confusion matrix from `compare_groups`."""
+    figure = new_figure(1.1 + 0.3 * len(table))
+    left, middle, right = figure.subplots(1, 3, width_ratios=(1, 1, 1.3))
+    _plot_bars(left, table, "overlap", "Overlap")
+    left.axvline(REPRODUCED_JACCARD, c=GREY, lw=0.8, ls="--", zorder=0)
+    left.set_ylabel("Frozen group")
+    _plot_bars(middle, table, "profile_correlation", "Correlation of profiles")
+    percentages = table.set_index("group")[list(table["group"])] * 100
+    heat_map(right, percentages, "Blues", 0, 100, "{:.0f}")
     right.set(title="Where its patients go, %", xlabel="Group in the fresh fit")
     return figure
+
+
+def _plot_bars(axes: Axes, table: pd.DataFrame, column: str, title: str) -> None:
+    """Draw a labelled bar for each group's value, which lies between -1 and 1."""
+    k = len(table)
+    values = table[column].to_numpy(float)
+    colours = list(group_palette(k).values())
+    bars = axes.barh(table["group"], np.nan_to_num(values), height=0.55, color=colours)
+    labels = [f"{value:.2f}" if known(value) else "n/e" for value in values]
+    axes.bar_label(bars, labels, padding=2, size=7.5)
+    axes.set(title=title, ylim=(k - 0.5, -0.5))
+    if (values < 0).any():
+        axes.set_xlim(-1.4, 1.25)
+        axes.set_xticks([-1, 0, 1])
+    else:
+        axes.set_xlim(0, 1.25)
+        axes.set_xticks([0, 0.5, 1])

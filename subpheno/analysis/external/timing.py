@@ -1,7 +1,9 @@
-"""How early is a patient's group known, and does it last?"""
+"""How early a patient's group is known, and whether it persists in later windows."""
 
 import itertools
 import logging
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,114 +18,159 @@ from subpheno.report.style import BLUE, INK, alluvial, group_palette, new_figure
 from subpheno.words import clock, counted, duration, known, listing
 
 log = logging.getLogger(__name__)
-COLUMNS, LATER_WINDOWS = 9, 4  # at most so many in the flow, and after the window
-UNKNOWN = "no values yet"
+
+MAX_FLOW_TIMES = 9  # The flow between groups is shown at no more than this many times.
+MAX_LATER_WINDOWS = 4  # No more than this many windows are assigned after the first.
+NO_GROUP_COLOUR = "#cfcfcf"
 
 
-def agreement_by_time(labels: np.ndarray, sure: np.ndarray, hours: np.ndarray) -> pd.DataFrame:
-    """From [N, steps] labels and confidences: of the `patients` who have a group by then, the
-    share in their final one, and their mean confidence."""
+def agreement_by_time(
+    labels: np.ndarray, confidence: np.ndarray, hours: np.ndarray
+) -> pd.DataFrame:
+    """Compare the group that is predicted after each time step with the final group.
+
+    Parameters
+    ----------
+    labels : ndarray of shape (n_patients, n_steps)
+        The predicted group, which is negative until the patient has a measurement.
+    confidence : ndarray of shape (n_patients, n_steps)
+        The confidence in each prediction.
+    hours : ndarray of shape (n_steps,)
+        The time of each step.
+
+    Returns
+    -------
+    DataFrame
+        One row for each step. It has the `hours`, the number of `patients` who have a group by
+        then, the share of them in their final group as `agreement`, and their mean `confidence`.
+        The last two are NaN if the patients are too few to report.
+    """
     rows = []
-    for t, placed in enumerate(labels.T >= 0):
-        same = (
-            (labels[placed, t] == labels[placed, -1]).mean()
-            if placed.sum() >= SMALL_CELL
-            else np.nan
-        )
-        rows.append(
-            (hours[t], placed.sum(), same, sure[placed, t].mean() if known(same) else np.nan)
-        )
+    for step, time in enumerate(hours):
+        has_group = labels[:, step] >= 0
+        n_patients = has_group.sum()
+        agreement = np.nan
+        mean_confidence = np.nan
+        if n_patients >= SMALL_CELL:
+            agreement = (labels[has_group, step] == labels[has_group, -1]).mean()
+            mean_confidence = confidence[has_group, step].mean()
+        rows.append((time, n_patients, agreement, mean_confidence))
     return pd.DataFrame(rows, columns=["hours", "patients", "agreement", "confidence"])
 
 
-def moves_by_time(labels: np.ndarray, hours: np.ndarray, k: int) -> pd.DataFrame:
-    """How many `patients` go `from` each group at some `hours` `to` each group `until` the next."""
-    steps = np.unique(np.linspace(0, len(hours) - 1, COLUMNS).round().astype(int))
-    names = np.array([*group_names(k), UNKNOWN])
-    moves = pd.concat(
+def transitions_by_time(labels: np.ndarray, hours: np.ndarray, k: int) -> pd.DataFrame:
+    """Count the patients who move between predicted groups, at evenly spaced time steps.
+
+    Parameters
+    ----------
+    labels, hours
+        As in `agreement_by_time`.
+    k : int
+        The number of groups.
+
+    Returns
+    -------
+    DataFrame
+        How many `patients` go `from` each group at the time `hours` `to` each group at the time
+        `until`.
+    """
+    steps = np.unique(np.linspace(0, len(hours) - 1, MAX_FLOW_TIMES).round().astype(int))
+    names = np.array([*group_names(k), "no values yet"])  # A label of -1 selects the last name.
+    transitions = pd.concat(
         pd.DataFrame(
             {
-                "hours": hours[a],
-                "until": hours[b],
-                "from": names[labels[:, a]],
-                "to": names[labels[:, b]],
+                "hours": hours[step],
+                "until": hours[next_step],
+                "from": names[labels[:, step]],
+                "to": names[labels[:, next_step]],
             }
         )
-        for a, b in itertools.pairwise(steps)
+        for step, next_step in itertools.pairwise(steps)
     )
-    return moves.groupby(list(moves)).size().rename("patients").reset_index()
+    counts = transitions.groupby(["hours", "until", "from", "to"]).size()
+    return counts.rename("patients").reset_index()
 
 
 def later_windows(new: NewCohort, X: np.ndarray) -> pd.DataFrame:
-    """A row a later window of X and group: of its `patients` with values late in that window, the
-    share who `kept` their group. Windows do not overlap, unless X is too short for that."""
-    steps, width = new.model.estimator.steps_, new.model.description.bin_hours or 1
-    starts = range(steps, X.shape[1] - steps + 1, steps)[:LATER_WINDOWS] or [X.shape[1] - steps]
-    rows, first, patient = [], new.labels[new.rows], new.cohort.patient[new.rows]
-    for start in starts:
-        window = X[new.rows, start : start + steps]
-        later = new.model.estimator.predict(window)
-        there = has_values(window[:, -min(start, (steps + 1) // 2) :])
-        groups = {"All": there} | {group_name(g): there & (first == g) for g in range(new.model.k)}
-        for name, own in groups.items():
-            kept = (
-                (later[own] == first[own]).mean() if has_enough_patients(patient[own]) else np.nan
+    """Assign patients again in later windows, and count those who stay in their group.
+
+    Parameters
+    ----------
+    new : NewCohort
+        The cohort, with its groups in the first window.
+    X : ndarray of shape (n_patients, n_steps, n_features)
+        Its measurements, over more time steps than the model uses.
+
+    Returns
+    -------
+    DataFrame
+        For each window, a row for all patients and a row for each `group`. It has the number of
+        `patients` with values late in that window, and the share of them who `kept` their group.
+    """
+    window_steps = new.model.estimator.steps_
+    step_hours = new.model.description.bin_hours or 1
+    first_labels = new.labels[new.described_rows]
+    patient = new.cohort.patient[new.described_rows]
+    rows = []
+    for start in _later_window_starts(X.shape[1], window_steps):
+        stop = start + window_steps
+        window = X[new.described_rows, start:stop]
+        same_group = new.model.estimator.predict(window) == first_labels
+        # The late steps are those in the second half of this window and after the first window.
+        n_late_steps = min(start, math.ceil(window_steps / 2))
+        has_late_values = has_values(window[:, -n_late_steps:])
+
+        subsets = {"All": has_late_values}
+        for group in range(new.model.k):
+            subsets[group_name(group)] = has_late_values & (first_labels == group)
+        for name, in_subset in subsets.items():
+            share_unchanged = np.nan
+            if has_enough_patients(patient[in_subset]):
+                share_unchanged = same_group[in_subset].mean()
+            rows.append(
+                (start * step_hours, stop * step_hours, name, in_subset.sum(), share_unchanged)
             )
-            rows.append((start * width, (start + steps) * width, name, own.sum(), kept))
     return pd.DataFrame(rows, columns=["from_hours", "to_hours", "group", "patients", "kept"])
 
 
-def timing_part(new: NewCohort, followed: pd.DataFrame, given: Cohort) -> Part:
-    """`followed` is the model's `over_time`, and `given` the cohort with all its time steps."""
-    hours, k, timed = followed["hours"].unique(), new.model.k, new.model.description.bin_hours
-    labels = labels_of(followed["subphenotype"]).reshape(-1, len(hours))[new.rows]
-    sure = followed["confidence"].to_numpy().reshape(-1, len(hours))[new.rows]
-    unit, size = clock(hours[-1]) if timed else ("time steps", 1.0)
+def _later_window_starts(n_steps: int, window_steps: int) -> Sequence[int]:
+    """Place the later windows end to end, or if none fits, place one that overlaps the first.
 
-    def when(hours: float) -> str:
-        return duration(hours) if timed else counted(hours, "time step")
+    >>> list(_later_window_starts(13, 4)), list(_later_window_starts(6, 4))
+    ([4, 8], [2])
+    """
+    last_start = n_steps - window_steps
+    if last_start < window_steps:
+        return [last_start]
+    return range(window_steps, last_start + 1, window_steps)[:MAX_LATER_WINDOWS]
 
+
+def timing_part(new: NewCohort, over_time: pd.DataFrame, full_cohort: Cohort) -> Part:
+    """Build the part of the report on the groups over time, and save its table.
+
+    Parameters
+    ----------
+    new : NewCohort
+        The cohort, within the model's window.
+    over_time : DataFrame
+        The result of the model's `over_time`, with one row for each patient and time step.
+    full_cohort : Cohort
+        The cohort as it was given, with all its time steps.
+
+    Returns
+    -------
+    Part
+    """
     blocks: Part = []
-    if len(hours) > 1:
-        table, options = agreement_by_time(labels, sure, hours), {"unit": unit, "size": size}
-        early = table[:-1].dropna().iloc[lambda rows: sorted({0, len(rows) // 2})[: len(rows)]]
-        lines = [f"{row.agreement:.0%} after {when(row.hours)}" for row in early.itertuples()]
-        if lines:
-            blocks.append(f"Patients who are already in their final group: {listing(lines)}.")
-            log.info(blocks[-1])
-        blocks += [
-            Picture.of(
-                Drawing("agreement", plot_agreement, table, options),
-                f"Agreement with the final group over time, {new.name}",
-                "Each step uses what was known by then and nothing later. Patients with no value "
-                "yet have no group, and are left out. The two lines meet if confidence is "
-                "calibrated.",
-            ),
-            Picture.of(
-                Drawing("moves", plot_moves, moves_by_time(labels, hours, k), options | {"k": k}),
-                f"The flow between groups over time, {new.name}",
-                "Each patient's likeliest final group. Grey is no value yet.",
-            ),
-        ]
-        new.methods.append(
-            "Each patient's final group was also forecast after every time step, from earlier "
-            "values alone."
-        )
-    if given.X.shape[1] > new.model.estimator.steps_:
-        table = later_windows(new, new.model.lay_out(given, given.X.shape[1])[0].X)
-        new.outputs.table("tables/later_windows.csv", table)
-        cells = {"": ["All", *group_names(k)]}
-        for (start, end), rows in table.groupby(["from_hours", "to_hours"]):
-            cells[f"{when(start)} to {when(end)}"] = [
-                f"{row.kept:.0%}\nof {row.patients:,}" if known(row.kept) else "withheld"
-                for row in rows.itertuples()
-            ]
-        caption = (
-            "Each later window is assigned as if it were the first. Only patients with values late "
-            "in that window count, and they are not like those who have left."
-        )
-        title = f"Patients who keep their group in later windows, {new.name}"
-        blocks.append(Table(pd.DataFrame(cells), title, caption))
+    if over_time["hours"].nunique() > 1:
+        blocks += _early_prediction_blocks(new, over_time)
+
+    n_steps = full_cohort.X.shape[1]
+    if n_steps > new.model.estimator.steps_:
+        X = new.model.lay_out(full_cohort, n_steps)[0].X
+        persistence = later_windows(new, X)
+        new.outputs.table("tables/later_windows.csv", persistence)
+        blocks.append(_later_windows_table(new, persistence))
     else:
         blocks.append(
             Note("To see who keeps their group later on, give step 05 a longer window of X.")
@@ -131,9 +178,85 @@ def timing_part(new: NewCohort, followed: pd.DataFrame, given: Cohort) -> Part:
     return blocks
 
 
-def plot_agreement(table: pd.DataFrame, unit: str, size: float) -> Figure:
+def _early_prediction_blocks(new: NewCohort, over_time: pd.DataFrame) -> Part:
+    """Report how the predicted groups approach the final ones within the window."""
+    k = new.model.k
+    hours = over_time["hours"].unique()
+    shape = (-1, len(hours))  # [patients, steps]
+    labels = labels_of(over_time["subphenotype"]).reshape(shape)[new.described_rows]
+    confidence = over_time["confidence"].to_numpy().reshape(shape)[new.described_rows]
+    agreement = agreement_by_time(labels, confidence, hours)
+    transitions = transitions_by_time(labels, hours, k)
+
+    blocks: Part = []
+    if sentence := _early_agreement_sentence(new, agreement):
+        blocks.append(sentence)
+        log.info(sentence)
+
+    has_times = bool(new.model.description.bin_hours)
+    unit, hours_per_unit = clock(hours[-1]) if has_times else ("time steps", 1.0)
+    options = {"unit": unit, "hours_per_unit": hours_per_unit}
+    blocks += [
+        Picture.of(
+            Drawing("agreement", plot_agreement, agreement, options),
+            f"Agreement with the final group over time, {new.name}",
+            "Each step uses what was known by then and nothing later. Patients with no value yet "
+            "have no group, and are left out. The two lines meet if confidence is calibrated.",
+        ),
+        Picture.of(
+            Drawing("moves", plot_transitions, transitions, options | {"k": k}),
+            f"The flow between groups over time, {new.name}",
+            "Each patient's likeliest final group. Grey is no value yet.",
+        ),
+    ]
+    new.methods.append(
+        "Each patient's final group was also forecast after every time step, from earlier values "
+        "alone."
+    )
+    return blocks
+
+
+def _early_agreement_sentence(new: NewCohort, agreement: pd.DataFrame) -> str:
+    """Quote the agreement at the first and the middle of the reportable steps before the last."""
+    early_steps = list(agreement[:-1].dropna().itertuples())
+    if not early_steps:
+        return ""
+    quoted = [early_steps[0]]
+    if len(early_steps) > 1:
+        quoted.append(early_steps[len(early_steps) // 2])
+    shares = [f"{row.agreement:.0%} after {_format_time(new, row.hours)}" for row in quoted]
+    return f"Patients who are already in their final group: {listing(shares)}."
+
+
+def _later_windows_table(new: NewCohort, persistence: pd.DataFrame) -> Table:
+    """Lay out the result of `later_windows`, with a column for each window."""
+    cells = {"": ["All", *group_names(new.model.k)]}
+    for (start, end), rows in persistence.groupby(["from_hours", "to_hours"]):
+        heading = f"{_format_time(new, start)} to {_format_time(new, end)}"
+        cells[heading] = [
+            f"{row.kept:.0%}\nof {row.patients:,}" if known(row.kept) else "withheld"
+            for row in rows.itertuples()
+        ]
+    title = f"Patients who keep their group in later windows, {new.name}"
+    caption = (
+        "Each later window is assigned as if it were the first. Only patients with values late in "
+        "that window count, and they are not like those who have left."
+    )
+    return Table(pd.DataFrame(cells), title, caption)
+
+
+def _format_time(new: NewCohort, hours: float) -> str:
+    """Write a time as a duration, or as a number of steps if their length is unknown."""
+    if new.model.description.bin_hours:
+        return duration(hours)
+    return counted(hours, "time step")
+
+
+def plot_agreement(table: pd.DataFrame, unit: str, hours_per_unit: float) -> Figure:
+    """Draw the result of `agreement_by_time`, with time in the given unit."""
     figure = new_figure(2.9, 5)
-    axes, time = figure.subplots(), table["hours"] / size
+    axes = figure.subplots()
+    time = table["hours"] / hours_per_unit
     axes.plot(
         time, table["agreement"], "o-", c=BLUE, ms=3.5, label="in their final group", clip_on=False
     )
@@ -145,11 +268,20 @@ def plot_agreement(table: pd.DataFrame, unit: str, size: float) -> Figure:
     return figure
 
 
-def plot_moves(table: pd.DataFrame, unit: str, size: float, k: int) -> Figure:
-    figure, moves = new_figure(3.8), [rows for _, rows in table.groupby("hours")]
-    axes, times = figure.subplots(), np.r_[table["hours"].unique(), table["until"].max()] / size
-    renamed = [rows.replace(UNKNOWN, "") for rows in moves]
-    alluvial(axes, renamed, [group_palette(k) | {"": "#cfcfcf"}] * len(times), named=True)
+def plot_transitions(table: pd.DataFrame, unit: str, hours_per_unit: float, k: int) -> Figure:
+    """Draw the result of `transitions_by_time` as an alluvial diagram."""
+    # Patients who have no group yet are drawn in grey, with an empty label.
+    table = table.copy()
+    for column in ("from", "to"):
+        has_group = table[column].isin(group_names(k))
+        table[column] = table[column].where(has_group, "")
+    palette = group_palette(k) | {"": NO_GROUP_COLOUR}
+    transitions = [rows for _, rows in table.groupby("hours")]
+    times = np.append(table["hours"].unique(), table["until"].max()) / hours_per_unit
+
+    figure = new_figure(3.8)
+    axes = figure.subplots()
+    alluvial(axes, transitions, [palette] * len(times), named=True)
     axes.set_xticks(range(len(times)), [f"{time:.3g}" for time in times])
     axes.set_xlabel(f"{unit.capitalize()} into the observation window")
     return figure

@@ -1,10 +1,18 @@
-"""Are the groups natural clusters? Gaps between them, among test patients."""
+"""A test of whether the groups are natural clusters, by looking for gaps between them.
 
+The test patients of each pair of groups are projected on the pair's linear discriminant. A gap is a
+significant result of Hartigan's dip test along that line, and groups with no gap between them
+belong to the same cluster.
+"""
+
+import math
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import mutual_info_score
@@ -19,28 +27,54 @@ from subpheno.summaries import binary_features, patient_means
 from subpheno.words import listing, readable_names
 
 SIGNIFICANCE = 0.05
-MIN_PAIR = 40  # test patients, below which finding no dip says nothing
-MIN_COVERED = 0.8  # share of test patients in groups large enough to tell
-BINS = 24
-VERDICTS = {
-    "clusters": (
-        "Natural clusters: gaps in the test patients' data separate {islands} islands ({list})."
-    ),
-    "continuum": (
-        "A continuum: no gap separates the groups, so they are cuts through one cloud of patients."
-    ),
-    "undecided": "Undecided: there are too few test patients to tell clusters from a continuum.",
-}
+# If a pair of groups has fewer test patients than this, finding no dip is not informative.
+MIN_PAIR_PATIENTS = 40
+# A verdict of a continuum needs this share of test patients to be in groups large enough to test.
+MIN_TESTED_SHARE = 0.8
+HISTOGRAM_BINS = 24
 MAX_PANELS = 12
+
+
+class Verdict(StrEnum):
+    """What the gaps say about the structure of the cohort. The values are saved in the results."""
+
+    CLUSTERS = "clusters"
+    CONTINUUM = "continuum"
+    UNDECIDED = "undecided"
+
+
+VERDICT_HEADINGS = {
+    Verdict.CLUSTERS: "Natural clusters",
+    Verdict.CONTINUUM: "A continuum",
+    Verdict.UNDECIDED: "Undecided",
+}
 
 
 @dataclass(frozen=True)
 class Gaps:
-    verdict: str  # "clusters", "continuum" or "undecided"
+    """The result of `find_gaps`.
+
+    Attributes
+    ----------
+    verdict : Verdict
+        Whether the groups form separate clusters.
+    islands : list of list of str
+        The names of the groups in each cluster.
+    pairs : DataFrame
+        One row for each pair of groups, `first` and `second`. It has their number of test
+        `patients`, the `dip` statistic, its `p` value, whether that shows a `gap`, and whether
+        there are `enough` patients for the absence of a gap to be informative.
+    histograms : DataFrame
+        The histogram of each pair's test patients along its discriminant.
+    by_flags : list of int
+        The binary features that make further gaps when they are included.
+    """
+
+    verdict: Verdict
     islands: list[list[str]]
-    pairs: pd.DataFrame  # `first`, `second`, `patients`, `dip`, `p`, `gap`, `has_enough_patients`
-    histograms: pd.DataFrame  # of each pair's test patients along its line
-    by_flags: list[int]  # the yes-or-no features that alone make further gaps
+    pairs: pd.DataFrame
+    histograms: pd.DataFrame
+    by_flags: list[int]
 
 
 def find_gaps(
@@ -50,57 +84,124 @@ def find_gaps(
     k: int,
     patient: np.ndarray | None = None,
 ) -> Gaps:
-    """Look for dips among test patients, on discriminants that development patients gave.
+    """Look for gaps among test patients, along discriminants fitted to development patients.
 
-    Only each patient's first row counts.
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_steps, n_features)
+        The measurements, with NaN for those that are missing.
+    labels : ndarray of shape (n_rows,)
+        The group of each row.
+    is_test : ndarray of bool, of shape (n_rows,)
+        The rows of test patients.
+    k : int
+        The number of groups.
+    patient : ndarray of shape (n_rows,), optional
+        The patient to whom each row belongs. Only the first row of each patient is used.
+
+    Returns
+    -------
+    Gaps
     """
-    first = slice(None) if patient is None else first_row_per_patient(patient)
-    X, labels, is_test = X[first], labels[first], is_test[first]
-    scaler, groups = Scaler.fit(X[~is_test]), labels[is_test]
+    if patient is not None:
+        first_rows = first_row_per_patient(patient)
+        X = X[first_rows]
+        labels = labels[first_rows]
+        is_test = is_test[first_rows]
+    scaler = Scaler.fit(X[~is_test])
+    test_labels = labels[is_test]
+    sizes = np.bincount(test_labels, minlength=k)
 
-    def search(flags: bool) -> tuple[np.ndarray, Islands]:
-        summaries = gap_summaries(X, scaler, flags)
-        along = positions(summaries[~is_test], labels[~is_test], summaries[is_test], k)
-        return along, find_islands(along, groups, SIGNIFICANCE)
+    def find_clusters(include_binary: bool) -> tuple[np.ndarray, Islands]:
+        summaries = gap_summaries(X, scaler, include_binary)
+        projections = positions(summaries[~is_test], labels[~is_test], summaries[is_test], k)
+        return projections, find_islands(projections, test_labels, SIGNIFICANCE)
 
-    (along, found), sizes, by_flags = search(flags=False), np.bincount(groups, minlength=k), []
-    if (flags := binary_features(X)).any() and (split := search(flags=True)[1]).count > found.count:
-        means = np.nan_to_num(patient_means(X))
-        told = {
-            int(f): mutual_info_score(split.of_group[labels], means[:, f] > np.nanmean(X[:, :, f]))
-            for f in np.flatnonzero(flags)
-        }
-        by_flags = [f for f in told if told[f] >= max(told.values()) / 2]
-    joined, pairs, histograms = np.zeros((k, k), bool), [], []
-    for (a, b), (dip, p) in found.dips.items():
-        rows, names = np.isin(groups, (a, b)), {"first": group_name(a), "second": group_name(b)}
-        enough = min(sizes[a], sizes[b]) >= MIN_GROUP and rows.sum() >= MIN_PAIR
-        joined[a, b] = enough and not p < SIGNIFICANCE
-        test = {"patients": rows.sum(), "dip": dip, "p": p, "gap": p < SIGNIFICANCE}
-        pairs.append(names | test | {"enough": enough})
-        histograms.append(_histogram(along[rows, a, b], groups[rows] == b).assign(**names, p=p))
+    projections, clusters = find_clusters(include_binary=False)
 
-    large = sizes >= MIN_GROUP
-    surely = connected_components(joined, directed=False)[1][large]
-    covered = large.sum() > 1 and sizes[large].sum() >= MIN_COVERED * sizes.sum()
-    one_cloud = "continuum" if covered and len(set(surely)) == 1 else "undecided"
-    islands = [np.array(group_names(k))[found.of_group == i].tolist() for i in range(found.count)]
-    verdict = "clusters" if found.count > 1 else one_cloud
-    return Gaps(verdict, islands, pd.DataFrame(pairs), pd.concat(histograms), by_flags)
+    separating_features = []
+    is_binary = binary_features(X)
+    if is_binary.any():
+        _, clusters_with_binary = find_clusters(include_binary=True)
+        if clusters_with_binary.count > clusters.count:
+            cluster_labels = clusters_with_binary.of_group[labels]
+            separating_features = _separating_features(X, is_binary, cluster_labels)
+
+    pairs, histograms, is_continuous = _test_pairs(clusters, projections, test_labels, sizes)
+    if clusters.count > 1:
+        structure = Verdict.CLUSTERS
+    elif _is_continuum(is_continuous, sizes):
+        structure = Verdict.CONTINUUM
+    else:
+        structure = Verdict.UNDECIDED
+
+    names = np.array(group_names(k))
+    members = [names[clusters.of_group == cluster].tolist() for cluster in range(clusters.count)]
+    return Gaps(structure, members, pairs, histograms, separating_features)
 
 
-def _histogram(along: np.ndarray, is_second: np.ndarray) -> pd.DataFrame:
-    edges = np.linspace(-1, 2, BINS + 1)
-    return pd.DataFrame(
-        {
-            "position": (edges[:-1] + edges[1:]) / 2,
-            "of_first": np.histogram(along[~is_second], edges)[0],
-            "of_second": np.histogram(along[is_second], edges)[0],
-        }
-    )
+def _separating_features(
+    X: np.ndarray, is_binary: np.ndarray, cluster_labels: np.ndarray
+) -> list[int]:
+    """Select the binary features that say the most about the clusters.
+
+    A feature is selected if its mutual information with them is at least half of the largest.
+    """
+    means = np.nan_to_num(patient_means(X))
+    information = {}
+    for feature in np.flatnonzero(is_binary):
+        is_above_average = means[:, feature] > np.nanmean(X[:, :, feature])
+        information[int(feature)] = mutual_info_score(cluster_labels, is_above_average)
+    threshold = max(information.values()) / 2
+    return [feature for feature, value in information.items() if value >= threshold]
+
+
+def _test_pairs(
+    clusters: Islands, projections: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+    """Tabulate the dip test and the histogram of each pair of groups.
+
+    The third result is a [k, k] mask of the pairs that have enough patients and show no gap.
+    """
+    k = len(sizes)
+    is_continuous = np.zeros((k, k), bool)
+    tests = []
+    histograms = []
+    for (first, second), (dip, p) in clusters.dips.items():
+        names = {"first": group_name(first), "second": group_name(second)}
+        in_pair = np.isin(labels, (first, second))
+        n_patients = in_pair.sum()
+        has_gap = p < SIGNIFICANCE
+        enough = min(sizes[first], sizes[second]) >= MIN_GROUP and n_patients >= MIN_PAIR_PATIENTS
+        is_continuous[first, second] = enough and not has_gap
+        tests.append(
+            {**names, "patients": n_patients, "dip": dip, "p": p, "gap": has_gap, "enough": enough}
+        )
+        histogram = _histogram(projections[in_pair, first, second], labels[in_pair] == second)
+        histograms.append(histogram.assign(**names, p=p))
+    return pd.DataFrame(tests), pd.concat(histograms), is_continuous
+
+
+def _is_continuum(is_continuous: np.ndarray, sizes: np.ndarray) -> bool:
+    """Say whether the large groups hold most patients and are all linked by pairs with no gap."""
+    is_large = sizes >= MIN_GROUP
+    if is_large.sum() < 2 or sizes[is_large].sum() < MIN_TESTED_SHARE * sizes.sum():
+        return False
+    _, components = connected_components(is_continuous, directed=False)
+    return len(set(components[is_large])) == 1
+
+
+def _histogram(projections: np.ndarray, is_second: np.ndarray) -> pd.DataFrame:
+    """Count two groups' patients in bins along a discriminant that has their centres at 0 and 1."""
+    edges = np.linspace(-1, 2, HISTOGRAM_BINS + 1)
+    first_counts, _ = np.histogram(projections[~is_second], edges)
+    second_counts, _ = np.histogram(projections[is_second], edges)
+    centres = (edges[:-1] + edges[1:]) / 2
+    return pd.DataFrame({"position": centres, "of_first": first_counts, "of_second": second_counts})
 
 
 def gaps_part(findings: dict[str, Any]) -> Part:
+    """Build the part of the report on the gaps, from the findings of step 03."""
     caption = "Two humps with a valley between them are a gap. One hump cut in two is not."
     return [
         verdict(findings),
@@ -109,55 +210,83 @@ def gaps_part(findings: dict[str, Any]) -> Part:
 
 
 def verdict(findings: dict[str, Any]) -> str:
-    islands = findings["islands"]
-    listed = "; ".join(" + ".join(island) for island in islands)
-    line = VERDICTS[findings["verdict"]].format(islands=len(islands), list=listed)
-    if flags := findings.get("gaps_by_flags"):
-        line = line.replace("no gap separates", "no gap in the measured values separates")
-        line += (
-            f" They are also parted by {listing(readable_names(flags))}, but a yes-or-no feature "
-            "makes a gap by definition."
+    """State the verdict in the findings of step 03, and explain it."""
+    heading = VERDICT_HEADINGS[Verdict(findings["verdict"])]
+    return f"{heading}: {explain_verdict(findings)}"
+
+
+def explain_verdict(findings: dict[str, Any]) -> str:
+    """Give the reason for the verdict in the findings of step 03, starting in lower case."""
+    structure = Verdict(findings["verdict"])
+    separating_features = findings.get("gaps_by_flags")
+    if structure is Verdict.CLUSTERS:
+        clusters = findings["islands"]
+        members = "; ".join(" + ".join(groups) for groups in clusters)
+        text = f"gaps in the test patients' data separate {len(clusters)} islands ({members})."
+    elif structure is Verdict.CONTINUUM:
+        no_gap = "no gap in the measured values" if separating_features else "no gap"
+        text = f"{no_gap} separates the groups, so they are cuts through one cloud of patients."
+    else:
+        text = "there are too few test patients to tell clusters from a continuum."
+    if separating_features:
+        text += (
+            f" They are also parted by {listing(readable_names(separating_features))}, but a "
+            "yes-or-no feature makes a gap by definition."
         )
-    return line
+    return text
 
 
 def plot_gaps(table: pd.DataFrame, k: int) -> Figure:
-    """The pairs with the least dip, which are the ones that join groups into islands."""
-    pairs = sorted(
-        table.groupby(["first", "second"], sort=False),
-        key=lambda pair: -np.nan_to_num(pair[1]["p"].iloc[0], nan=-1),
-    )
-    shown, colours = pairs[:MAX_PANELS], group_palette(k)
-    columns = len(shown) if len(shown) <= 4 else 3 if len(shown) <= 6 else 4
-    rows = -(-len(shown) // columns)
-    figure = new_figure(0.9 + 1.5 * rows)
-    grid = figure.subplots(rows, columns, squeeze=False).ravel()
-    for axes, ((first, second), bins) in zip(grid, shown, strict=False):
-        width, p = bins["position"].diff().iloc[1], bins["p"].iloc[0]
-        axes.bar(bins["position"], bins["of_first"], width, color=colours[first])
-        axes.bar(
-            bins["position"], bins["of_second"], width, bins["of_first"], color=colours[second]
-        )
-        result = (
-            "too few patients"
-            if np.isnan(p)
-            else ("gap" if p < SIGNIFICANCE else "no gap")
-            + (", p < 0.01" if p < 0.01 else f", p = {p:.2f}")
-        )
-        axes.set_title(result, size=8)
-        axes.set_ylim(0, 1.1 * max(1, (bins["of_first"] + bins["of_second"]).max()))
-        axes.set_xticks([0, 1], [first, second])
-        axes.locator_params("y", nbins=3, integer=True)
-    for axes in grid[len(shown) :]:
+    """Draw `Gaps.histograms` for the pairs of groups with the largest p values.
+
+    Those are the pairs that join groups into clusters. Pairs that could not be tested come last.
+    """
+    histograms = [rows for _, rows in table.groupby(["first", "second"], sort=False)]
+    histograms.sort(key=lambda rows: np.nan_to_num(rows["p"].iloc[0], nan=-1), reverse=True)
+    n_panels = min(len(histograms), MAX_PANELS)
+    n_columns = 3 if n_panels in (5, 6) else min(n_panels, 4)
+    n_rows = math.ceil(n_panels / n_columns)
+
+    figure = new_figure(0.9 + 1.5 * n_rows)
+    panels = figure.subplots(n_rows, n_columns, squeeze=False).ravel()
+    colours = group_palette(k)
+    for axes, histogram in zip(panels, histograms[:n_panels], strict=False):
+        _plot_pair(axes, histogram, colours)
+    for axes in panels[n_panels:]:
         axes.axis("off")
-    some = (
-        f" The {len(shown)} of {len(pairs)} pairs with the least dip"
-        if len(shown) < len(pairs)
-        else ""
-    )
-    figure.suptitle(f"Is there a gap between two groups?{some}")
+
+    title = "Is there a gap between two groups?"
+    if n_panels < len(histograms):
+        title += f" The {n_panels} of {len(histograms)} pairs with the least dip"
+    figure.suptitle(title)
     figure.supxlabel(
         "Position on the line that best tells the two groups apart, by level and course"
     )
     figure.supylabel("Test patients")
     return figure
+
+
+def _plot_pair(axes: Axes, histogram: pd.DataFrame, colours: dict[str, str]) -> None:
+    """Draw the stacked histogram of one pair of groups."""
+    first = histogram["first"].iloc[0]
+    second = histogram["second"].iloc[0]
+    centres = histogram["position"]
+    width = centres.diff().iloc[1]
+    first_counts = histogram["of_first"]
+    second_counts = histogram["of_second"]
+    axes.bar(centres, first_counts, width, color=colours[first])
+    axes.bar(centres, second_counts, width, bottom=first_counts, color=colours[second])
+    axes.set_title(_describe_dip_test(histogram["p"].iloc[0]), size=8)
+    tallest_bar = (first_counts + second_counts).max()
+    axes.set_ylim(0, 1.1 * max(1, tallest_bar))
+    axes.set_xticks([0, 1], [first, second])
+    axes.locator_params("y", nbins=3, integer=True)
+
+
+def _describe_dip_test(p: float) -> str:
+    """Give the result of one dip test as the title of its panel."""
+    if np.isnan(p):
+        return "too few patients"
+    result = "gap" if p < SIGNIFICANCE else "no gap"
+    p_text = "p < 0.01" if p < 0.01 else f"p = {p:.2f}"
+    return f"{result}, {p_text}"

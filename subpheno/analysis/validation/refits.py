@@ -1,4 +1,7 @@
-"""Do the groups come back? The method afresh, on halves of the patients and without a site."""
+"""Refits of the whole method, to halves of the development patients and with sites held out.
+
+`stability.py` compares the refits with each other and reports the results.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,95 +9,162 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from sklearn.base import clone
-from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from sklearn.metrics import adjusted_rand_score
 
-from subpheno.data import NO_GROUP, group_names
+from subpheno.analysis.validation.stability import group_stability as group_stability
+from subpheno.analysis.validation.stability import plot_stability as plot_stability
+from subpheno.analysis.validation.stability import refits_part as refits_part
+from subpheno.analysis.validation.stability import sites_sentence as sites_sentence
+from subpheno.analysis.validation.stability import split_half_stability
+from subpheno.analysis.validation.stability import stability_sentence as stability_sentence
+from subpheno.data import NO_GROUP
 from subpheno.errors import TooFewPatientsError
 from subpheno.estimator import Subphenotyper
 from subpheno.method.ensemble import TEAM
 from subpheno.method.preprocess import LEVEL
 from subpheno.outcomes.base import Outcome
-from subpheno.partitions import (
-    DISSOLVED_JACCARD,
-    REPRODUCED_JACCARD,
-    contingency_table,
-    jaccard_indices,
-    match_labels,
-)
-from subpheno.report import Part, Picture, numbers_table
-from subpheno.report.style import GREY, group_palette, heat_map, intervals, new_figure
+from subpheno.partitions import match_labels
 from subpheno.sampling import derive_seed, draw_folds
 from subpheno.study import Study
-from subpheno.words import counted
 
-MIN_SITE = 100  # patients: at a site that is held out, and at the others
-SITE_FITS = 4  # more sites than this are held out several at a time
-# Findings, and [fits on halves, N] labels that are numbered like the study's own.
+# A site is held out only if it has this many patients, and this many remain at the other sites.
+MIN_SITE_PATIENTS = 100
+# If there are more sites than this, each refit holds out several of them.
+MAX_SITE_REFITS = 4
+
+# The findings of the refits, and the labels from the refits to halves, or None if there were none.
+# The labels have the shape [refits, patients], and are numbered to match the study's groups.
 Refitted = tuple[dict[str, Any], np.ndarray | None]
 
 
 @dataclass(frozen=True)
 class Refit:
-    """One more fit of `model`, to the rows of X that are `fitted`."""
+    """A task that fits a model to some of the patients and labels all of them.
+
+    Attributes
+    ----------
+    model : Subphenotyper
+        The model to fit.
+    X : ndarray of shape (n_rows, n_steps, n_features)
+        The measurements of all the patients.
+    outcome : Outcome
+        The outcomes of the training rows.
+    patient : ndarray of shape (n_training_rows,)
+        The patient to whom each training row belongs.
+    is_training : ndarray of bool, of shape (n_rows,)
+        The rows to which the model is fitted.
+    """
 
     model: Subphenotyper
     X: np.ndarray
-    outcome: Outcome  # of the rows `fitted`, like `patient`
+    outcome: Outcome
     patient: np.ndarray
-    fitted: np.ndarray
+    is_training: np.ndarray
 
     def __call__(self) -> np.ndarray | None:
-        """Labels, which are out of bag for the rows `fitted`. None if those are too few."""
+        """Return the labels, out of bag for training rows, or None if those rows are too few."""
         try:
-            self.model.fit(self.X[self.fitted], self.outcome, self.patient, labels_only=True)
+            self.model.fit(self.X[self.is_training], self.outcome, self.patient, labels_only=True)
         except TooFewPatientsError:
             return None
         labels = self.model.predict(self.X)
-        labels[self.fitted] = self.model.labels_
+        labels[self.is_training] = self.model.labels_
         return labels
 
 
 def smaller(model: Subphenotyper, view: str, natural: bool) -> Subphenotyper:
-    """A large ensemble cut down to what made the study's groups, with four voters of middling size.
+    """Reduce a large ensemble to what made the study's groups, with four voters of middle size.
 
-    On a continuum refits differ by their patients, and more members steady them little. The course
-    is seen only if that `view` voted, and `natural` clusters are sought only if there were any.
+    On a continuum, refits differ mainly because their patients differ, so more members would add
+    little stability.
+
+    Parameters
+    ----------
+    model : Subphenotyper
+        A model with the study's settings.
+    view : str
+        The view that voted in the study. The refits learn from trajectories only if that view did.
+    natural : bool
+        Whether the study found natural clusters. The refits search for them only if it did.
+
+    Returns
+    -------
+    Subphenotyper
+        A smaller clone, or `model` itself if its ensemble is already small.
     """
-    dims, level = sorted(model.hidden_dims or ()), view == LEVEL
-    if len(dims) <= 3 * TEAM:
+    hidden_dims = sorted(model.hidden_dims or ())
+    if len(hidden_dims) <= 3 * TEAM:
         return model
-    first = (len(dims) // 2 // TEAM - 1) * TEAM
+    middle_team = len(hidden_dims) // 2 // TEAM
+    start = (middle_team - 1) * TEAM
+    training = dict(model.training or {})
+    if view == LEVEL:
+        n_members = TEAM
+        training["views"] = LEVEL
+    else:
+        n_members = 2 * TEAM
     return clone(model).set_params(
-        hidden_dims=dims[first:][: TEAM if level else 2 * TEAM],
-        training=(model.training or {}) | ({"views": LEVEL} if level else {}),
+        hidden_dims=hidden_dims[start : start + n_members],
+        training=training,
         voting=(model.voting or {}) | {"search": int(natural)},
     )
 
 
-def halves(study: Study, rows: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Two masks over `rows`: disjoint halves of the development patients among them."""
-    side, development = np.full(len(rows), -1), study.split[rows] != "test"
-    own = rows[development]
-    side[development] = draw_folds(
-        study.supervision[own].strata, study.cohort.patient[own], 2, seed
-    )
-    return [side == 0, side == 1]
+def _split_in_half(study: Study, rows: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Draw two masks over `rows`, which divide their development patients into disjoint halves."""
+    is_development = study.split[rows] != "test"
+    development = rows[is_development]
+    strata = study.supervision[development].strata
+    fold = np.full(len(rows), -1)
+    fold[is_development] = draw_folds(strata, study.cohort.patient[development], 2, seed)
+    return [fold == 0, fold == 1]
 
 
 def held_out_sites(site: pd.Series, patient: np.ndarray) -> list[tuple[list[str], np.ndarray]]:
-    """For each fit: the sites that it leaves out, and a mask of the patients who are left."""
+    """Choose the sites that each refit holds out.
+
+    Parameters
+    ----------
+    site : Series of length n_rows
+        The site of each row.
+    patient : ndarray of shape (n_rows,)
+        The patient to whom each row belongs.
+
+    Returns
+    -------
+    list of tuple
+        For each refit, the names of the sites that it holds out, and a mask of the rows that
+        remain. A patient who has any row at those sites is left out altogether.
+    """
     sizes = site.value_counts()
-    large = sizes.index[sizes >= MIN_SITE].tolist()
-    folds = [large[i::SITE_FITS] for i in range(min(len(large), SITE_FITS))]
-    found = [(names, ~np.isin(patient, patient[site.isin(names)])) for names in folds]
-    return [(names, rest) for names, rest in found if rest.sum() >= MIN_SITE]
+    large_sites = sizes.index[sizes >= MIN_SITE_PATIENTS].tolist()
+    n_folds = min(len(large_sites), MAX_SITE_REFITS)
+    folds = []
+    for fold in range(n_folds):
+        held_out = large_sites[fold::MAX_SITE_REFITS]
+        held_out_patients = patient[site.isin(held_out)]
+        remains = ~np.isin(patient, held_out_patients)
+        if remains.sum() >= MIN_SITE_PATIENTS:
+            folds.append((held_out, remains))
+    return folds
 
 
 @dataclass(frozen=True)
 class Refits:
-    """Step 03's fits: two for each halving, and then one for each set of sites that is held out."""
+    """The refits of step 03.
+
+    Attributes
+    ----------
+    study : Study
+        The study whose groups are tested.
+    rows : ndarray of int
+        The development and test patients who are used.
+    tasks : list of Refit
+        Two refits for each random split into halves, followed by one for each entry of `sites`.
+    sites : list of list of str
+        The sites that each of the last refits holds out.
+    """
 
     study: Study
     rows: np.ndarray
@@ -103,159 +173,87 @@ class Refits:
 
     @classmethod
     def plan(
-        cls, model: Subphenotyper, study: Study, rows: np.ndarray, halvings: int, seed: int
+        cls, model: Subphenotyper, study: Study, rows: np.ndarray, n_repeats: int, seed: int
     ) -> "Refits":
-        masks = [m for i in range(halvings) for m in halves(study, rows, derive_seed(seed, i, 1))]
+        """Prepare refits of `model` for `n_repeats` splits into halves, and for each large site."""
+        training_masks = []
+        for repeat in range(n_repeats):
+            training_masks += _split_in_half(study, rows, derive_seed(seed, repeat, 1))
+
+        # If the cohort has no site column, reindexing gives one in which every site is missing.
         site = study.cohort.table.reindex(columns=["site"])["site"].iloc[rows]
-        held = held_out_sites(site, study.cohort.patient[rows])
-        masks += [rest & (study.split[rows] != "test") for _, rest in held]
-        X, patient, tasks = study.cohort.X[rows], study.cohort.patient, []
-        for i, mask in enumerate(masks):
-            again = clone(model).set_params(random_state=derive_seed(seed, i, 4), n_jobs=1)
-            tasks.append(Refit(again, X, study.supervision[rows[mask]], patient[rows[mask]], mask))
-        return cls(study, rows, tasks, [names for names, _ in held])
+        patient = study.cohort.patient[rows]
+        is_development = study.split[rows] != "test"
+        sites = []
+        for held_out, remains in held_out_sites(site, patient):
+            sites.append(held_out)
+            training_masks.append(remains & is_development)
+
+        X = study.cohort.X[rows]
+        tasks = []
+        for index, is_training in enumerate(training_masks):
+            unfitted = clone(model).set_params(random_state=derive_seed(seed, index, 4), n_jobs=1)
+            outcome = study.supervision[rows[is_training]]
+            tasks.append(Refit(unfitted, X, outcome, patient[is_training], is_training))
+        return cls(study, rows, tasks, sites)
 
     def findings(self, results: Iterable[Any], labels: np.ndarray) -> Refitted:
-        """From the tasks' `results`, and the study's own `labels`."""
-        found, first = list(results), len(self.tasks) - len(self.sites)
-        if any(result is None for result in found[:first]):
+        """Compare the refits with each other and with the study's groups.
+
+        Parameters
+        ----------
+        results : iterable
+            What each of the `tasks` returned, in order.
+        labels : ndarray of shape (n_patients,)
+            The study's group for every patient in the cohort.
+
+        Returns
+        -------
+        findings : dict
+            The `stability` between halves, the number of `refit_members`, and the agreement at
+            each of the `sites` that were held out.
+        refit_labels : ndarray of shape (n_halves, n_patients), or None
+            The labels from each refit to a half, numbered to match `labels`.
+        """
+        all_results = list(results)
+        n_halves = len(self.tasks) - len(self.sites)
+        half_results = all_results[:n_halves]
+        site_results = all_results[n_halves:]
+        if any(result is None for result in half_results):
             return skipped("half of the development patients are too few for a refit")
-        model, reference = self.tasks[0].model, labels[self.rows]
-        k, is_test = model.n_clusters or 0, self.study.split[self.rows] == "test"
-        everyone = np.full((first, len(labels)), NO_GROUP, np.int8)
-        everyone[:, self.rows] = [match_labels(own, reference, k) for own in found[:first]]
-        tested = [own[is_test] for own in found[:first]]
-        sites = []
-        for names, own in zip(self.sites, found[first:], strict=True):
-            for name in names if own is not None else ():
-                there = (self.study.cohort.table["site"] == name).to_numpy()[self.rows]
-                ari = adjusted_rand_score(reference[there], own[there])
-                sites.append({"site": name, "patients": int(there.sum()), "ari": ari})
-        stable = stability(reference[is_test], list(zip(tested[::2], tested[1::2], strict=True)), k)
-        return {
-            "stability": stable,
+
+        model = self.tasks[0].model
+        k = model.n_clusters or 0
+        reference = labels[self.rows]
+        refit_labels = np.full((n_halves, len(labels)), NO_GROUP, np.int8)
+        for index, result in enumerate(half_results):
+            refit_labels[index, self.rows] = match_labels(result, reference, k)
+
+        is_test = self.study.split[self.rows] == "test"
+        test_labels = [result[is_test] for result in half_results]
+        pairs = list(zip(test_labels[::2], test_labels[1::2], strict=True))
+        findings = {
+            "stability": split_half_stability(reference[is_test], pairs, k),
             "refit_members": len(model.hidden_dims or ()),
-            "sites": sites,
-        }, everyone
-
-
-def skipped(why: str) -> Refitted:
-    return {"stability": {"skipped": why}}, None
-
-
-def group_stability(
-    reference: np.ndarray, refits: list[tuple[np.ndarray, np.ndarray]], k: int
-) -> pd.DataFrame:
-    """A row a group. Each half's groups are first paired with the study's. Then: the Jaccard
-    overlap of the two halves' versions, with its reading, and where one's patients go in the
-    other."""
-    confusion, jaccard = np.zeros((k, k)), []
-    for pair in refits:
-        first, second = (match_labels(labels, reference, k) for labels in pair)
-        counts = contingency_table(first, second, k)
-        jaccard.append(jaccard_indices(first, second, k))
-        confusion += counts + counts.T
-    mean = np.where(np.bincount(reference, minlength=k), np.mean(jaccard, axis=0), np.nan)
-    bands = [
-        mean >= 0.85,
-        mean >= REPRODUCED_JACCARD,
-        mean > DISSOLVED_JACCARD,
-        mean <= DISSOLVED_JACCARD,
-    ]
-    table = {
-        "group": group_names(k),
-        "jaccard": mean,
-        "lowest": np.min(jaccard, axis=0),
-        "highest": np.max(jaccard, axis=0),
-        "reading": np.select(
-            bands, ["highly stable", "stable", "doubtful", "dissolved"], "no test patients"
-        ),
-    }
-    shares = confusion / confusion.sum(axis=1, keepdims=True).clip(1)
-    return pd.DataFrame(table).join(pd.DataFrame(shares, columns=group_names(k)))
-
-
-def stability(
-    reference: np.ndarray, refits: list[tuple[np.ndarray, np.ndarray]], k: int
-) -> dict[str, Any]:
-    scores = pd.DataFrame(
-        {
-            "rerun": i + 1,
-            "ari": adjusted_rand_score(*pair),
-            "nmi": normalized_mutual_info_score(*pair),
+            "sites": self._site_agreement(site_results, reference),
         }
-        for i, pair in enumerate(refits)
-    )
-    return {
-        "ari": scores["ari"].mean(),
-        "nmi": scores["nmi"].mean(),
-        "reruns": scores.to_dict("records"),
-        "groups": group_stability(reference, refits, k).to_dict("records"),
-    }
+        return findings, refit_labels
+
+    def _site_agreement(
+        self, results: list[np.ndarray | None], reference: np.ndarray
+    ) -> list[dict[str, Any]]:
+        """Compute the ARI at each site between the study's groups and the refit without it."""
+        records = []
+        for held_out, labels in zip(self.sites, results, strict=True):
+            if labels is None:
+                continue
+            for name in held_out:
+                at_site = (self.study.cohort.table["site"] == name).to_numpy()[self.rows]
+                ari = adjusted_rand_score(reference[at_site], labels[at_site])
+                records.append({"site": name, "patients": int(at_site.sum()), "ari": ari})
+        return records
 
 
-def stability_sentence(findings: dict[str, Any]) -> str:
-    if "refit_ari" not in findings:
-        return (
-            "Stability was measured in another way by the version that ran step 03. Run it again."
-        )
-    stability = findings["stability"]
-    if "skipped" in stability:
-        return f"Stability was not tested: {stability['skipped']}."
-    by_reading: dict[str, list[str]] = {}
-    for group in stability["groups"]:
-        by_reading.setdefault(group["reading"], []).append(group["group"])
-    readings = " ".join(
-        f"{reading.capitalize()}: {', '.join(names)}." for reading, names in by_reading.items()
-    )
-    times = f" ({counted(len(stability['reruns']), 'halving')})"
-    return (
-        f"Fitted afresh on two disjoint halves of the development patients{times}, the groups "
-        f"agree with a refit ARI of {stability['ari']:.2f} and NMI of {stability['nmi']:.2f}, "
-        f"where 1 is identical. {readings}"
-    )
-
-
-def sites_sentence(findings: dict[str, Any]) -> str:
-    if not (sites := findings.get("sites")):
-        return ""
-    worst, best = (end(sites, key=lambda row: row["ari"]) for end in (min, max))
-    span = f" to {best['ari']:.2f} ({best['site']})" * (len(sites) > 1)
-    return (
-        "Fitted without a site, the method gives that site's patients the study's groups with an "
-        f"ARI of {worst['ari']:.2f} ({worst['site']}){span}."
-    )
-
-
-def refits_part(findings: dict[str, Any]) -> Part:
-    caption = "Each refit starts again from the raw values."
-    blocks: Part = [
-        stability_sentence(findings),
-        Picture("stability", "The groups in refits on two halves of the patients", caption),
-    ]
-    if sites := findings.get("sites"):
-        columns = {"site": ("Site", ""), "patients": ("Patients", ","), "ari": ("ARI", ".2f")}
-        title = "The groups when a site is held out"
-        blocks.append(numbers_table(pd.DataFrame(sites), columns, title, sites_sentence(findings)))
-    return blocks
-
-
-def plot_stability(table: pd.DataFrame) -> Figure:
-    k = len(table)
-    figure = new_figure(1.5 + 0.27 * k)
-    left, right = figure.subplots(1, 2, width_ratios=(1, 1.3))
-    intervals(
-        left,
-        table["group"],
-        table[["jaccard", "lowest", "highest"]],
-        list(group_palette(k).values()),
-    )
-    for limit, style in ((DISSOLVED_JACCARD, ":"), (REPRODUCED_JACCARD, "--")):
-        left.axvline(limit, c=GREY, lw=0.8, ls=style, zorder=0)
-    left.set(xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], title="Jaccard: mean and range")
-    left.set_xlabel(f"Dissolved up to {DISSOLVED_JACCARD:g}, stable from {REPRODUCED_JACCARD:g}")
-    shares = table.set_index("group")[list(table["group"])] * 100
-    heat_map(right, shares, "Blues", 0, 100, "{:.0f}")
-    right.set(title="Where each group's patients go, %", xlabel="Group in the other half's fit")
-    figure.suptitle("Fits on two halves of the patients, compared on test patients")
-    return figure
+def skipped(reason: str) -> Refitted:
+    """Return the findings that say that stability was not tested, and why."""
+    return {"stability": {"skipped": reason}}, None
