@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measure import show, study, subpheno
-from subpheno.words import with_interval
+from subpheno.words import format_interval
 
 K = 5
 
@@ -31,7 +31,7 @@ def _transfer(
         record = json.loads((folder / "results/external/new/comparison.json").read_text())
     for group, rows in table.groupby("group"):
         own, new = (
-            f"{r.share:.0%} of patients; {with_interval(r.rate, r.low, r.high, '.0%')} died"
+            f"{r.share:.0%} of patients; {format_interval(r.rate, r.low, r.high, '.0%')} died"
             for r in rows.itertuples()
         )
         show(f"{other}, {group}", new, f"{name}: {own}")
@@ -39,7 +39,7 @@ def _transfer(
     goal = (f"{target}", auroc["auroc"] >= target) if target else ()
     show(
         f"{other}, group AUROC at k = {K}",
-        with_interval(auroc["auroc"], auroc["low"], auroc["high"], ".3f"),
+        format_interval(auroc["auroc"], auroc["low"], auroc["high"], ".3f"),
         "",
         *goal,
     )

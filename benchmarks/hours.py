@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 
 from benchmarks.measure import show, study, subpheno
 from subpheno import FrozenModel
-from subpheno.method.consensus import labels_of
+from subpheno.assignment.table import labels_of
 
 
 def run(data: Path) -> None:

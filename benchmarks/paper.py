@@ -6,7 +6,7 @@ The paper's epochs are all alike, so their time is extrapolated from two short t
 from pathlib import Path
 
 from benchmarks.measure import show, study, subpheno
-from subpheno.settings import PAPER_TRAINING
+from subpheno.settings.fitting import PAPER_TRAINING
 
 SHORT, LONGER = 2, 32  # epochs
 

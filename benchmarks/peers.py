@@ -10,7 +10,8 @@ from benchmarks import courses
 from benchmarks.measure import held_out, show
 from benchmarks.trajectories import dtw_kmeans
 from subpheno import Subphenotyper
-from subpheno.method.preprocess import TRAJECTORY, Scaler
+from subpheno.method.preprocess import Scaler
+from subpheno.parameters import TRAJECTORY
 
 KINDS = {2_000: ("trend", "timing", "swing"), 20_000: ("timing",)}  # by patients
 

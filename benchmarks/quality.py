@@ -13,19 +13,20 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measure import held_out, show, study, subpheno
 from subpheno import Subphenotyper
-from subpheno.analysis.validation.baselines import (
-    Scorer,
+from subpheno.analysis.validation.refits import reduced_ensemble
+from subpheno.analysis.validation.scoring import Scorer
+from subpheno.analysis.validation.simple_groupings import (
     boosted_risk,
     plain_kmeans,
     quantile_groups,
     risk_kmeans,
 )
-from subpheno.analysis.validation.refits import smaller
-from subpheno.method.consensus import labels_of
-from subpheno.method.preprocess import LEVEL, Scaler
+from subpheno.assignment.table import labels_of
+from subpheno.method.preprocess import Scaler
 from subpheno.outcomes.binary import Binary
+from subpheno.parameters import LEVEL
 from subpheno.sampling import draw_folds
-from subpheno.settings import RepresentSettings
+from subpheno.settings.fitting import RepresentSettings
 
 SEEDS, KS = (0, 1, 2), (3, 5, 7)
 HALVINGS, REFIT_KS = 4, (3, 4, 5)
@@ -51,7 +52,9 @@ def _labels(X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int) -> dict[A
     model = Subphenotyper(random_state=seed, n_jobs=1).fit(X[rows], y[rows], labels_only=True)
     assigned, others = model.assign(X), ~np.isin(np.arange(len(y)), rows)
     inputs, found = Scaler.fit(X[rows]).transform(X), {}
-    few = smaller(model.set_params(hidden_dims=RepresentSettings.hidden_dims), LEVEL, natural=False)
+    few = reduced_ensemble(
+        model.set_params(hidden_dims=RepresentSettings.hidden_dims), [LEVEL], natural=False
+    )
     quick = few.fit(X[rows], y[rows], labels_only=True).assign(X)
     for k in {*KS, *REFIT_KS}:
         found["few", k] = labels_of(quick[f"k{k}"])

@@ -5,9 +5,9 @@ import pandas as pd
 
 from benchmarks import cohorts
 from benchmarks.measure import show
-from subpheno.analysis.interpretation.risk import effects
-from subpheno.analysis.validation.baselines import plain_kmeans
+from subpheno.analysis.interpretation.risk import estimate_effects
 from subpheno.analysis.validation.gaps import find_gaps
+from subpheno.analysis.validation.simple_groupings import plain_kmeans
 from subpheno.method.preprocess import Scaler
 from subpheno.outcomes.binary import Binary
 
@@ -44,7 +44,7 @@ def _covers(seed: int, stays: int) -> list[bool]:
     y = (np.where(own, rng.random(len(patient)), rng.random(PATIENTS)[patient]) < RISKS[group]) * 1
     rate = Binary(y).table(group, 2, patient).iloc[0]
     age = pd.DataFrame({"age": rng.normal(60, 10, PATIENTS)[patient]})
-    ratio = effects(pd.Categorical(group), Binary(y), age, patient).iloc[1]
+    ratio = estimate_effects(pd.Categorical(group), Binary(y), age, patient).iloc[1]
     truth = RISKS[1] / RISKS[0]
     ratios = [
         ratio[f"{kind}_low"] <= truth <= ratio[f"{kind}_high"] for kind in ("crude", "adjusted")

@@ -11,8 +11,8 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks import cohorts
 from benchmarks.measure import show, study, subpheno
 from subpheno import FrozenModel, Subphenotyper
-from subpheno.analysis.validation.baselines import plain_kmeans
-from subpheno.method.consensus import labels_of
+from subpheno.analysis.validation.simple_groupings import plain_kmeans
+from subpheno.assignment.table import labels_of
 from subpheno.method.preprocess import Scaler
 
 PAIRS = {  # by source: the two cohorts' files

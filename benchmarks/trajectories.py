@@ -10,8 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import courses
 from benchmarks.measure import fit_and_judge, held_out, show
-from subpheno.analysis.validation.baselines import plain_kmeans
-from subpheno.method.preprocess import LEVEL, TRAJECTORY, VIEWS, Scaler
+from subpheno.analysis.validation.simple_groupings import plain_kmeans
+from subpheno.method.preprocess import Scaler
+from subpheno.parameters import LEVEL, TRAJECTORY, VIEWS
 
 SEEDS = (0, 1, 2)
 DTW_PATIENTS = 600

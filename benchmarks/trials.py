@@ -14,8 +14,8 @@ from benchmarks.measure import held_out, show, study, subpheno
 from subpheno import Subphenotyper
 from subpheno.analysis.context import Outcomes
 from subpheno.analysis.interpretation.treatment import treatment_effects
-from subpheno.analysis.validation.baselines import quantile_groups
-from subpheno.method.consensus import labels_of
+from subpheno.analysis.validation.simple_groupings import quantile_groups
+from subpheno.assignment.table import labels_of
 from subpheno.method.preprocess import Scaler
 from subpheno.outcomes.survival import Survival
 from subpheno.sampling import draw_folds

@@ -3,17 +3,18 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["FrozenModel", "InputError", "Subphenotyper"]
+
+_MODULES = {
+    "FrozenModel": "subpheno.store.models",
+    "InputError": "subpheno.errors",
+    "Subphenotyper": "subpheno.estimator",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, so that `--help` does not wait for torch."""
-    homes = {
-        "FrozenModel": "store.models",
-        "InputError": "errors",
-        "Subphenotyper": "estimator",
-    }
-    if name not in homes:
+    """Import a public class on first use, so that `--help` does not wait for scikit-learn."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'subpheno' has no attribute {name!r}")
-    return getattr(import_module(f"subpheno.{homes[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from subpheno.errors import InputError
+from subpheno.parameters import OUTCOME_TYPES
 from subpheno.patients import duplicate_row_groups, linked_groups
-from subpheno.settings import OUTCOME_TYPES
 
 SPLITS = ("train", "valid", "test")
 SYNTHETIC = "Synthetic data: no real patients"
@@ -25,7 +25,7 @@ UNNAMED = "the outcome"  # the name of an outcome that was given none
 COUNT_UNIT = "count"  # the unit of a feature that counts events
 
 # The columns of `Records.stays` that steer step 00 and are not written to `data.csv`.
-BOOKKEEPING = {
+INTERNAL_COLUMNS = {
     "outcome": "1 or 0, 2 for a competing event, or a measurement; NaN if unknown",
     "first_stay": "whether it is the patient's first",
     "esrd": "whether the patient has end-stage renal disease",
@@ -57,7 +57,7 @@ def group_names(k: int) -> list[str]:
     return [group_name(label) for label in range(k)]
 
 
-def left_out(why: str, names: Sequence[str]) -> str:
+def unused_columns_label(why: str, names: Sequence[str]) -> str:
     """Return the label for a count of unused columns or codes, with the reason and their names."""
     listed = ", ".join(names[:MAX_LISTED_NAMES])
     if len(names) > MAX_LISTED_NAMES:
@@ -187,7 +187,7 @@ class Description:
     provenance: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def ends_the_stay(self) -> bool:
+    def is_hospital_death(self) -> bool:
         """Whether the outcome is named as death in hospital, whose time is `hospital_days`."""
         death = "(?:death|mortality|died|expire)"
         return bool(re.search(rf"(?i)hospital\W?_?{death}|{death}.in.hospital", self.outcome))
@@ -263,7 +263,7 @@ class Lab:
 
 
 # The measurements that only KDIGO staging uses. Bladder irrigant is a negative volume of urine.
-STAGING = {WEIGHT: Lab("kg", 20, 300), URINE: Lab("mL", -20_000, 20_000)}
+KDIGO_LABS = {WEIGHT: Lab("kg", 20, 300), URINE: Lab("mL", -20_000, 20_000)}
 
 
 @dataclass(frozen=True)
@@ -274,7 +274,7 @@ class Records:
     ----------
     stays : DataFrame
         A row for each stay, with `id`, `patient`, any columns of `data.csv` that the source knows,
-        and any of `BOOKKEEPING`. A patient's whole history counts as one stay.
+        and any of `INTERNAL_COLUMNS`. A patient's whole history counts as one stay.
     events : Events
     description : Description
         Its source, outcome, severity, synthetic and counts are filled in.
@@ -286,7 +286,7 @@ class Records:
         Whether the times of all stays are on one true calendar.
     billed : bool
         Whether diagnoses are dated at the end of the `admission` in which they were made.
-    unasked : tuple of str
+    opt_in_labs : tuple of str
         The measurements that reach X only if --features names them.
     censored : bool
         Whether `outcome_hours` also ends the follow-up of patients without the outcome.
@@ -294,7 +294,7 @@ class Records:
         Whether every event is included once, however far it is from the window.
     unread : dict of str
         The reason why many of a code's values could not be read, by code.
-    no_clock : str
+    date_only_error : str
         If results have only a date, the error to raise for time steps shorter than a day.
     """
 
@@ -305,11 +305,11 @@ class Records:
     aki: bool = False
     calendar: bool = False
     billed: bool = False
-    unasked: tuple[str, ...] = ()
+    opt_in_labs: tuple[str, ...] = ()
     censored: bool = False
     uncut: bool = False
     unread: dict[str, str] = field(default_factory=dict)
-    no_clock: str = ""
+    date_only_error: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,20 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class InputError(Exception):
-    """Something the user can fix. The message gives the file, the value and the remedy."""
+class InputError(ValueError):
+    """A fault that the user can correct. The message gives the file, the value and the remedy."""
 
 
 class TooFewPatientsError(InputError):
-    """Too few patients for what was asked."""
+    """The cohort is too small for what was asked."""
 
 
 @contextmanager
 def errors_about(subject: object) -> Iterator[None]:
-    """Name the file behind an error raised by code that only sees its contents."""
+    """Name the file behind an error that is raised by code that sees only its contents."""
     try:
         yield
     except InputError as error:

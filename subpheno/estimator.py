@@ -1,79 +1,113 @@
-"""The method from end to end: the one way from X to labels.
+"""The method as a scikit-learn estimator. Start reading at `Subphenotyper.fit`."""
 
-1. `ensemble.py` trains a network of `networks.py` for each hidden dimension.
-2. `votes.py` runs K-means on each network's representation.
-3. `consensus.py` turns the votes into similarities, and runs the last K-means on those.
-
-`choice.py` does 2 and 3 on each view of the labs, and keeps natural clusters if there are any.
-"""
-
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from subpheno.arrays import (
-    as_dataset,
-    as_series,
-    cohort_without_codes,
-    cohort_without_padding,
-    pad_steps,
-    without_codes,
-    without_padding,
-)
+from subpheno.arrays import pad_steps, without_codes, without_padding
 from subpheno.assignment.classifier import Classifier, confidence
-from subpheno.assignment.confidence import Certainty
+from subpheno.assignment.confidence import ConfidenceModel
 from subpheno.assignment.reference import Reference
-from subpheno.data import MIN_TRAINING, Cohort, Description
+from subpheno.assignment.table import assignment_table, labels_of, named_groups
+from subpheno.checks import (
+    Parameters,
+    check_new_series,
+    check_parameters,
+    check_study,
+    check_workers,
+    range_of_k,
+)
+from subpheno.choice import Choice
+from subpheno.data import Description
 from subpheno.descriptive import feature_medians
 from subpheno.errors import InputError, TooFewPatientsError
-from subpheno.method.choice import Patients, choose
-from subpheno.method.consensus import Consensus, assignments, labels_of, named
-from subpheno.method.ensemble import TEAM, Ensemble, Network, roles
-from subpheno.method.gaps import gap_summaries
-from subpheno.method.preprocess import Scaler
+from subpheno.method.cluster import Consensus
+from subpheno.method.ensemble import Ensemble, train_members
+from subpheno.method.members import Network, member_configs
+from subpheno.method.preprocess import fit_scaler
+from subpheno.method.select import choose
+from subpheno.method.spaces import DevelopmentSet
 from subpheno.outcomes import group_table
-from subpheno.outcomes.base import Outcome
 from subpheno.parallel import run_tasks, within_memory
+from subpheno.parameters import DEFAULT_K_MAX, DEFAULT_K_MIN
 from subpheno.patients import BLOCK
-from subpheno.sampling import MAX_CALIBRATED, MAX_FITTED, MAX_PROFILED, draw_folds, sample
-from subpheno.settings import ClusterSettings, RepresentSettings, Training, Voting
-from subpheno.study import Study, outcomes_of
+from subpheno.sampling import MAX_CALIBRATED, MAX_FITTED, MAX_PROFILED, sample
+from subpheno.study import Study
 from subpheno.summaries import patient_means
 
-MAX_COLUMNS = 8_000  # votes times k: the side of a matrix that is decomposed
-STEPS_A_TASK = 2_500_000  # of patients' series, which `over_time` reads again at each step
+STEPS_PER_TASK = 2_500_000  # that one task of `over_time` encodes, since it rereads every series
 
 
 class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
     """Deep consensus clustering of clinical time series (Tan et al. 2024).
 
-    X is [patients, time steps, features] in any units, with NaN where nothing was measured.
-
     Parameters
     ----------
-    n_clusters : the number of groups, or None to choose it from `k_min` to `k_max`.
-    hidden_dims : one network is trained for each. None is the default of step 01.
-    outcome_type : "continuous" for such a y, or "none" to train without it. None goes by y's shape.
-    network : a function like `subpheno.networks.build_model`, which None stands for.
-    training, voting : the flags of steps 01 and 02 by name, such as `{"epoch": 20}`.
-    zeros : whether all-zero steps at a record's ends are "values" or "padding". None looks at X.
-    cuda, n_jobs, scheduler : where the work runs, as in the scripts.
-    random_state : the seed of everything.
+    n_clusters : int or None, default=None
+        The number of groups. None chooses it from `k_min` to `k_max`.
+    hidden_dims : sequence of int or None, default=None
+        One network is trained for each of these sizes. None is 5 to 36.
+    k_min, k_max : int, default=2 and 9
+        The range of the numbers of groups that are fitted.
+    outcome_type : {"binary", "survival", "continuous", "none"} or None, default=None
+        None goes by the shape of y, and never takes it to be continuous. "none" trains without y.
+    network : callable or None, default=None
+        A function like `subpheno.networks.build_model`, for which None stands.
+    training, voting : dict or None, default=None
+        Fields of `subpheno.parameters.Training` and `Voting` by name, such as `{"epoch": 20}`.
+        They are also the flags of steps 01 and 02.
+    zeros : {"values", "padding"} or None, default=None
+        What time steps of all zeros at the ends of a record are. None decides from X.
+    cuda : {0, 1}, default=1
+        Whether training may use the GPUs.
+    random_state : int, RandomState or None, default=0
+        The source of all randomness. None is NumPy's global random state.
+    n_jobs : int or None, default=-1
+        The number of processes, as in joblib: -1 is one for each core, and None is one.
+    scheduler : str or None, default=None
+        The address of a Dask scheduler that does the work in place of local processes.
 
     Attributes
     ----------
-    labels_ : each row's group, from 0 by rising risk or else falling size; -1 with no measurement.
-    n_clusters_ : the number of groups.
-    out_of_bag_ : whether every label comes from networks that never saw that row's outcome.
-    choice_ : the `k` that the data suggest, its `reason`, and the number of `natural` clusters.
-    ensemble_, consensus_ : the two halves, which steps 01 and 02 fit.
+    labels_ : ndarray of shape (n_patients,)
+        Each row's group, from 0 by rising risk, or without an outcome by falling size. It is -1
+        for a row with no measurement.
+    n_clusters_ : int
+        The number of groups.
+    choice_ : Choice
+        The `k` that the data suggest, its `reason`, and the number of `natural` clusters.
+    out_of_bag_ : bool
+        Whether every label comes from networks that never saw that row's outcome.
+    n_features_in_ : int
+        The number of features, which is the last axis of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names. It is defined only if X was made of data frames with named columns.
+    n_steps_ : int
+        The number of time steps.
+    seed_ : int
+        The seed that `random_state` gave.
+    ensemble_ : Ensemble
+        The trained networks.
+    consensus_ : Consensus
+        The partition at each k.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> group = np.arange(200) % 2
+    >>> X = 4 * group[:, None, None] + rng.normal(size=(200, 5, 3))
+    >>> model = Subphenotyper(hidden_dims=[5, 6, 7, 8], k_max=3, n_jobs=1).fit(X)
+    >>> model.n_clusters_, np.bincount(model.labels_).tolist()
+    (2, [100, 100])
     """
 
     def __init__(
@@ -81,23 +115,31 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         n_clusters: int | None = None,
         hidden_dims: Sequence[int] | None = None,
         *,
-        k_min: int = ClusterSettings.k_min,
-        k_max: int = ClusterSettings.k_max,
+        k_min: int = DEFAULT_K_MIN,
+        k_max: int = DEFAULT_K_MAX,
         outcome_type: str | None = None,
         network: Network | None = None,
         training: dict[str, Any] | None = None,
         voting: dict[str, Any] | None = None,
         zeros: str | None = None,
         cuda: int = 1,
-        random_state: int = 0,
-        n_jobs: int = -1,
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = -1,
         scheduler: str | None = None,
     ) -> None:
-        self.n_clusters, self.k_min, self.k_max = n_clusters, k_min, k_max
-        self.hidden_dims, self.network, self.outcome_type = hidden_dims, network, outcome_type
-        self.training, self.voting, self.zeros = training, voting, zeros
-        self.cuda, self.n_jobs, self.scheduler = cuda, n_jobs, scheduler
+        self.n_clusters = n_clusters
+        self.hidden_dims = hidden_dims
+        self.k_min = k_min
+        self.k_max = k_max
+        self.outcome_type = outcome_type
+        self.network = network
+        self.training = training
+        self.voting = voting
+        self.zeros = zeros
+        self.cuda = cuda
         self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.scheduler = scheduler
 
     def fit(
         self,
@@ -108,247 +150,295 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         valid: Any = None,
         labels_only: bool = False,
     ) -> Self:
-        """Every row is a development patient. Rows that share one of `groups` are one patient's.
+        """Find the groups. Every row is a development patient.
 
-        y is 1 or 0, or [N, 2] of an event and its days, or a number. Without it the networks only
-        rebuild the labs. `valid` matters only with `out_of_bag` off: it marks the rows that check
-        the networks and do not train them, by default an eighth. `labels_only` is for refits: it
-        leaves out all that `labels_` and `predict` do not need.
+        Parameters
+        ----------
+        X : array-like of shape (n_patients, n_steps, n_features)
+            In any units, with NaN where nothing was measured. A list of series of unequal length
+            will do, and a flat table is one time step.
+        y : array-like of shape (n_patients,) or (n_patients, 2), or None
+            1 or 0, or a number, or an event and its days. Without it, the networks only
+            reconstruct the series.
+        groups : array-like of shape (n_patients,), or None
+            Rows that share a value are the stays of one patient.
+        valid : array-like of bool, or None
+            Matters only with `training={"out_of_bag": 0}`. It marks the rows that check the
+            networks and do not train them, which by default are a random eighth.
+        labels_only : bool, default=False
+            Leave out all that `labels_` and `predict` do not need, as refits do.
+
+        Returns
+        -------
+        self
         """
-        study = self._study(X, y, groups, valid)
-        first, second = self._settings()
-        dims, workers = first.hidden_dims, within_memory(first.workers, len(study))
-        range_of_k(second, study, len(dims))  # to refuse before the wait
-        ensemble = Ensemble.untrained(study, first.training, self.network)
-        trained = ensemble.train(
-            study, roles(dims, first.training), first.training, workers, first.cuda, curves=False
+        parameters = check_parameters(self.get_params())
+        study = check_study(X, y, groups, valid, self.outcome_type, self.zeros, parameters.seed)
+        range_of_k(parameters, study, len(parameters.hidden_dims))  # to refuse before the wait
+        training = parameters.training
+        workers = within_memory(parameters.workers, len(study))
+
+        # 1. Scale.
+        scaler = fit_scaler(study, training)
+
+        # 2. Train.
+        configs = member_configs(parameters.hidden_dims, training)
+        results = train_members(
+            study, scaler, configs, training, self.network, workers, parameters.cuda, curves=False
         )
-        representations = {member.hidden_dim: z for member, z, _ in trained}
-        self.fit_consensus(study, ensemble, dict(sorted(representations.items())), labels_only)
-        return self if labels_only else self.calibrate(study, ensemble, representations)
+        trained = sorted(results, key=lambda result: result.member.hidden_dim)
+        ensemble = Ensemble(scaler, [result.member for result in trained], self.network)
+        representations = {result.member.hidden_dim: result.representation for result in trained}
+
+        # 3 to 5. Vote, cluster and choose.
+        self.fit_consensus(study, ensemble, representations, parameters, labels_only)
+        if not labels_only:
+            self.calibrate(study, ensemble, representations)
+        return self
 
     def fit_consensus(
         self,
         study: Study,
         ensemble: Ensemble | None,
         representations: Mapping[int, np.ndarray],
+        parameters: Parameters,
         labels_only: bool = False,
-    ) -> Self:
-        """The second half of `fit`. It learns from development patients, and labels everyone.
+    ) -> None:
+        """The part of `fit` that step 02 runs. It learns from development patients, and labels all.
 
         A representation that no member of `ensemble` made is clustered as it is.
         """
-        cohort, settings = study.cohort, self._settings()[1]
-        settings = replace(settings, workers=within_memory(settings.workers, len(study), most=2))
-        ks = range_of_k(settings, study, len(representations))
-        rows = sample(study.development, MAX_FITTED)
-        members = {member.hidden_dim: member for member in ensemble.members} if ensemble else {}
-        unseen = {n: ~member.seen for n, member in members.items() if member.seen is not None}
+        self._forget_fit()
+        ks = range_of_k(parameters, study, len(representations))
+        workers = within_memory(parameters.workers, len(study), limit=2)
+        with_k = not (labels_only and parameters.n_clusters)
         with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
-            X, fitted = cohort.X[rows], {n: z[rows] for n, z in representations.items()}
-            scaler = ensemble.scaler if ensemble else Scaler.fit(X)
-            hidden = {n: mask[rows] for n, mask in unseen.items()}
-            patients = Patients(
-                fitted,
-                members,
-                hidden,
-                scaler.transform(X),
-                study.supervision[rows],
-                cohort.patient[rows],
-            )
-            partitions, self.choice_ = choose(
-                patients, lambda few: gap_summaries(X[few], scaler), ks, settings, labels_only
-            )
-            consensus = Consensus(self.choice_.settled(settings.k)[0], partitions)
+            rows = sample(study.development, MAX_FITTED)
+            patients = DevelopmentSet.of(study, rows, ensemble, representations)
+            partitions, selection = choose(patients, ks, parameters.voting, workers, with_k)
+            consensus = Consensus(parameters.n_clusters or selection.k, partitions)
             self.votes_ = consensus.votes(representations)
-            counted = _out_of_bag(ensemble, representations)
-            self.consensus_, labels = _ordered(consensus, self.votes_, counted, study)
-        self.out_of_bag_ = bool(counted) or not study.supervision.present
-        self.steps_, self.zeros_ = cohort.X.shape[1], cohort.description.zeros
+            out_of_bag = ensemble.out_of_bag(representations) if ensemble else {}
+            self.consensus_, labels = _number_by_risk(consensus, self.votes_, out_of_bag, study)
+
+        cohort = study.cohort
+        self.choice_ = Choice(**vars(selection))
+        self.seed_ = parameters.seed
+        self.out_of_bag_ = bool(out_of_bag) or not study.supervision.present
+        _, self.n_steps_, self.n_features_in_ = cohort.X.shape
+        if cohort.description.features:
+            self.feature_names_in_ = np.array(cohort.description.features, object)
+        self.zeros_ = cohort.description.zeros
+        self.confidence_model_: ConfidenceModel | None = None
         if ensemble:
             self.ensemble_ = ensemble
-            self.reference_ = Reference.fit(cohort.X, scaler, cohort.patient)
-        self.certainty_: Certainty | None = None
-        return self.report_on(study, labels)
+            self.reference_ = Reference.fit(cohort.X, ensemble.scaler, cohort.patient)
+        self.describe_groups(study, labels)
 
-    def report_on(self, study: Study, by_k: dict[int, np.ndarray]) -> Self:
-        """Describe the groups of the chosen k, from everyone's labels at each."""
-        cohort, k = study.cohort, self.consensus_.k
-        assigned = assignments(by_k, k, cohort.measured)
-        labels = labels_of(assigned["subphenotype"])
-        if (found := len(np.unique(labels[study.development]))) < k:
+    def describe_groups(self, study: Study, labels_by_k: dict[int, np.ndarray]) -> None:
+        """Set the attributes that describe the chosen k, from everyone's labels at each k."""
+        cohort = study.cohort
+        k = self.consensus_.k
+        assignments = assignment_table(labels_by_k, k, cohort.measured)
+        labels = labels_of(assignments["subphenotype"])
+        n_found = len(np.unique(labels[study.development]))
+        if n_found < k:
             raise TooFewPatientsError(
-                f"the development patients fall into only {found} distinct groups, so k cannot be "
-                f"{k}. Lower --k, or check that their rows differ."
+                f"the development patients fall into only {n_found} distinct groups, so k cannot "
+                f"be {k}. Lower --k, or check that their rows differ."
             )
-        self.assignments_, self.labels_, self.n_clusters_ = assigned, labels, k
-        judged = np.flatnonzero(cohort.measured) if self.out_of_bag_ else study.test
-        self.groups_ = group_table(labels, study.outcome, judged, k, cohort.patient)
-        self.outcome_ = study.outcome[judged[:0]]  # its kind, for the words of that table
+        self.assignments_ = assignments
+        self.labels_ = labels
+        self.n_clusters_ = k
+
+        evaluated = np.flatnonzero(cohort.measured) if self.out_of_bag_ else study.test
+        self.groups_ = group_table(labels, study.outcome, evaluated, k, cohort.patient)
+        self.outcome_ = study.outcome[evaluated[:0]]  # only its kind is kept, with no patient
         rows = sample(study.development, MAX_PROFILED)
         means = patient_means(cohort.X[rows])
         self.profile_ = feature_medians(
             means, labels[rows], k, cohort.features, cohort.patient[rows]
         )
-        return self
 
     def calibrate(
         self, study: Study, ensemble: Ensemble | None, representations: Mapping[int, np.ndarray]
-    ) -> Self:
-        """The last part of `fit`: how sure a group is. It takes the networks of all who vote."""
-        consensus, X = self.consensus_, study.cohort.X
-        if not self.certainty_ and ensemble and len(ensemble.members) == len(representations):
-            rows, seed = sample(study.development, MAX_CALIBRATED), self._settings()[1].voting.seed
-            z = {n: representations[n][rows] for n in consensus.voting}
+    ) -> None:
+        """The last part of `fit`: the confidence in a group. It needs every voter's network."""
+        X = study.cohort.X
+        consensus = self.consensus_
+        has_all_networks = ensemble and len(ensemble.members) == len(representations)
+        if ensemble and has_all_networks and self.confidence_model_ is None:
+            rows = sample(study.development, MAX_CALIBRATED)
+            voting = {n: representations[n][rows] for n in consensus.voting_members}
             with threadpool_limits(1):
-                self.certainty_ = Certainty.fit(X[rows], z, ensemble, consensus, seed)
+                self.confidence_model_ = ConfidenceModel.fit(
+                    X[rows], voting, ensemble, consensus, self.seed_
+                )
         partition = consensus.partitions[consensus.k]
-        placed = partition.assign(
-            partition.votes(representations), _out_of_bag(ensemble, representations)
-        )
-        self.assignments_["confidence"] = confidence(self.certainty_, X, placed)
-        return self
+        out_of_bag = ensemble.out_of_bag(representations) if ensemble else {}
+        placement = partition.assign(partition.votes(representations), out_of_bag)
+        self.assignments_["confidence"] = confidence(self.confidence_model_, X, placement)
 
-    def fit_predict(self, X: Any, y: Any = None, **more: Any) -> np.ndarray:
-        return self.fit(X, y, **more).labels_  # scikit-learn's own would drop y
+    def fit_predict(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """Call `fit` and return `labels_`. Unlike scikit-learn's default, this passes y on."""
+        return self.fit(X, y, **fit_params).labels_
 
     def predict(self, X: Any) -> np.ndarray:
-        """[N] each patient's group, or -1 with no measurement."""
-        return np.concatenate(self._in_blocks(Classifier.labels, self._checked(X)))
+        """Give new patients their groups.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_patients, n_steps, n_features)
+            As in `fit`, though it may have fewer time steps. The columns of data frames are
+            matched by name, if the model was fitted on named columns.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_patients,)
+            -1 for a patient with no measurement.
+        """
+        return np.concatenate(self._in_blocks(Classifier.predict, self._check_input(X)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[N, k] how near a patient's votes are to each group's. NaN with no measurement."""
-        return np.concatenate(self._in_blocks(Classifier.membership, self._checked(X)))
+        """Give each patient's membership of each group.
+
+        Parameters
+        ----------
+        X : array-like, as in `predict`
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_patients, n_clusters_)
+            NaN for a patient with no measurement.
+        """
+        return np.concatenate(self._in_blocks(Classifier.predict_proba, self._check_input(X)))
 
     def transform(self, X: Any) -> np.ndarray:
-        """[N, sum of 2n] every member's representation, side by side."""
-        return np.concatenate(self._in_blocks(Classifier.joined, self._checked(X)))
+        """Give every network's representation of each patient, side by side.
 
-    def assign(self, X: np.ndarray) -> pd.DataFrame:
-        """The columns of `assignments.csv`, for an X that is laid out as in `fit`."""
-        return pd.concat(self._in_blocks(Classifier.assign, X), ignore_index=True)
+        Parameters
+        ----------
+        X : array-like, as in `predict`
+
+        Returns
+        -------
+        representations : ndarray of shape (n_patients, 2 * sum(hidden_dims))
+        """
+        return np.concatenate(self._in_blocks(Classifier.transform, self._check_input(X)))
 
     def over_time(self, X: Any) -> pd.DataFrame:
-        """A row a patient (`id`, their row of X) and `step`, from 1: the `subphenotype` in which
-        they are likeliest to end, and that probability, from what was known by then."""
-        X = as_series(X)
-        work = partial(Classifier.over_time, steps=X.shape[1], padded=self.zeros_ == "padding")
-        size = int(np.clip(STEPS_A_TASK // (X.shape[1] * self.steps_), 256, BLOCK))
-        followed = np.concatenate(self._in_blocks(work, self._checked(X), size))
-        labels, sure = followed.reshape(-1, 2).T
-        row, step = np.divmod(np.arange(len(labels)), X.shape[1])
-        groups = named(labels.astype(int), self.n_clusters_)
-        return pd.DataFrame(
-            {"id": row, "step": step + 1, "subphenotype": groups, "confidence": sure.round(4)}
-        )
+        """Give each patient's likeliest final group after every time step, from earlier values.
 
-    def save(self, folder: Any, **description: Any) -> None:
-        """Write the frozen model. `description` takes `features`, `units` and `bin_hours`."""
-        from subpheno import FrozenModel  # the stored form: all else here is free of files
+        Parameters
+        ----------
+        X : array-like, as in `predict`
+
+        Returns
+        -------
+        table : DataFrame
+            A row for each patient and time step, with `id` (the row of X), `step` (from 1),
+            `subphenotype`, and its probability, `confidence`.
+        """
+        X = self._as_series(X)
+        n_steps = X.shape[1]
+        follow = partial(
+            Classifier.over_time, n_steps=n_steps, zero_padded=self.zeros_ == "padding"
+        )
+        block_size = int(np.clip(STEPS_PER_TASK // (n_steps * self.n_steps_), 256, BLOCK))
+        results = np.concatenate(self._in_blocks(follow, self._check_input(X), block_size))
+        labels, probabilities = results.reshape(-1, 2).T
+        row, step = np.divmod(np.arange(len(labels)), n_steps)
+        columns = {
+            "id": row,
+            "step": step + 1,
+            "subphenotype": named_groups(labels.astype(int), self.n_clusters_),
+            "confidence": probabilities.round(4),
+        }
+        return pd.DataFrame(columns)
+
+    def assign(self, X: np.ndarray) -> pd.DataFrame:
+        """Give the columns of `assignments.csv`, for an array that has been checked already."""
+        check_is_fitted(self)
+        return pd.concat(self._in_blocks(Classifier.assign, X), ignore_index=True)
+
+    def save(self, folder: str | Path, **description: Any) -> None:
+        """Write the frozen model that `FrozenModel.load` and step 05 read.
+
+        Parameters
+        ----------
+        folder : str or Path
+        **description
+            Any of `features`, `units` and `bin_hours`. The features are by default
+            `feature_names_in_`.
+        """
+        from subpheno import FrozenModel  # the only place where the estimator meets files
 
         check_is_fitted(self)
+        description = {"features": self._feature_names()} | description
         FrozenModel.of(self, Description(**description)).save(folder)
 
-    def _settings(self) -> tuple[RepresentSettings, ClusterSettings]:
-        """The parameters as the flags of steps 01 and 02, which checks them."""
-        flags = self.get_params() | {"k": self.n_clusters, "seed": self.random_state}
-        for group, given in ((Training, self.training or {}), (Voting, self.voting or {})):
-            known = [field.name for field in fields(group) if field.name != "seed"]
-            if unknown := set(given) - set(known):
-                raise InputError(
-                    f"{group.__name__.lower()} has {unknown.pop()!r}. Use any of "
-                    f"{', '.join(known)}."
-                )
-            flags |= given
-        flags = {name: np.asarray(v).tolist() for name, v in flags.items() if v is not None}
-        return RepresentSettings.from_flags(flags), ClusterSettings.from_flags(flags)
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_clusters_")
 
-    def _study(self, X: Any, y: Any, groups: Any, valid: Any) -> Study:
-        given, seed = isinstance(y, Outcome), self._settings()[0].training.seed
-        X, values = as_dataset((X, None if given else y))
-        patient = np.arange(len(X)) if groups is None else np.asarray(groups)
-        for name, column in (("groups", patient), ("valid", valid)):
-            if column is not None and (np.shape(column) != (len(X),) or pd.isna(column).any()):
-                raise InputError(f"{name} must have one value for each of X's {len(X):,} rows.")
-        cohort = cohort_without_codes(
-            cohort_without_padding(Cohort(X, values, pd.DataFrame({"id": patient})), self.zeros)
-        )
-        outcome, supervision = (y, y) if given else outcomes_of(cohort, self.outcome_type)
-        if valid is None:
-            valid = draw_folds(supervision.strata, cohort.patient, 8, seed) == 0
-        study = Study(cohort, outcome, supervision, np.where(valid, "valid", "train"))
-        train = supervision[study.rows("train")]
-        if (
-            len(train) < MIN_TRAINING
-            or train.varies < train.present
-            or not len(study.rows("valid"))
-        ):
-            raise TooFewPatientsError(
-                f"too few patients: {len(train)} would train the networks. It takes "
-                f"{MIN_TRAINING} whose outcomes differ, and one more to check them."
-            )
-        return study
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
 
-    def _checked(self, X: Any) -> np.ndarray:
+    def _forget_fit(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+
+    def _feature_names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", []))
+
+    def _as_series(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        X, fitted = as_series(X), (self.steps_, len(self.ensemble_.scaler.mean))
-        if X.shape[2] != fitted[1] or X.shape[1] > fitted[0]:
+        X = check_new_series(X, self.n_steps_, self._feature_names())
+        if X.shape[2] != self.n_features_in_ or X.shape[1] > self.n_steps_:
             raise InputError(
-                f"X is {X.shape}, but the model was fitted on {fitted[0]} time steps of "
-                f"{fitted[1]} features. Give the same steps and features, in the same order."
+                f"X is {X.shape}, but the model was fitted on {self.n_steps_} time steps of "
+                f"{self.n_features_in_} features. Give the same steps and features, in the same "
+                "order."
             )
-        X = without_padding(X)[0] if self.zeros_ == "padding" else X
-        X = without_codes(X, self.reference_.limits)[0]
-        return pad_steps(X, fitted[0])
+        return X
 
-    def _in_blocks(self, work: Callable[..., Any], X: np.ndarray, size: int = BLOCK) -> list[Any]:
-        starts = range(0, len(X), size)
-        classifier = Classifier(self.ensemble_, self.consensus_, self.certainty_)
-        tasks = (partial(work, classifier, X[i : i + size]) for i in starts)
-        if len(starts) == 1 and not self.scheduler:
-            return [task() for task in tasks]
-        workers = within_memory(self._settings()[0].workers, len(X))
-        return list(run_tasks(tasks, len(starts), workers, "Assigning"))
+    def _check_input(self, X: Any) -> np.ndarray:
+        """X as in the fit: an array of the same shape, without padding and missing-value codes."""
+        X = self._as_series(X)
+        if self.zeros_ == "padding":
+            X, _ = without_padding(X)
+        X, _ = without_codes(X, self.reference_.limits)
+        return pad_steps(X, self.n_steps_)
 
-
-def _out_of_bag(ensemble: Ensemble | None, dims: Collection[int]) -> dict[int, np.ndarray]:
-    """By member: the rows that it never saw. Empty unless each view has such a member for each."""
-    members = ensemble.members if ensemble else []
-    unseen = {member.hidden_dim: ~member.seen for member in members if member.seen is not None}
-    covered = len(unseen) == len(dims) >= TEAM and all(
-        np.any([unseen[m.hidden_dim] for m in members if m.view == view], axis=0).all()
-        for view in {member.view for member in members}
-    )
-    return unseen if covered else {}
+    def _in_blocks(
+        self, method: Callable[..., Any], X: np.ndarray, block_size: int = BLOCK
+    ) -> list[Any]:
+        """Apply a method of `Classifier` to blocks of patients, which run in parallel."""
+        classifier = Classifier(self.ensemble_, self.consensus_, self.confidence_model_)
+        starts = range(0, len(X), block_size)
+        tasks = [partial(method, classifier, X[start : start + block_size]) for start in starts]
+        if len(tasks) == 1 and not self.scheduler:
+            return [tasks[0]()]
+        workers = within_memory(check_workers(self.n_jobs, self.scheduler), len(X))
+        return list(run_tasks(tasks, workers, "Assigning"))
 
 
-def _ordered(
+def _number_by_risk(
     consensus: Consensus,
     votes: dict[int, np.ndarray],
-    unseen: dict[int, np.ndarray],
+    out_of_bag: dict[int, np.ndarray],
     study: Study,
 ) -> tuple[Consensus, dict[int, np.ndarray]]:
-    """The groups of every k, numbered by development patients' outcomes, and everyone's labels."""
-    rows, partitions, labels = study.development, {}, {}
+    """Number the groups at every k by development patients' outcomes, and label everyone."""
+    rows = study.development
+    partitions = {}
+    labels = {}
     for k, partition in consensus.partitions.items():
-        found = partition.assign(votes[k], unseen)[0]
-        ranks = study.supervision[rows].ranks(found[rows], k)
-        partitions[k], labels[k] = partition.relabelled(ranks), ranks.astype(np.int8)[found]
+        unordered = partition.assign(votes[k], out_of_bag).labels
+        ranks = study.supervision[rows].ranks(unordered[rows], k)
+        partitions[k] = partition.relabelled(ranks)
+        labels[k] = ranks.astype(np.int8)[unordered]
     return replace(consensus, partitions=partitions), labels
-
-
-def range_of_k(settings: ClusterSettings, study: Study, n_members: int) -> list[int]:
-    if settings.k_min > settings.k_max:
-        raise InputError(f"--k_min is {settings.k_min}, above --k_max, which is {settings.k_max}.")
-    ends = [settings.k_min, settings.k_max, settings.k or settings.k_min]
-    if len(study.development) < 2 * max(ends):
-        raise TooFewPatientsError(
-            f"too few patients for k = {max(ends)}: {len(study.development)} development patients "
-            f"allow --k_max {len(study.development) // 2} at most."
-        )
-    if n_members * settings.voting.votes * max(ends) > MAX_COLUMNS:
-        raise InputError(
-            f"{n_members} members x {settings.voting.votes} votes x k = {max(ends)} is over the "
-            f"limit of {MAX_COLUMNS:,}. Lower --votes or --k_max."
-        )
-    return list(range(min(ends), max(ends) + 1))

@@ -14,13 +14,13 @@ from subpheno.outcomes.survival import Survival
 from subpheno.patients import SMALL_CELL
 from subpheno.words import (
     DAY,
-    counted,
-    duration,
-    known,
-    number,
+    format_count,
+    format_duration,
+    format_interval,
+    format_number,
+    is_finite,
     readable,
     sentence_case,
-    with_interval,
 )
 
 # The two lines of the cell of a group that is too small to report.
@@ -63,15 +63,21 @@ class Wording:
     model: ClassVar[str] = ""
 
     @property
+    def quantity(self) -> str:
+        """What a `cell` estimates."""
+        return ""
+
+    @property
     def heading(self) -> str:
         """The heading of a column of `cell`s."""
-        return ""
+        has_interval = self.outcome.present and self.outcome.absolute
+        return f"{self.quantity} (95% CI)" if has_interval else self.quantity
 
     def cell(self, row: Any) -> tuple[str, str]:
         """Describe a row of `Outcome.table` in two lines: the estimate, and what it is based on."""
-        if not known(row.events):
+        if not is_finite(row.events):
             return WITHHELD
-        rate = with_interval(row.rate, row.low, row.high, ".1%")
+        rate = format_interval(row.rate, row.low, row.high, ".1%")
         return rate, f"{row.events:,.0f} of {row.patients:,.0f}"
 
     def brief(self, row: Any) -> str:
@@ -98,10 +104,9 @@ class BinaryWording(Wording):
     model = "Poisson regression with robust errors"
 
     @property
-    def heading(self) -> str:
+    def quantity(self) -> str:
         name = self.outcome.name
-        rate_name = RATE_NAMES.get(name, f"Rate of {name}")
-        return f"{rate_name} (95% CI)"
+        return RATE_NAMES.get(name, f"Rate of {name}")
 
     @property
     def tally(self) -> str:
@@ -109,7 +114,7 @@ class BinaryWording(Wording):
 
     def caveat(self, cohort: Cohort) -> str:
         """Warn if a column suggests that patients were followed for unequal lengths of time."""
-        if cohort.description.ends_the_stay:
+        if cohort.description.is_hospital_death:
             return ""
         for name, column in cohort.table.select_dtypes("number").items():
             follow_up = column[self.outcome.y == 0].dropna()
@@ -119,8 +124,9 @@ class BinaryWording(Wording):
             if short < 0.8 * long:
                 return (
                     "Follow-up is unequal: among patients without the outcome, the column "
-                    f'"{readable(str(name))}" runs from {number(short)} to {number(long)} '
-                    "(10th to 90th centile). These plain rates take no account of that. If "
+                    f'"{readable(str(name))}" runs from {format_number(short)} to '
+                    f"{format_number(long)} (10th to 90th centile). These plain rates take no "
+                    "account of that. If "
                     "the outcome could have come later, give it with its time, as a survival "
                     'outcome. If it is death in hospital, name it "hospital death".'
                 )
@@ -137,13 +143,13 @@ class MatchedWording(BinaryWording):
     model = "conditional logistic regression within the matched sets"
 
     @property
-    def heading(self) -> str:
+    def quantity(self) -> str:
         return f"Cases of {self.outcome.name}"
 
     def cell(self, row: Any) -> tuple[str, str]:
-        if not known(row.events):
+        if not is_finite(row.events):
             return WITHHELD
-        return counted(row.events, "case"), counted(row.patients - row.events, "control")
+        return format_count(row.events, "case"), format_count(row.patients - row.events, "control")
 
     def brief(self, row: Any) -> str:
         return f"{row.events:,.0f} of {row.patients:,.0f}"
@@ -166,12 +172,12 @@ class SurvivalWording(Wording):
     model = "Cox regression with Efron's handling of ties"
 
     @property
-    def heading(self) -> str:
-        horizon = duration(DAY * self.outcome.horizon)
-        return f"Risk of {self.outcome.name} at {horizon} (95% CI)"
+    def quantity(self) -> str:
+        horizon = format_duration(DAY * self.outcome.horizon)
+        return f"Risk of {self.outcome.name} at {horizon}"
 
     def cell(self, row: Any) -> tuple[str, str]:
-        if not known(row.events):
+        if not is_finite(row.events):
             return WITHHELD
         risk, counts = super().cell(row)
         return risk, f"{counts} in all follow-up"
@@ -181,7 +187,7 @@ class SurvivalWording(Wording):
         counts = _event_count(self.outcome)
         if self.outcome.competing:
             counts += f", and a competing event in {self.outcome.competing:,}"
-        longest_follow_up = duration(DAY * np.nanmax(self.outcome.days))
+        longest_follow_up = format_duration(DAY * np.nanmax(self.outcome.days))
         return f"{counts}, in up to {longest_follow_up} after the window."
 
 
@@ -194,24 +200,24 @@ class ContinuousWording(Wording):
     model = "linear regression with robust errors"
 
     @property
-    def heading(self) -> str:
-        return f"Mean of {self.outcome.name} (95% CI)"
+    def quantity(self) -> str:
+        return f"Mean of {self.outcome.name}"
 
     def cell(self, row: Any) -> tuple[str, str]:
-        if not known(row.mean):
+        if not is_finite(row.mean):
             return WITHHELD
-        mean = with_interval(row.mean, row.low, row.high, "")
-        return mean, f"SD {number(row.sd)}, {counted(row.patients, 'patient')}"
+        mean = format_interval(row.mean, row.low, row.high, "")
+        return mean, f"SD {format_number(row.sd)}, {format_count(row.patients, 'patient')}"
 
     def brief(self, row: Any) -> str:
-        return number(row.mean)
+        return format_number(row.mean)
 
     @property
     def tally(self) -> str:
         lower, median, upper = np.nanquantile(self.outcome.y, [0.25, 0.5, 0.75])
         return (
-            f"The median of {self.outcome.name} was {number(median)}, with quartiles of "
-            f"{number(lower)} and {number(upper)}."
+            f"The median of {self.outcome.name} was {format_number(median)}, with quartiles of "
+            f"{format_number(lower)} and {format_number(upper)}."
         )
 
 

@@ -89,7 +89,7 @@ def _stratified_parts(
     return part_of_unit[unit_of_row]
 
 
-def resampling_weights(unit: np.ndarray, seed: int) -> np.ndarray:
+def bootstrap_weights(unit: np.ndarray, seed: int) -> np.ndarray:
     """Draw cluster bootstrap samples, as the number of times that each row is drawn.
 
     Parameters
@@ -113,10 +113,10 @@ def resampling_weights(unit: np.ndarray, seed: int) -> np.ndarray:
     return weights
 
 
-def interval(values: np.ndarray) -> tuple[float, float, float]:
+def bootstrap_interval(values: np.ndarray) -> tuple[float, float, float]:
     """Return an estimate and its 95% percentile bootstrap limits, or three NaNs.
 
-    `values` holds the statistic under each row of `resampling_weights`.
+    `values` holds the statistic under each row of `bootstrap_weights`.
     """
     estimate = values[0]
     resampled = values[1:]

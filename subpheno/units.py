@@ -45,10 +45,10 @@ def unit_key(unit: str) -> str:
     return STANDARD_SPELLINGS.get(key, key)
 
 
-def conversion(unit: str, lab: Lab) -> float:
+def conversion_factor(unit: str, lab: Lab) -> float:
     """Return the factor that converts a value from `unit` to `lab.unit`, or NaN if it is unknown.
 
-    >>> round(88.4 * conversion("µmol/L", Lab("mg/dL", molar_mass=113.12)), 3)
+    >>> round(88.4 * conversion_factor("µmol/L", Lab("mg/dL", molar_mass=113.12)), 3)
     1.0
     """
     source_key = unit_key(unit)

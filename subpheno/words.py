@@ -18,12 +18,12 @@ MONTH = 730.5
 YEAR = 8766.0
 
 
-def known(value: float | None) -> TypeGuard[float]:
+def is_finite(value: float | None) -> TypeGuard[float]:
     """Whether a value is a finite number, and not None or NaN."""
     return value is not None and math.isfinite(value)
 
 
-def with_interval(
+def format_interval(
     value: float | None, low: float | None, high: float | None, form: str = ".2f"
 ) -> str:
     """Format an estimate with its interval.
@@ -31,12 +31,12 @@ def with_interval(
     `form` is a format specification. If it is empty, there are enough decimals to show the width
     of the interval to two significant digits.
 
-    >>> with_interval(1052.3, 1049.11, 1055.5, "")
+    >>> format_interval(1052.3, 1049.11, 1055.5, "")
     '1,052.3 (1,049.1 to 1,055.5)'
-    >>> with_interval(0.1, 0.05, 0.2, ".0%"), with_interval(math.nan, 0, 1)
+    >>> format_interval(0.1, 0.05, 0.2, ".0%"), format_interval(math.nan, 0, 1)
     ('10% (5% to 20%)', 'not estimable')
     """
-    if not (known(value) and known(low) and known(high)):
+    if not (is_finite(value) and is_finite(low) and is_finite(high)):
         return NOT_ESTIMABLE
     if not form:
         width = high - low
@@ -46,13 +46,13 @@ def with_interval(
     return f"{value:{form}} ({low:{form}} to {high:{form}})"
 
 
-def number(value: float | None) -> str:
+def format_number(value: float | None) -> str:
     """Format a number to three significant digits, as laboratory results are reported.
 
-    >>> number(7.3512), number(139.6), number(12345.6), number(0.04)
+    >>> format_number(7.3512), format_number(139.6), format_number(12345.6), format_number(0.04)
     ('7.35', '140', '12,346', '0.04')
     """
-    if not known(value):
+    if not is_finite(value):
         return NOT_ESTIMABLE
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
@@ -72,36 +72,36 @@ def listing(names: Sequence[str]) -> str:
     return " and ".join(part for part in parts if part)
 
 
-def amount(value: float, unit: str) -> str:
+def format_amount(value: float, unit: str) -> str:
     """Format a value with its unit.
 
-    >>> amount(98.31, "10^9/L"), amount(28.7, "%"), amount(7.4, "")
+    >>> format_amount(98.31, "10^9/L"), format_amount(28.7, "%"), format_amount(7.4, "")
     ('98.3 x 10^9/L', '28.7%', '7.4')
     """
     if unit.startswith("10^"):
-        return f"{number(value)} x {unit}"
+        return f"{format_number(value)} x {unit}"
     if unit in ("", "%"):
-        return f"{number(value)}{unit}"
-    return f"{number(value)} {unit}"
+        return f"{format_number(value)}{unit}"
+    return f"{format_number(value)} {unit}"
 
 
-def counted(n: float, noun: str) -> str:
+def format_count(n: float, noun: str) -> str:
     """Format a count with its noun, in the singular or the plural.
 
-    >>> counted(1, "patient"), counted(1200, "patient"), counted(1.5, "year")
+    >>> format_count(1, "patient"), format_count(1200, "patient"), format_count(1.5, "year")
     ('1 patient', '1,200 patients', '1.5 years')
     """
     ending = "" if n == 1 else "s"
     return f"{n:,.10g} {noun}{ending}"
 
 
-def p_value(p: float | None) -> str:
+def format_p_value(p: float | None) -> str:
     """Format a p value.
 
-    >>> p_value(0.0004), p_value(0.0496), p_value(0.31)
+    >>> format_p_value(0.0004), format_p_value(0.0496), format_p_value(0.31)
     ('p < 0.001', 'p = 0.0496', 'p = 0.31')
     """
-    if not known(p):
+    if not is_finite(p):
         return f"p {NOT_ESTIMABLE}"
     if p < 0.001:
         return "p < 0.001"
@@ -112,10 +112,10 @@ def p_value(p: float | None) -> str:
     return f"p = {p:.2f}"
 
 
-def duration(hours: float) -> str:
+def format_duration(hours: float) -> str:
     """Format a length of time in the unit that a study of that length would use.
 
-    >>> [duration(hours) for hours in (48, 168, 720, 4380, 8760, 17532, 30_000)]
+    >>> [format_duration(hours) for hours in (48, 168, 720, 4380, 8760, 17532, 30_000)]
     ['48 h', '7 days', '30 days', '6 months', '1 year', '2 years', '3.4 years']
     """
     if hours <= 3 * DAY or (hours < 10 * DAY and hours % DAY != 0):
@@ -124,16 +124,16 @@ def duration(hours: float) -> str:
         exact = hours / unit_hours
         whole = round(exact)
         if math.isclose(whole, exact, rel_tol=0.002) and whole < 36:
-            return counted(whole, unit)
+            return format_count(whole, unit)
     if hours < 1000 * DAY:
-        return counted(round(hours / DAY, 1), "day")
-    return counted(round(hours / YEAR, 1), "year")
+        return format_count(round(hours / DAY, 1), "day")
+    return format_count(round(hours / YEAR, 1), "year")
 
 
-def clock(hours: float) -> tuple[str, float]:
+def time_axis_unit(hours: float) -> tuple[str, float]:
     """Choose the unit of a time axis that spans `hours`. Return its name and its length in hours.
 
-    >>> [clock(hours)[0] for hours in (48, 720, 17_520, 100_000)]
+    >>> [time_axis_unit(hours)[0] for hours in (48, 720, 17_520, 100_000)]
     ['hours', 'days', 'months', 'years']
     """
     if hours <= 4 * DAY:

@@ -1,7 +1,6 @@
 """Ways to run the product from a test."""
 
 import pickle
-import pkgutil
 import subprocess
 import sys
 import time
@@ -16,9 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def step(name, /, **flags):
     """Run a command in this process and the current directory: quick, and errors are raised."""
-    command = COMMANDS[name]
-    run = pkgutil.resolve_name(f"subpheno.steps{command.step}")
-    return run(command.settings.from_flags({"n_jobs": 1} | flags))
+    COMMANDS[name].run({"n_jobs": 1} | flags)
 
 
 def script(name, *arguments, cwd=None, root=ROOT):

@@ -128,7 +128,7 @@ def test_a_newer_or_damaged_model_is_refused(home, study):
     shutil.copytree(home / "results/model", "m")
     content = json.loads(Path("m/model.json").read_text())
     for change, cause in (
-        ({"format": 3}, "Upgrade"),
+        ({"format": 4}, "Upgrade"),
         ({"arrays": "0"}, "damaged"),
         ({"k": 17}, "incomplete"),
         ({"description": content["description"] | {"features": ["a"]}}, "incomplete or edited"),

@@ -11,10 +11,10 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import adjusted_rand_score
 
 from subpheno.analysis.clustering.agreement import cluster_consensus, pair_counts
-from subpheno.method.choice import choose_k
-from subpheno.method.consensus import Partition, embedding, final_kmeans, similarity
-from subpheno.method.kmeans import TOLERANCE, lloyd, spread_out
-from subpheno.method.votes import Voter, common_scale, out_of_bag_risk
+from subpheno.method.cluster import Partition, consensus_kmeans, embedding, similarity_matrix
+from subpheno.method.select import Rule, choose_k
+from subpheno.method.spaces import common_scale, out_of_bag_risk
+from subpheno.method.vote import Voter
 from subpheno.outcomes import no_outcome
 from subpheno.outcomes.binary import Binary
 
@@ -35,8 +35,8 @@ def dense(votes, others=None):
 def test_distances_and_statistics_equal_the_dense_ones(seed, r, k, noise):
     votes = noisy_votes(seed, 40, r, k, noise)
     S, labels = dense(votes), np.arange(40) % k
-    assert np.allclose(similarity(votes), S)
-    assert S.min() >= 0 and similarity(votes).max() == 1
+    assert np.allclose(similarity_matrix(votes), S)
+    assert S.min() >= 0 and similarity_matrix(votes).max() == 1
     assert np.allclose(pdist(embedding(votes, k)), pdist(S), atol=1e-9)
 
     together = np.rint(S[np.triu_indices(40, 1)] * r)
@@ -57,13 +57,13 @@ def test_partition_and_new_patients_equal_kmeans_on_the_dense_matrix(seed):
     textbook = KMeans(4, init=[S[start == g].mean(axis=0) for g in range(4)], n_init=1, tol=0).fit(
         S
     )
-    labels = final_kmeans(votes, 4, seed)
+    labels = consensus_kmeans(votes, 4, seed)
     assert adjusted_rand_score(textbook.labels_, labels) > 0.95
     resumed = KMeans(4, init=[S[labels == g].mean(axis=0) for g in range(4)], n_init=1, tol=0).fit(
         S
     )
     assert (resumed.labels_ == labels).all()
-    placed, confidence = Partition.of({}, votes, labels, 4).assign(np.r_[votes, new])
+    placed, confidence = Partition.from_labels({}, votes, labels, 4).assign(np.r_[votes, new])
     assert (placed[:150] == labels).all()
     centres = [dense(votes)[labels == g].mean(axis=0) for g in range(4)]
     assert (placed[150:] == cdist(dense(new, votes), centres).argmin(axis=1)).all()
@@ -77,7 +77,7 @@ def test_counting_in_blocks_is_exact_and_sampling_is_within_its_stated_error(mon
     exact = pair_counts(votes, 0)
     together = np.rint(dense(votes)[np.triu_indices(700, 1)] * 12).astype(int)
     assert exact.exact and (exact.counts == np.bincount(together, minlength=13)).all()
-    monkeypatch.setattr("subpheno.analysis.clustering.agreement.EXACT_PATTERNS", 10)
+    monkeypatch.setattr("subpheno.analysis.clustering.agreement.MAX_EXACT_PATTERNS", 10)
     sampled = pair_counts(votes, 0)
     assert not sampled.exact and abs(sampled.cdf - exact.cdf).max() < 0.002
 
@@ -91,7 +91,7 @@ def test_groups_are_numbered_by_rising_risk_and_then_by_size():
 def test_only_the_votes_of_members_that_did_not_see_a_patient_count():
     votes, rng = noisy_votes(0, 90, 4), np.random.default_rng(0)
     voters = dict.fromkeys((5, 6), Voter(np.zeros((1, 2, 3)), np.zeros((2, 3))))
-    partition = Partition.of(voters, votes, labels := np.arange(90) % 3, 3)
+    partition = Partition.from_labels(voters, votes, labels := np.arange(90) % 3, 3)
     unseen = {5: (half := rng.random(90) < 0.5), 6: ~half}
     placed, _ = partition.assign(votes, unseen)
     rows = np.where(half[:, None], dense(votes[:, :2]), dense(votes[:, 2:]))
@@ -126,25 +126,15 @@ def test_the_common_scale_is_distance_in_predictions_whatever_the_axes():
 
 
 @pytest.mark.parametrize(
-    ("natural", "jaccard", "smallest", "expected", "reason"),
+    ("natural", "jaccard", "smallest", "expected", "rule"),
     [
-        (3, [1, 1, 0.8, 0.8], 0.1, 3, "3 natural clusters"),
-        (7, [1, 1, 0.8, 0.8], 0.1, 5, "nearest allowed"),
-        (0, [0.97, 0.5, 0.8, 0.5], 0.1, 4, "come back"),
-        (0, [0.97, 0.5, 0.8, 0.9], [0.4, 0.2, 0.1, 0.01], 4, "come back"),
-        (0, [0.5, 0.55, 0.4, 0.4], 0.1, 3, "no k holds up"),
+        (3, [1, 1, 0.8, 0.8], 0.1, 3, Rule.NATURAL_CLUSTERS),
+        (7, [1, 1, 0.8, 0.8], 0.1, 5, Rule.NATURAL_CLUSTERS),
+        (0, [0.97, 0.5, 0.8, 0.5], 0.1, 4, Rule.REPRODUCIBLE_STRATA),
+        (0, [0.97, 0.5, 0.8, 0.9], [0.4, 0.2, 0.1, 0.01], 4, Rule.REPRODUCIBLE_STRATA),
+        (0, [0.5, 0.55, 0.4, 0.4], 0.1, 3, Rule.CLOSEST_STRATA),
     ],
 )
-def test_the_rule_for_k(natural, jaccard, smallest, expected, reason):
+def test_the_rule_for_k(natural, jaccard, smallest, expected, rule):
     table = pd.DataFrame({"min_jaccard": jaccard, "smallest_share": smallest}, index=[2, 3, 4, 5])
-    k, why = choose_k(table, natural, "level")
-    assert k == expected and reason in why
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_vote_is_scikit_learns_kmeans_from_the_same_start(seed):
-    rng = np.random.default_rng(seed)
-    points = rng.normal(size=(400, 5)) + 2 * rng.integers(3, size=(400, 1))
-    start = spread_out(points, 2 + seed, rng)
-    expected = KMeans(2 + seed, init=start, n_init=1, tol=TOLERANCE).fit(points)
-    assert np.allclose(lloyd(points, start)[0], expected.cluster_centers_)
+    assert choose_k(table, natural) == (expected, rule)

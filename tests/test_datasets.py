@@ -16,7 +16,7 @@ from support import ROOT, save, script, step
 
 from benchmarks.cohorts import planted
 from subpheno.errors import InputError
-from subpheno.settings import DataFiles, Edits
+from subpheno.settings.files import DataFiles, Edits
 from subpheno.store.code import read_loader
 from subpheno.store.datasets import read_arrays, read_study
 from subpheno.store.pickles import read_pickle

@@ -49,7 +49,7 @@ def test_sparse_records_end_in_their_group_however_they_are_shared_out(cloud, mo
     whole, final = cloud.over_time(records), cloud.assign(records)
     columns = ["subphenotype", "confidence"]
     assert whole[whole["step"] == 6][columns].reset_index(drop=True).equals(final[columns])
-    monkeypatch.setattr("subpheno.estimator.STEPS_A_TASK", 1)
+    monkeypatch.setattr("subpheno.estimator.STEPS_PER_TASK", 1)
     assert cloud.over_time(records).equals(whole)
 
 

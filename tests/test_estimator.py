@@ -11,6 +11,7 @@ import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
+from sklearn.utils import get_tags
 from support import QUICK, fit, load, save, step
 from threadpoolctl import threadpool_info
 
@@ -106,16 +107,92 @@ def test_the_frozen_model_is_its_stored_form(model):
     ("parameters", "arguments", "cause"),
     [
         ({"training": {"epochs": 3}}, (X, Y), "training has 'epochs'"),
-        ({"voting": {"scale": "none"}}, (X, Y), "scale is 'none'"),
-        ({"n_clusters": 1}, (X, Y), "k is 1"),
+        ({"voting": {"scale": "none"}}, (X, Y), r"^voting\['scale'\] is 'none'"),
+        ({"training": {"epoch": 2.5}}, (X, Y), r"^training\['epoch'\] is 2.5: .* whole number"),
+        ({"training": {"lr": "fast"}}, (X, Y), "must be a number"),
+        ({"training": [("epoch", 2)]}, (X, Y), "^training is .* dict"),
+        ({"n_clusters": 1}, (X, Y), "^n_clusters is 1: it must be at least 2"),
+        ({"n_clusters": "3"}, (X, Y), "^n_clusters is '3'"),
+        ({"k_min": 5}, (X, Y), "^k_min is 5, above k_max"),
+        ({"hidden_dims": 8}, (X, Y), "^hidden_dims is 8"),
+        ({"hidden_dims": []}, (X, Y), r"^hidden_dims is \[\]"),
+        ({"hidden_dims": [4, 0]}, (X, Y), "hidden_dims is 0"),
+        ({"random_state": "seed"}, (X, Y), "^random_state is 'seed'"),
+        ({"n_jobs": 0}, (X, Y), "^n_jobs is 0"),
+        ({"zeros": "yes"}, (X, Y), "^zeros is 'yes'"),
+        ({"outcome_type": "ordinal"}, (X, Y), "^outcome_type is 'ordinal'"),
+        ({"network": "gru"}, (X, Y), "^network is 'gru'"),
         ({}, (X, Y[1:]), "400 patients but y has 399"),
         ({}, (X, Y, [1, 2]), "groups must have one value for each"),
         ({}, (X[:15], np.arange(15) % 2), "too few patients"),
     ],
 )
 def test_bad_input_is_named(parameters, arguments, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(ValueError, match=cause):
         small(**parameters).fit(*arguments)
+
+
+@pytest.mark.parametrize(
+    "method", ["predict", "predict_proba", "transform", "over_time", "assign", "save"]
+)
+def test_every_method_needs_a_fit(method):
+    with pytest.raises(NotFittedError):
+        getattr(small(), method)("anything")
+
+
+def test_it_declares_its_input(model):
+    tags = get_tags(model).input_tags
+    assert tags.allow_nan and tags.three_d_array
+    assert model.n_features_in_ == 10 and not hasattr(model, "feature_names_in_")
+
+
+def test_random_state_has_its_usual_meanings():
+    def fitted(random_state):
+        model = small(random_state=random_state, training={"epoch": 1}, n_clusters=2, k_max=2)
+        return model.fit(X[:100], Y[:100], labels_only=True)
+
+    first, second = (fitted(np.random.RandomState(1)) for _ in range(2))
+    assert np.array_equal(first.transform(X[1:9]), second.transform(X[1:9]))
+    assert not np.array_equal(fitted(None).transform(X[1:9]), fitted(None).transform(X[1:9]))
+    first.save("saved")
+    assert FrozenModel.load("saved").estimator.random_state == first.seed_
+
+
+@pytest.mark.parametrize("one_row_a_patient", [False, True])
+def test_the_columns_of_data_frames_are_matched_by_name(one_row_a_patient):
+    names = list("abcdefghij")
+
+    def frames(order):
+        if one_row_a_patient:
+            return pd.DataFrame(X[:, 0], columns=names)[order]
+        return [pd.DataFrame(series, columns=names)[order] for series in X]
+
+    given = frames(names)
+    if not one_row_a_patient:
+        given[1::2] = frames(names[::-1])[1::2]
+    model = small(k_max=3).fit(given, Y)
+    expected = model.predict(X[:, :1] if one_row_a_patient else X)
+    assert model.feature_names_in_.tolist() == names
+    assert np.array_equal(model.predict(frames(names[::-1])), expected)
+    assert np.array_equal(model.predict(given), expected)
+    with pytest.raises(InputError, match="has the columns b, c"):
+        model.predict(frames(names[1:]))
+
+    model.save("saved")
+    frozen = FrozenModel.load("saved")
+    for features in ((), names, names[::-1]):
+        groups = frozen.predict(frames(names[::-1]), features)["subphenotype"]
+        assert np.array_equal(groups.cat.codes, expected)
+
+
+def test_one_patients_series_is_not_taken_for_several_patients(model):
+    model.save("saved")
+    frozen = FrozenModel.load("saved")
+    for method in (model.predict, model.over_time, frozen.predict, frozen.over_time):
+        for series in (X[1], X[1].tolist(), pd.DataFrame(X[1])):
+            with pytest.raises(InputError, match=r"For one patient's series, pass \[X\]"):
+                method(series)
+    assert model.predict([X[1]]).tolist() == model.predict(X[:2])[1:].tolist()
 
 
 def test_other_features_are_refused(model):
@@ -143,5 +220,5 @@ def test_a_patients_stays_are_hidden_together():
     patient = np.arange(len(X)) // 4
     members = small().fit(X, Y, patient).ensemble_.members
     for member in members:
-        assert pd.Series(member.seen[1:]).groupby(patient[1:]).nunique().max() == 1
-    assert (members[0].seen ^ members[1].seen)[1:].all()
+        assert pd.Series(member.in_bag[1:]).groupby(patient[1:]).nunique().max() == 1
+    assert (members[0].in_bag ^ members[1].in_bag)[1:].all()

@@ -147,7 +147,7 @@ def test_dask_workers_that_share_no_folder_give_the_same_labels(unbroken, tmp_pa
                 result = script(name, *flags, "--scheduler", address)
                 assert result.returncode == 0, result.stderr
             assert all(
-                client.run(lambda: "subpheno.method.training" in __import__("sys").modules).values()
+                client.run(lambda: "subpheno.method.train" in __import__("sys").modules).values()
             )
     finally:
         for process in processes:

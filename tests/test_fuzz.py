@@ -50,7 +50,7 @@ def readers():
 
     from subpheno.cohort.admission import admission_cohort
     from subpheno.cohort.sources import read_source
-    from subpheno.settings import CohortSettings
+    from subpheno.settings.sources import CohortSettings
     from subpheno.store.datasets import read_cohort
 
     def table():

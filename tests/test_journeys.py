@@ -16,8 +16,10 @@ from support import QUICK, ROOT, load, save, step
 from benchmarks.cohorts import planted
 from subpheno import FrozenModel, InputError
 from subpheno.cohort.sources import demo
-from subpheno.method.ensemble import teams
-from subpheno.settings import Reading, RepresentSettings, Training
+from subpheno.method.members import member_configs
+from subpheno.parameters import Training
+from subpheno.settings.fitting import RepresentSettings
+from subpheno.settings.sources import Reading
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +126,8 @@ def test_the_slurm_array_gives_each_task_a_team_of_the_default_members():
             ["bash", "-ec", job], env=os.environ | {"SLURM_ARRAY_TASK_ID": str(task)}, text=True
         )
         asked.append([int(n) for n in printed.split("--hidden_dims")[1].split()])
-    assert asked == [list(team) for team in teams(RepresentSettings().hidden_dims, Training())]
+    by_task = [config for dims in asked for config in member_configs(dims, Training())]
+    assert by_task == member_configs(RepresentSettings().hidden_dims, Training())
 
 
 @pytest.mark.usefixtures("one_process")

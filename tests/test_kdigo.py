@@ -3,17 +3,17 @@ import pandas as pd
 import pytest
 from support import step
 
-from subpheno.cohort.kdigo import stages
+from subpheno.cohort.kdigo import stage_records
 from subpheno.cohort.sources import read_source
 from subpheno.data import Events
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 
 
 def staged(**series):
     rows = [
         (0, time, code, value) for code, points in series.items() for time, value in points.items()
     ]
-    return stages(Events.build(*zip(*rows, strict=True)))["stage"].max()
+    return stage_records(Events.build(*zip(*rows, strict=True)))["stage"].max()
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_every_mimic_stay_has_the_reference_stage(real_data, study):
 )
 def test_every_mimic_record_has_the_reference_stage(real_data, code, column):
     records = read_source("mimic-iv", str(real_data / "mimic-iv-demo"), Reading(), 48)
-    found = stages(records.events).query("code == @code")
+    found = stage_records(records.events).query("code == @code")
     found = found.assign(
         stay_id=records.stays["id"].astype(int).to_numpy()[found["stay"]],
         second=(found["time"] * 3600).round(),

@@ -2,13 +2,15 @@ import ast
 import dataclasses
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 from support import ROOT, script
 
 from subpheno.cli import COMMANDS
-from subpheno.settings import Edits, Settings
+from subpheno.settings.base import is_section
+from subpheno.settings.files import Edits
 from subpheno.store.code import read_network
 
 LAYERS = [
@@ -19,13 +21,14 @@ LAYERS = [
     {"store"},
     {"windows"},
     {"cohort"},
-    {"estimator"},
+    {"settings"},
+    {"estimator", "checks", "choice"},
     {"assignment"},
     {"method"},
     {"study", "descriptive", "outcome_wording"},
     {"outcomes"},
-    {"networks", "arrays", "parallel", "sampling", "units", "summaries", "partitions"},
-    {"data", "patients", "settings", "errors", "words"},
+    {"networks", "arrays", "parallel", "sampling", "units", "summaries", "partitions", "learners"},
+    {"data", "patients", "parameters", "frames", "errors", "words"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 OWNERS = {
@@ -56,6 +59,28 @@ def test_imports_point_down_and_libraries_stay_in_their_layer():
         assert home in OWNERS.get(library, {home}), (path, library)
 
 
+def test_no_modules_import_each_other():
+    graph = {}
+    for path, _, (library, *inside) in imports():
+        parts = [
+            p for p in path.relative_to(ROOT / "subpheno").with_suffix("").parts if p != "__init__"
+        ]
+        if library == "subpheno" and inside and inside != parts:  # a package may import its modules
+            graph.setdefault(tuple(parts), set()).add(tuple(inside))
+    assert len(list(TopologicalSorter(graph).static_order())) > 50  # a cycle raises an error
+
+
+def test_importing_the_package_installs_no_warning_filter():
+    code = (
+        "import warnings, sklearn.cluster, sklearn.linear_model, pandas, diptest, joblib, tqdm\n"
+        "import sklearn.discriminant_analysis\n"
+        "before = list(warnings.filters)\n"
+        "from subpheno import Subphenotyper, cli, parallel\n"
+        "assert warnings.filters == before"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_help_imports_no_heavy_library(name):
     command = [sys.executable, "-X", "importtime", str(ROOT / name), "--help"]
@@ -80,7 +105,7 @@ def test_the_package_is_found_from_any_folder(study):
 def test_help_gives_every_default():
     def check(settings):
         for field in dataclasses.fields(settings):
-            if isinstance(field.default, Settings):
+            if is_section(field):
                 check(field.default)
             elif field.default is None:
                 assert "(default: " in field.metadata["help"], field.name

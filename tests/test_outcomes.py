@@ -16,8 +16,8 @@ from support import QUICK, fit, load, save, step
 from benchmarks.cohorts import planted, trial
 from subpheno import FrozenModel, InputError, Subphenotyper
 from subpheno.analysis.context import Outcomes
-from subpheno.analysis.interpretation.risk import effects
-from subpheno.analysis.interpretation.treatment import arms_of, treatment_effects
+from subpheno.analysis.interpretation.risk import estimate_effects
+from subpheno.analysis.interpretation.treatment import treatment_arms, treatment_effects
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.binary import Binary
 from subpheno.outcomes.continuous import Continuous
@@ -40,7 +40,7 @@ def page():
 
 def test_survival_statistics_equal_those_of_lifelines_0_30():
     def ratios(kind, reference):
-        table = effects(LEVELS, TIED, pd.DataFrame({"age": AGE}), ROWS, reference)
+        table = estimate_effects(LEVELS, TIED, pd.DataFrame({"age": AGE}), ROWS, reference)
         return table[[kind, f"{kind}_low", f"{kind}_high"]].to_numpy()
 
     crude = [[2.138567, 1.488059, 3.073446], [2.760767, 1.947314, 3.914024]]
@@ -86,7 +86,7 @@ def test_means_and_differences_match_scipy():
     row = outcome.table(GROUP, 3, ROWS).iloc[0]
     ends = t.interval(0.95, len(first) - 1, first.mean(), first.std(ddof=1) / len(first) ** 0.5)
     assert row[["mean", "low", "high"]].tolist() == pytest.approx([first.mean(), *ends])
-    found = effects(LEVELS, outcome, pd.DataFrame({"age": AGE}), ROWS, "S1").iloc[2]
+    found = estimate_effects(LEVELS, outcome, pd.DataFrame({"age": AGE}), ROWS, "S1").iloc[2]
     welch = ttest_ind(outcome.y[GROUP == 2], first, equal_var=False).confidence_interval()
     assert found[["crude_low", "crude_high"]].tolist() == pytest.approx(welch, abs=0.05)
     assert found["adjusted"] == pytest.approx(6)
@@ -99,7 +99,7 @@ def test_groups_are_compared_by_pearsons_test():
 
 def test_the_interaction_test_is_altman_and_blands_for_two_groups():
     _, y, group, arm = trial(0, (0.5, 1.5), 600)
-    arms = arms_of(pd.Series(np.where(arm, "Drug", "Placebo")), None)
+    arms = treatment_arms(pd.Series(np.where(arm, "Drug", "Placebo")), None)
     judged = Outcomes(Survival.of(y), group, 2, pd.DataFrame(index=range(600)), np.arange(600))
     table = treatment_effects(arms, judged, judged.table)
     assert (table["low"][:2] < [0.5, 1.5]).all() and (table["high"][:2] > [0.5, 1.5]).all()

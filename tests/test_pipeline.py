@@ -13,11 +13,11 @@ from support import QUICK, ROOT, fit, load, save, step
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.cohorts import cluster_free, planted
-from subpheno.analysis.validation.baselines import plain_kmeans
+from subpheno.analysis.validation.simple_groupings import plain_kmeans
 from subpheno.errors import InputError
 from subpheno.method.preprocess import Scaler
-from subpheno.parallel import at_most, within_memory
-from subpheno.settings import Workers
+from subpheno.parallel import limit_workers, within_memory
+from subpheno.parameters import Workers
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
 X, Y = cluster_free(0, "skewed", 300)
@@ -288,7 +288,7 @@ def test_encoding_a_large_cohort_in_blocks_changes_no_representation(monkeypatch
     flags = {"hidden_dims": [4, 5, 6, 7, 8, 9], "epoch": 1}
     step("represent", **flags)
     shutil.move("representations", "whole")
-    monkeypatch.setattr("subpheno.method.ensemble.LARGE", 100)
+    monkeypatch.setattr("subpheno.method.ensemble.LARGE_COHORT", 100)
     monkeypatch.setattr("subpheno.method.ensemble.BLOCK", 130)
     step("represent", **flags)
     for n in flags["hidden_dims"]:
@@ -314,4 +314,4 @@ def test_a_large_cohort_gets_few_workers_unless_the_user_chose(
 @pytest.mark.parametrize(("for_gpus", "n_jobs"), [(4, 4), (16, 8)])
 def test_the_lower_of_two_caps_on_workers_holds(for_gpus, n_jobs, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
-    assert at_most(within_memory(Workers(), 1_000_000), for_gpus).n_jobs == n_jobs
+    assert limit_workers(within_memory(Workers(), 1_000_000), for_gpus).n_jobs == n_jobs

@@ -15,7 +15,7 @@ from benchmarks.cohorts import cluster_free
 from subpheno import FrozenModel, InputError
 from subpheno.analysis.interpretation.labs import trajectories
 from subpheno.analysis.interpretation.profile import smd
-from subpheno.analysis.interpretation.risk import effects
+from subpheno.analysis.interpretation.risk import estimate_effects
 from subpheno.analysis.validation.gaps import find_gaps
 from subpheno.outcomes.binary import Binary, Matched
 from subpheno.outcomes.continuous import Continuous
@@ -37,14 +37,14 @@ def test_copies_of_every_stay_change_no_interval():
         age = pd.DataFrame({"age": days[rows]})
         return [
             Binary(Y[rows]).table(labels[rows], 2, rows)[["rate", "low", "high"]],
-            effects(pd.Categorical(labels[rows]), Binary(Y[rows]), age, rows).filter(
+            estimate_effects(pd.Categorical(labels[rows]), Binary(Y[rows]), age, rows).filter(
                 regex="_low|_high"
             ),
-            effects(pd.Categorical(labels[rows]), Continuous(days[rows]), age[[]], rows)[
+            estimate_effects(pd.Categorical(labels[rows]), Continuous(days[rows]), age[[]], rows)[
                 ["crude_low"]
             ],
             Continuous(days[rows]).table(labels[rows], 2, rows)[["low", "high"]],
-            effects(
+            estimate_effects(
                 pd.Categorical(labels[rows]),
                 Survival(np.c_[Y, days + once / 999][rows]),
                 age[[]],
@@ -81,7 +81,7 @@ def test_identical_rows_are_one_patient_in_one_split():
 def test_matched_pairs_give_mcnemars_odds_ratio():
     exposed = np.repeat([[1, 0], [0, 1], [1, 1], [0, 0]], [30, 10, 80, 80], axis=0).ravel()
     rows = np.arange(400)
-    found = effects(
+    found = estimate_effects(
         pd.Categorical(exposed),
         Matched(1 - rows % 2, sets=rows // 2),
         pd.DataFrame(index=rows),

@@ -19,7 +19,7 @@ from support import load, step
 from subpheno.cohort.sources import physionet2012, read_source
 from subpheno.cohort.sources.database import open_database
 from subpheno.errors import InputError
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 
 pytestmark = pytest.mark.usefixtures("study")
 STAYS = {  # age, then rows

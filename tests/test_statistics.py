@@ -11,17 +11,17 @@ from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.contingency_tables import Table2x2
 
 from benchmarks import cohorts, courses
-from subpheno.analysis.interpretation.kdigo import daily_moves
-from subpheno.analysis.interpretation.labs import contrasts, describe, trajectories
+from subpheno.analysis.interpretation.kdigo import daily_transitions
+from subpheno.analysis.interpretation.labs import contrasts, describe_group, trajectories
 from subpheno.analysis.interpretation.profile import profile
-from subpheno.analysis.interpretation.recognition import bedside_rule, forest
-from subpheno.analysis.interpretation.risk import effects
-from subpheno.analysis.interpretation.survival import curves
+from subpheno.analysis.interpretation.recognition import fit_decision_rule, fit_forest
+from subpheno.analysis.interpretation.risk import estimate_effects
+from subpheno.analysis.interpretation.survival import survival_curves
 from subpheno.analysis.validation.audit import audit
-from subpheno.analysis.validation.baselines import lab_r2
 from subpheno.analysis.validation.gaps import find_gaps
-from subpheno.analysis.validation.refits import group_stability
-from subpheno.method.kmeans import kmeans
+from subpheno.analysis.validation.scoring import mean_r2
+from subpheno.analysis.validation.stability import group_stability
+from subpheno.learners import fit_kmeans
 from subpheno.method.preprocess import Scaler
 from subpheno.outcomes.binary import Binary
 from subpheno.outcomes.concordance import weighted_aurocs
@@ -56,7 +56,7 @@ def test_the_papers_relative_risks(deaths, patients, published):
 def test_a_report_compares_a_group_with_all_other_patients():
     group = np.repeat(["S7", "S7", "rest", "rest"], [872, 59, 2144, 11114])
     y = np.repeat([1, 0, 1, 0], [872, 59, 2144, 11114])
-    table = effects(
+    table = estimate_effects(
         pd.Categorical(group),
         Binary(y),
         pd.DataFrame({"age": np.arange(len(y)) % 2}),
@@ -74,7 +74,7 @@ def test_adjusting_removes_planted_confounding():
     old = rng.random(20_000) < 0.5
     inside = rng.random(20_000) < np.where(old, 0.8, 0.2)
     y = (rng.random(20_000) < 0.05 * np.where(old, 4, 1) * np.where(inside, 2, 1)).astype(int)
-    row = effects(
+    row = estimate_effects(
         pd.Categorical(inside), Binary(y), pd.DataFrame({"age": old * 1.0}), np.arange(len(y))
     ).iloc[1]
     assert row["adjusted_low"] < 2 < row["adjusted_high"] < row["crude_low"]
@@ -83,7 +83,7 @@ def test_adjusting_removes_planted_confounding():
 def test_empty_tiny_deathless_and_all_dead_groups_are_not_estimable():
     labels = np.repeat([0, 1, 2, 3], [30, 30, 2, 40])
     y = np.r_[np.zeros(30), np.ones(30), 0, 1, np.arange(40) % 2].astype(int)
-    table = effects(
+    table = estimate_effects(
         pd.Categorical(labels, range(5)),
         Binary(y),
         pd.DataFrame({"age": np.arange(102) % 7}),
@@ -117,7 +117,7 @@ def test_discharge_competes_with_death(seed, risk):
     rng = np.random.default_rng(seed)
     days, died = rng.integers(0, 20, 80).astype(float), (rng.random(80) < risk).astype(float)
     died[0] = 0
-    table = curves(Survival(np.c_[2 - died, days]), np.zeros(80, int), 1, np.arange(80))
+    table = survival_curves(Survival(np.c_[2 - died, days]), np.zeros(80, int), 1, np.arange(80))
     assert np.allclose(table["estimate"], [(died * (days <= day)).mean() for day in table["day"]])
     assert list(table["at_risk"]) == [(days >= day).sum() for day in table["day"]]
 
@@ -160,7 +160,7 @@ def test_death_and_discharge_are_states():
             "kdigo_day3": [None, None, 2],
         }
     )
-    moves = daily_moves(table, np.array([1, 0, 1]), np.zeros(3, int)).query("day == 2")
+    moves = daily_transitions(table, np.array([1, 0, 1]), np.zeros(3, int)).query("day == 2")
     assert set(zip(moves["from"], moves["to"], strict=True)) == {
         ("Stage 3", "Died"),
         ("Not staged", "Discharged"),
@@ -182,14 +182,14 @@ def test_auroc_and_lab_r2_match_scikit_learn(seed):
             norm.ppf(rankdata(lab, nan_policy="omit") / (np.isfinite(lab).sum() + 1))
         ).dropna()
         shares.append(r2_score(z, z.groupby(groups[z.index]).transform("mean")))
-    assert lab_r2(normal_scores(means), groups, np.ones((1, 60)))[0] == pytest.approx(
+    assert mean_r2(normal_scores(means), groups, np.ones((1, 60)))[0] == pytest.approx(
         np.mean(shares)
     )
 
 
 def verdict(X, k, n_test=300):
     inputs = Scaler.fit(X).transform(X).reshape(len(X), -1)
-    labels = kmeans(inputs[n_test:], k, 0, n_init=5).predict(inputs)
+    labels = fit_kmeans(inputs[n_test:], k, 0, n_init=5).predict(inputs)
     return find_gaps(X, labels, np.arange(len(X)) < n_test, k).verdict
 
 
@@ -233,7 +233,7 @@ def test_a_group_is_described_by_its_course(kind, group, words):
     table = contrasts(
         patient_means(X), trajectory_summaries(X), truth, truth.max() + 1, names, np.arange(600)
     )
-    line = describe(table[table["group"] == f"S{group + 1}"], dict.fromkeys(names, ""))
+    line = describe_group(table[table["group"] == f"S{group + 1}"], dict.fromkeys(names, ""))
     assert words.lower() in line.lower(), line
 
 
@@ -265,7 +265,7 @@ def test_the_audit_notices_a_site_that_fills_half_of_one_group():
 def test_forest_and_rule_find_the_lab_that_makes_the_groups():
     X = np.random.default_rng(0).normal(5, 1, (600, 1, 3))
     labels, is_test, names = (X[:, 0, 1] > 5.5).astype(int), np.arange(600) < 150, ["a", "b", "c"]
-    found = forest(level_summaries(X), labels, is_test, names, 2, 0)
+    found = fit_forest(level_summaries(X), labels, is_test, names, 2, 0)
     assert found.accuracy > 0.98 and found.shap["summary"].iloc[0].startswith("b,")
-    rule = bedside_rule(pd.DataFrame(X[:, 0], columns=names), labels, is_test, 2, 0)
+    rule = fit_decision_rule(pd.DataFrame(X[:, 0], columns=names), labels, is_test, 2, 0)
     assert list(rule.leaves["conditions"]) == ["b ≤ 5.5", "b > 5.5"] and rule.accuracy == 1

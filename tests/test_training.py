@@ -10,30 +10,34 @@ from hypothesis import strategies as st
 
 from benchmarks.cohorts import planted
 from subpheno.errors import InputError
-from subpheno.method.encoding import Encoders, n_gpus
-from subpheno.method.ensemble import Examples, Lesson, roles
+from subpheno.method.device import n_gpus
+from subpheno.method.encode import Encoders
+from subpheno.method.members import MemberConfig, TrainingData, TrainingSplit, member_configs
 from subpheno.method.preprocess import Scaler
-from subpheno.method.training import AdamW, fit_members, losses
+from subpheno.method.train import Batch, compute_losses, train_networks
 from subpheno.networks import Autoencoder, Decoder, Encoder, Supervisor, build_model
 from subpheno.outcomes.binary import Binary
-from subpheno.settings import ClusterSettings, RepresentSettings, Training
+from subpheno.parameters import Training
+from subpheno.settings.fitting import ClusterSettings, RepresentSettings
 from subpheno.summaries import fill_missing, trajectory_summaries
 
 
 def examples(seed, n=150, steps=4):
     X, y, _ = planted(seed, 3, n, steps, labs=5)
-    return Examples(Scaler.fit(X).transform(X)[None], ~np.isnan(X), Binary(y))
+    return TrainingData({"level": Scaler.fit(X).transform(X)}, ~np.isnan(X), Binary(y))
 
 
 def fit(train, valid, team, recipe, network=None, device="cpu"):
+    """Several sizes train as a stack if they can, and a single one trains alone."""
     n, parts = len(train.outcome), (train, valid)
-    joined = Examples(
-        np.concatenate([part.inputs for part in parts], axis=1),
+    joined = TrainingData(
+        {"level": np.concatenate([part.inputs["level"] for part in parts])},
         np.concatenate([part.measured for part in parts]),
         Binary(np.concatenate([part.outcome.y for part in parts])),
     )
-    lesson = Lesson(0, np.arange(n), np.arange(n, len(joined.outcome)), n)
-    return fit_members(joined, dict.fromkeys(team, lesson), team, recipe, network, device)
+    split = TrainingSplit(np.arange(n), np.arange(n, len(joined.outcome)), n)
+    splits = {MemberConfig(size, "level", 0, 0): split for size in team}
+    return train_networks(joined, splits, recipe, network, device, stack=len(team) > 1)
 
 
 def edited(part, forward):
@@ -66,7 +70,7 @@ def test_an_edited_forward_is_what_trains(edit):
 
 @pytest.mark.parametrize("steps", [1, 8, 150])
 def test_the_fast_path_is_taken_for_the_built_in_network(steps, monkeypatch):
-    monkeypatch.delattr("subpheno.method.training._Alone")
+    monkeypatch.delattr("subpheno.method.train._SingleNetwork")
     data = examples(0, steps=steps)
     assert len(fit(data, data, [33, 34, 35, 36], Training(epoch=5))) == 4
 
@@ -92,7 +96,7 @@ def test_the_fast_path_learns_what_plain_lstms_learn(steps):
 def test_a_gpu_learns_what_the_cpu_learns(team):
     arguments = examples(0), examples(1, 40), team, Training(epoch=2)
     cpu, gpu = (fit(*arguments, device=device)[0][0] for device in ("cpu", "cuda"))
-    assert np.allclose(cpu.probe, gpu.probe, atol=1e-2)
+    assert np.allclose(cpu.probe_output, gpu.probe_output, atol=1e-2)
 
 
 def test_a_gpu_that_cannot_be_used_is_not_counted(monkeypatch):
@@ -111,15 +115,16 @@ def test_both_halves_of_the_representation_have_read_the_whole_series():
 
 
 def test_a_decoder_that_copies_gains_nothing_and_unmeasured_cells_are_not_scored():
-    data, rows = examples(0), np.arange(150)[None]
+    data = examples(0)
+    masked = torch.rand(1, 150, 1, 5, generator=torch.Generator().manual_seed(0)) < 0.75
+    x, measured = (torch.tensor(a[None]).float() for a in (data.inputs["level"], data.measured))
+    batch = Batch(np.arange(150)[None], x, measured, masked.float(), *torch.zeros(2, 1, 150))
 
     def loss(rebuild):
-        def team(x, shown):
+        def networks(x, shown):
             return rebuild(x, shown), torch.zeros(1, 150)
 
-        return losses(
-            team, data, 0, rows, [torch.Generator().manual_seed(0)], torch.zeros(150, 2), "cpu"
-        )[0].item()
+        return compute_losses(networks, batch, data.outcome, 1, 0).reconstruction.item()
 
     assert loss(lambda x, shown: shown) == loss(lambda x, shown: 0 * x) > 0.5
     assert loss(lambda x, shown: x + 9 * torch.from_numpy(~data.measured)) == 0
@@ -142,22 +147,22 @@ def test_the_best_epoch_is_the_one_kept():
     [(best, history)] = fit(*arguments, Training(epoch=6, keep_epoch="best", **recipe))
     epoch = 1 + int(np.argmin([row["valid/outcome"] for row in history]))
     [(stopped, _)] = fit(*arguments, Training(epoch=epoch, **recipe))
-    assert epoch < 6 and np.array_equal(best.probe, stopped.probe)
+    assert epoch < 6 and np.array_equal(best.probe_output, stopped.probe_output)
 
 
 @pytest.mark.parametrize("n", [3, 16, 29])
 def test_a_representation_does_not_depend_on_its_batch(n):
     data = examples(0)
     [(member, _)] = fit(data, data, [n], Training(epoch=1))
-    encoders = Encoders([member], data.inputs.shape[2:], None)
+    encoders = Encoders([member], data.measured.shape[1:], None)
 
     def encode(inputs):
         return encoders({"level": inputs})[n]
 
-    alone = np.concatenate([encode(data.inputs[0, i : i + 1]) for i in range(20)])
-    together = encode(data.inputs[0])
+    alone = np.concatenate([encode(data.inputs["level"][i : i + 1]) for i in range(20)])
+    together = encode(data.inputs["level"])
     assert np.array_equal(alone, together[:20])
-    assert np.array_equal(encode(data.inputs[0, ::-1].copy())[::-1], together)
+    assert np.array_equal(encode(data.inputs["level"][::-1].copy())[::-1], together)
 
 
 def test_a_part_with_the_wrong_shape_is_named():
@@ -221,8 +226,8 @@ def test_two_bad_cells_do_not_change_the_scaling():
 def test_the_course_view_ignores_a_patients_level():
     X = planted(0, 2, 200, labs=3)[0]
     scaler, shift = Scaler.fit(X), np.linspace(-1, 1, 200)[:, None, None]
-    course = scaler.transform(X, "course")
-    assert np.allclose(scaler.transform(X + shift, "course"), course, atol=1e-4)
+    course = scaler.transform(X, "trajectory")
+    assert np.allclose(scaler.transform(X + shift, "trajectory"), course, atol=1e-4)
     assert np.where(np.isnan(X), np.nan, course)[~np.isnan(X)].std() == pytest.approx(1, abs=0.01)
 
 
@@ -239,38 +244,38 @@ def test_course_summaries_match_numpy(seed):
         assert found["sd"][i, 0] == pytest.approx(pd.Series(series).std(), rel=1e-4, nan_ok=True)
 
 
-@given(st.sets(st.integers(1, 70), min_size=4, max_size=9))
-def test_any_four_members_hide_every_patient_in_each_view(dims):
-    cast = set(roles(dims, Training()).values())
-    for view in ("level", "course"):
-        assert any(role.view == view and role._replace(side=1 - role.side) in cast for role in cast)
-
-
 @pytest.mark.parametrize("n_layers", [1, 2])
 def test_encoders_give_the_outputs_of_the_network_as_it_is_defined(n_layers):
     data = examples(0)
     members = [m for m, _ in fit(data, data, [5, 6, 9], Training(epoch=2, n_layers=n_layers))]
-    encoders = Encoders(members, data.inputs.shape[2:], None)
+    encoders = Encoders(members, data.measured.shape[1:], None)
     assert len(encoders.runs) == 1 + n_layers
-    for member, z in zip(members, encoders({"level": data.inputs[0]}).values(), strict=True):
+    for member, z in zip(members, encoders({"level": data.inputs["level"]}).values(), strict=True):
         model = build_model(5, member.hidden_dim, n_layers, 0)
         model.load_state_dict({name: torch.tensor(w) for name, w in member.weights.items()})
-        assert np.allclose(z, model.encoder(torch.tensor(data.inputs[0])).detach(), atol=1e-5)
+        assert np.allclose(z, model.encoder(torch.tensor(data.inputs["level"])).detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("updates", [1, 3, 40])
-def test_the_optimiser_takes_the_steps_of_torchs_own(updates):
-    ours, theirs = (torch.nn.Linear(3, 1) for _ in range(2))
-    theirs.load_state_dict(ours.state_dict())
-    optimiser, reference = (
-        AdamW(ours, Training(), updates),
-        torch.optim.AdamW(theirs.parameters(), weight_decay=1),
-    )
-    schedule = torch.optim.lr_scheduler.OneCycleLR(reference, 0.02, updates + 1)
-    for _ in range(updates):
-        optimiser.descend(ours(torch.eye(3)).exp().sum())
-        reference.zero_grad()
-        theirs(torch.eye(3)).exp().sum().backward()
-        reference.step()
-        schedule.step()
-    assert torch.allclose(ours.weight, theirs.weight, atol=1e-6)
+@given(st.sets(st.integers(1, 70), min_size=4, max_size=12))
+def test_any_sizes_are_spread_evenly_over_the_views_and_folds(dims):
+    configs = member_configs(dims, Training())
+    assert [config.hidden_dim for config in configs] == sorted(dims)
+    counts = pd.Series([(config.view, config.fold) for config in configs]).value_counts()
+    assert len(counts) == 4 and counts.max() - counts.min() <= 1
+    designs = [config[1:] for config in configs]
+    assert len(set(designs)) == len(designs)
+    for view in ("level", "trajectory"):
+        assert any({(view, r, 0), (view, r, 1)} <= set(designs) for _, r, _ in designs)
+
+
+@pytest.mark.parametrize("added", [[4], [40, 48], [1, 2, 3, 4], [3, 38, 64]])
+def test_adding_members_leaves_the_default_ones_as_they_are(added):
+    before = member_configs(range(5, 37), Training())
+    assert set(before) <= set(member_configs([*range(5, 37), *added], Training()))
+
+
+def test_a_member_does_not_depend_on_who_trains_beside_it():
+    data, recipe = examples(0), Training(epoch=3)
+    in_four, _ = fit(data, data, [5, 6, 7, 8], recipe)[1]
+    in_two, _ = fit(data, data, [5, 6], recipe)[1]
+    assert all(np.array_equal(in_two.weights[key], w) for key, w in in_four.weights.items())

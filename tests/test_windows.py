@@ -16,9 +16,11 @@ from support import QUICK, load, step
 from subpheno.cohort.sources import demo, read_source
 from subpheno.data import Events
 from subpheno.errors import InputError
-from subpheno.settings import CohortSettings, Matching, Reading
-from subpheno.windows.matching import histories, match
-from subpheno.windows.selection import summarise, target_cohort
+from subpheno.settings.sources import CohortSettings, Matching, Reading
+from subpheno.windows.features import summarise
+from subpheno.windows.histories import build_histories
+from subpheno.windows.matching import match
+from subpheno.windows.selection import target_cohort
 
 pytestmark = pytest.mark.usefixtures("study")
 SMALL = demo.read_histories(400, 0, n_codes=60, events_each=40)
@@ -75,7 +77,7 @@ def test_no_signal_gives_chance(no_figures, monkeypatch, said):
 @given(st.integers(0, 999), st.booleans())
 def test_controls_are_alike_at_risk_and_share_their_cases_date(seed, shifted):
     matching = replace(MATCHING, shifted_dates=shifted, controls=3)
-    h = histories(SMALL, matching)
+    h = build_histories(SMALL, matching)
     rows = match(h, matching, 500, np.arange(400) % 2, seed).rows
     frame = pd.DataFrame(
         {"time": SMALL.events.time, "target": SMALL.events.has("heart_failure")}
@@ -102,7 +104,7 @@ def test_controls_are_alike_at_risk_and_share_their_cases_date(seed, shifted):
 
 
 def features_of(records, observation, prediction):
-    sample = match(histories(records, MATCHING), MATCHING, 800, np.zeros(400), 0)
+    sample = match(build_histories(records, MATCHING), MATCHING, 800, np.zeros(400), 0)
     features = summarise(sample.window(observation, prediction), len(sample.rows), pd.DataFrame())
     cells = features.names.iloc[features.matrix.col].assign(
         row=features.matrix.row, value=features.matrix.data
@@ -118,7 +120,8 @@ def test_no_event_after_the_index_date_changes_features(seed, observation, predi
     later = e.time > index[e.stay]
     stay = rows["stay"].to_numpy()
     time = np.minimum(
-        index[stay] + rng.choice([0.01, 24, 999], len(stay)), histories(SMALL, MATCHING).last[stay]
+        index[stay] + rng.choice([0.01, 24, 999], len(stay)),
+        build_histories(SMALL, MATCHING).last[stay],
     )
     stay, time = stay[time > index[stay]], time[time > index[stay]]
     code = np.r_[
@@ -203,7 +206,7 @@ def test_a_target_goes_through_the_whole_pipeline():
 def test_a_zero_in_a_wide_table_is_not_a_diagnosis():
     Path("e.csv").write_text("patient,time,sodium,hf\n1,0,140,0\n1,9,135,1\n2,0,141,0\n")
     records = read_source("table", "e.csv", Reading(), None)
-    assert list(histories(records, Matching(target=("hf",))).onset) == [9, np.inf]
+    assert list(build_histories(records, Matching(target=("hf",))).onset) == [9, np.inf]
 
 
 def test_a_bare_event_table_and_too_few_cases(no_figures, said):
@@ -245,7 +248,7 @@ def test_birth_dates_and_gender_are_matched_on(study, said):
         "e.csv", index=False
     )
     Path("p.csv").write_text("patient,Birth date,Gender\n1,20-MAR-55,F\n2,20-MAR-75,male\n")
-    h = histories(
+    h = build_histories(
         read_source("table", "e.csv", Reading.from_flags({"stays": "p.csv"}), None),
         Matching(target=("HF",)),
     )

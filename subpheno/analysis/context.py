@@ -10,8 +10,15 @@ import pandas as pd
 from subpheno.data import Cohort
 from subpheno.outcomes.base import Comparison, Outcome
 from subpheno.parallel import within_memory
-from subpheno.sampling import MAX_DESCRIBED, MAX_EVALUATED, interval, resampling_weights, sample
-from subpheno.settings import InterpretSettings, Workers
+from subpheno.parameters import Workers
+from subpheno.sampling import (
+    MAX_DESCRIBED,
+    MAX_EVALUATED,
+    bootstrap_interval,
+    bootstrap_weights,
+    sample,
+)
+from subpheno.settings.analysis import InterpretSettings
 from subpheno.store.clustering import Clustering
 from subpheno.store.results import Outputs
 from subpheno.summaries import binary_features, patient_means, trajectory_summaries
@@ -139,7 +146,7 @@ class Context:
         return binary_features(X) & (lowest == 0) & (highest == 1)
 
     @property
-    def everyone(self) -> bool:
+    def reports_all_outcomes(self) -> bool:
         """Whether outcomes are reported for all patients, rather than for test patients only."""
         if self.settings.outcomes_from:
             return self.settings.outcomes_from == "all"
@@ -148,14 +155,14 @@ class Context:
     @cached_property
     def outcome_rows(self) -> np.ndarray:
         """The rows whose outcomes are reported."""
-        if self.everyone:
+        if self.reports_all_outcomes:
             return np.flatnonzero(self.cohort.measured)
         return self.clustering.study.test
 
     @property
     def outcome_population(self) -> str:
         """The words that name the patients of `outcome_rows` in titles and tables."""
-        if not self.everyone:
+        if not self.reports_all_outcomes:
             return "test patients"
         if self.clustering.out_of_bag:
             return "all patients"
@@ -189,14 +196,14 @@ class Context:
         group_scores = study.outcome[development].group_scores(labels[development], self.k)
 
         populations = [("test patients", study.test)]
-        if self.everyone:
+        if self.reports_all_outcomes:
             populations.append((self.outcome_population, self.outcome_rows))
 
         records = []
         for population, population_rows in populations:
             rows = sample(population_rows, MAX_EVALUATED, seed)
-            weights = resampling_weights(study.cohort.unit[rows], seed)
+            weights = bootstrap_weights(study.cohort.unit[rows], seed)
             scores = group_scores[labels[rows]]
             concordances = study.outcome[rows].weighted_concordance(scores, weights)
-            records.append((population, *interval(concordances)))
+            records.append((population, *bootstrap_interval(concordances)))
         return pd.DataFrame(records, columns=["patients", study.outcome.key, "low", "high"])

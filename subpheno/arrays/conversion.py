@@ -8,6 +8,7 @@ import pandas as pd
 
 from subpheno.data import check_size
 from subpheno.errors import InputError
+from subpheno.frames import column_names, in_column_order
 
 LAYOUT = "[patients, time steps, features]"
 MAX_NESTING = 4  # levels of lists within lists
@@ -49,13 +50,14 @@ def as_series(X: Any) -> np.ndarray:
     ----------
     X : array-like
         An [N, T, F] array or tensor, or a sequence of [T, F] series, of which the shorter ones are
-        padded with NaN. An [N, F] table is taken as a single time step.
+        padded with NaN. An [N, F] table is taken as a single time step. The columns of data frames
+        are matched by name with those of the first.
 
     Returns
     -------
     float32 ndarray of shape (N, T, F)
     """
-    X = _to_numpy(X)
+    X = _to_numpy(in_column_order(X, column_names(X)))
     is_ragged_array = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
     if isinstance(X, list | tuple) or is_ragged_array:
         X = _stack_series(X)

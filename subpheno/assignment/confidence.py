@@ -1,42 +1,59 @@
 """How sure is a patient's group, given how little may be known of them?
 
-Development patients' records are cut short or thinned out, and assigned again. Two small models
-learn from that to give each group's probability of being that of the whole record: one for a window
-that is still open, and one for a window that has closed.
+Copies of development patients' records are cut short or thinned, and are assigned again. From
+these, two small models learn each group's probability of being that of the complete record: one for
+a window that is still open, and one for a window that has closed.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
+from sklearn.linear_model import RidgeCV
 from sklearn.utils.extmath import randomized_svd
 
+from subpheno.assignment.calibration import calibrated_probabilities, fit_calibration
 from subpheno.data import has_values
-from subpheno.method.consensus import Consensus
+from subpheno.learners import linear_discriminants
+from subpheno.method.cluster import Consensus, Placement
 from subpheno.method.ensemble import Ensemble
-from subpheno.method.gaps import SHRINK
-from subpheno.method.kmeans import centres_of
+from subpheno.method.gaps import TRAJECTORY_SHRINKAGE
 from subpheno.method.preprocess import Scaler
 from subpheno.summaries import level_summaries, most_correlated, trajectory_summaries
 
-KNOTS = 8  # time steps with a forecast of their own: others use the nearest
-AXES, RIDGE = 24, 30.0  # of the representations, and the penalty in forecasting them
-SUMMARIES = 300  # at most, in a forecast
-RECORDS, COPIES, CELLS = 5_000, 8, 3_000_000  # spoilt records: in all, a patient, and in cells
-THINNED = 0.3  # of those. The others are cut short
-Placed = tuple[np.ndarray, np.ndarray]  # what `Partition.assign` gives
+MAX_FORECAST_STEPS = 8  # time steps that have a forecast of their own; others use the nearest
+MAX_FORECAST_AXES = 24  # principal components of the final representations that are forecast
+MAX_PREDICTORS = 300  # of a forecast
+RIDGE_PENALTY = 30.0
+MAX_MASKED_RECORDS = 5_000
+MAX_COPIES = 8  # masked records for each patient
+MAX_MASKED_CELLS = 3_000_000
+THINNED_SHARE = 0.3  # of the masked records; the others are cut short
 
 
 @dataclass(frozen=True)
-class Certainty:
-    usual: np.ndarray  # [2, T] how many values, and features, the median patient has by each step
-    knots: np.ndarray  # numbers of steps
-    forecast: dict[int, np.ndarray]  # by k: [knots, summaries, k] to log-odds of the final group
-    early: dict[int, np.ndarray]  # by k: weights of the evidence, while the window is open
-    final: dict[int, np.ndarray]  # and once it has closed
+class ConfidenceModel:
+    """Each group's probability of being the one that a complete record would give.
+
+    Attributes
+    ----------
+    typical_counts : ndarray of shape (2, n_steps)
+        How many values, and how many features, the median patient has by each time step.
+    forecast_steps : ndarray of int
+        The numbers of time steps after which a forecast was fitted.
+    forecast : dict of ndarray
+        By k, the [forecast steps, predictors, k] coefficients of the final group's log-odds.
+    open_weights, closed_weights : dict of ndarray
+        By k, the weights of the evidence while the window is open, and once it has closed.
+    """
+
+    typical_counts: np.ndarray
+    forecast_steps: np.ndarray
+    forecast: dict[int, np.ndarray]
+    open_weights: dict[int, np.ndarray]
+    closed_weights: dict[int, np.ndarray]
 
     @classmethod
     def fit(
@@ -46,164 +63,179 @@ class Certainty:
         ensemble: Ensemble,
         consensus: Consensus,
         seed: int,
-    ) -> "Certainty":
-        (n, steps, _), rng, scaler = X.shape, np.random.default_rng(seed), ensemble.scaler
-        usual = np.median(_amounts((~np.isnan(X)).cumsum(axis=1, dtype=np.int32)), axis=1).clip(1)
-        knots = np.unique(np.ceil(np.linspace(0, 1, KNOTS) ** 1.3 * max(steps - 2, 0)) + 1).astype(
-            int
-        )
-        knots = np.arange(1, steps) if steps <= KNOTS + 1 else knots
-        whole = consensus.place(representations)
-        joined = np.hstack([representations[n] for n in consensus.voting])
-        axes = randomized_svd(joined - joined.mean(axis=0), min(AXES, 2 + n // 40), random_state=0)[
-            0
+    ) -> "ConfidenceModel":
+        """Learn from development patients' records X and their `representations`."""
+        n_patients, n_steps, _ = X.shape
+        cumulative_counts = (~np.isnan(X)).cumsum(axis=1, dtype=np.int32)
+        typical_counts = np.median(_value_counts(cumulative_counts), axis=1).clip(1)
+        model = cls(typical_counts, _forecast_steps(n_steps), {}, {}, {})
+
+        joined = np.hstack([representations[n] for n in consensus.voting_members])
+        n_axes = min(MAX_FORECAST_AXES, 2 + n_patients // 40)
+        components, _, _ = randomized_svd(joined - joined.mean(axis=0), n_axes, random_state=0)
+        values = ensemble.scaler.standardise(X)
+        forecasts = [
+            _fit_forecast(_predictors(values[:, :steps]), components * n_patients**0.5)
+            for steps in model.forecast_steps
         ]
-        values = scaler.standardise(X)
-        fits = [_ridge(_summaries(values[:, :t]), axes * n**0.5) for t in knots]
 
-        size = min(RECORDS, COPIES * n, max(CELLS // X[0].size, 500))
-        rows, thinned = (
-            rng.integers(n, size=size),
-            (np.arange(size) < THINNED * size) | (steps == 1),
-        )
-        at = rng.integers(max(len(knots), 1), size=size)
-        cut = np.where(thinned, steps, np.r_[knots, steps][at])
-        spoilt = np.where(
-            np.arange(steps)[:, None] < cut[:, None, None], X[rows], np.float32("nan")
-        )
-        spoilt[thinned] = _thinned(spoilt[thinned], rng)
-        placed = consensus.place(ensemble.transform(spoilt, consensus.voting))
-        kept = has_values(spoilt)
-        still_open = kept & ~thinned
-        early_terms = _terms(spoilt[still_open], cut[still_open], usual, closed=False)
-        final_terms = _terms(np.concatenate([spoilt[kept], X]), steps, usual, closed=True)
-        # In a cohort most records are whole, so together these count for more than the spoilt.
-        weights = np.r_[np.ones(kept.sum()), np.full(n, 2 * kept.sum() / n)]
+        masked = _masked_records(X, model.forecast_steps, np.random.default_rng(seed))
+        is_open = masked.n_steps < n_steps
+        open_rows = masked.rows[is_open]
+        open_forecast = np.searchsorted(model.forecast_steps, masked.n_steps[is_open])
+        open_completeness = model._completeness_so_far(masked.X[is_open], masked.n_steps[is_open])
+        closed_completeness = model._completeness(np.concatenate([masked.X, X]))
+        # In a cohort most records are complete, so together these count twice as much as the rest.
+        sample_weight = np.ones(len(masked.X) + n_patients)
+        sample_weight[len(masked.X) :] = 2 * len(masked.X) / n_patients
 
-        found = cls(usual, knots, {}, {}, {})
-        for k, (labels, near) in whole.items():
-            lines = [_discriminant(honest, labels, k) for _, honest in fits]
-            found.forecast[k] = np.array(
-                [ridge @ line for (ridge, _), line in zip(fits, lines, strict=True)]
-            )
-            found.early[k] = np.zeros(0)
-            if still_open.any():
-                odds = np.array(
-                    [honest @ line for (_, honest), line in zip(fits, lines, strict=True)]
+        masked_placements = consensus.place(ensemble.transform(masked.X, consensus.voting_members))
+        for k, complete in consensus.place(representations).items():
+            coefficients = []
+            log_odds = []
+            for forecast in forecasts:
+                slopes, intercepts = linear_discriminants(
+                    forecast.leave_one_out, complete.labels, k, shrinkage=0.01
                 )
-                now = placed[k][0][still_open], placed[k][1][still_open]
-                evidence = _evidence(now, odds[at[still_open], rows[still_open]])
-                found.early[k] = _calibrate(early_terms, evidence, labels[rows[still_open]])
-            both = np.r_[placed[k][0][kept], labels], np.r_[placed[k][1][kept], near]
-            found.final[k] = _calibrate(
-                final_terms, _evidence(both), np.r_[labels[rows[kept]], labels], weights
-            )
-        return found
+                coefficients.append(forecast.coefficients @ slopes)
+                coefficients[-1][0] += intercepts
+                log_odds.append(forecast.leave_one_out @ slopes + intercepts)
+            model.forecast[k] = np.array(coefficients)
 
-    def confidence(self, X: np.ndarray, placed: Placed) -> np.ndarray:
-        """[N] the probability that a complete record of the window would give the same group."""
-        terms, k = _terms(X, X.shape[1], self.usual, closed=True), placed[1].shape[1]
-        chances = softmax(_log_odds(terms, _evidence(placed), self.final[k]), axis=1)
-        return chances[np.arange(len(X)), placed[0]]
+            model.open_weights[k] = np.zeros(0)
+            if is_open.any():
+                forecast_odds = np.array(log_odds)[open_forecast, open_rows]
+                evidence = _evidence(masked_placements[k].take(is_open), forecast_odds)
+                labels = complete.labels[open_rows]
+                model.open_weights[k] = fit_calibration(open_completeness, evidence, labels)
 
-    def expected(self, X: np.ndarray, steps: int, scaler: Scaler, placed: Placed) -> np.ndarray:
-        """[N, k] the probability of each final group, when X is blank after its first `steps`."""
-        k = placed[1].shape[1]
-        if not len(self.early[k]):
-            return softmax(
-                _log_odds(_terms(X, steps, self.usual, True), _evidence(placed), self.final[k]),
-                axis=1,
+            evidence = np.concatenate([_evidence(masked_placements[k]), _evidence(complete)])
+            labels = np.concatenate([complete.labels[masked.rows], complete.labels])
+            model.closed_weights[k] = fit_calibration(
+                closed_completeness, evidence, labels, sample_weight
             )
-        forecast = self.forecast[k][abs(self.knots - steps).argmin()]
-        evidence = _evidence(placed, _summaries(scaler.standardise(X[:, :steps])) @ forecast)
-        terms = _terms(X, steps, self.usual, closed=False)
-        return softmax(_log_odds(terms, evidence, self.early[k]), axis=1)
+        return model
+
+    def predict_proba(self, X: np.ndarray, placement: Placement) -> np.ndarray:
+        """[N, k] for records whose window has closed, and that the votes gave this `placement`."""
+        weights = self.closed_weights[placement.similarity.shape[1]]
+        return calibrated_probabilities(self._completeness(X), _evidence(placement), weights)
+
+    def forecast_proba(
+        self, X: np.ndarray, n_steps: int, scaler: Scaler, placement: Placement
+    ) -> np.ndarray:
+        """[N, k] for records of which only the first `n_steps` are known so far."""
+        k = placement.similarity.shape[1]
+        if len(self.open_weights[k]) == 0:
+            return self.predict_proba(X, placement)
+        nearest = abs(self.forecast_steps - n_steps).argmin()
+        log_odds = _predictors(scaler.standardise(X[:, :n_steps])) @ self.forecast[k][nearest]
+        completeness = self._completeness_so_far(X, np.full(len(X), n_steps))
+        evidence = _evidence(placement, log_odds)
+        return calibrated_probabilities(completeness, evidence, self.open_weights[k])
+
+    def _completeness(self, X: np.ndarray) -> np.ndarray:
+        """[N, terms] how many values and features a closed record has, and how far they reach."""
+        n_patients, n_steps, _ = X.shape
+        values, features = self._relative_counts(X, np.full(n_patients, n_steps))
+        blank_at_end = (~np.isnan(X)).any(axis=2)[:, ::-1].argmax(axis=1)
+        reach = 1 - blank_at_end / n_steps
+        terms = [np.ones(n_patients), values, values**4, features**0.5, reach, reach**4]
+        return np.column_stack(terms)
+
+    def _completeness_so_far(self, X: np.ndarray, n_steps: np.ndarray) -> np.ndarray:
+        """[N, terms] how much of the window has passed, and how full the record is by then."""
+        values, features = self._relative_counts(X, n_steps)
+        elapsed = n_steps / X.shape[1]
+        return np.column_stack([np.ones(len(X)), elapsed, elapsed**4, values * features])
+
+    def _relative_counts(self, X: np.ndarray, n_steps: np.ndarray) -> np.ndarray:
+        """[2, N] `_value_counts`, as a share of the median patient's after as many steps."""
+        counts = _value_counts((~np.isnan(X)).sum(axis=1))
+        return (counts / self.typical_counts[:, n_steps - 1]).clip(max=1)
+
+
+class _MaskedRecords(NamedTuple):
+    X: np.ndarray
+    rows: np.ndarray  # the patient whom each is a copy of
+    n_steps: np.ndarray  # after which each was cut short; all the steps if it was thinned
+
+
+class _Forecast(NamedTuple):
+    coefficients: np.ndarray  # [predictors, axes], with the intercepts in the first row
+    leave_one_out: np.ndarray  # [N, axes] each patient's prediction, from a fit without them
+
+
+def _forecast_steps(n_steps: int) -> np.ndarray:
+    """They lie closer together early on, when a step adds most."""
+    if n_steps <= MAX_FORECAST_STEPS + 1:
+        return np.arange(1, n_steps)
+    spacing = np.linspace(0, 1, MAX_FORECAST_STEPS) ** 1.3
+    return np.unique(np.ceil(spacing * (n_steps - 2)) + 1).astype(int)
+
+
+def _masked_records(X: np.ndarray, cuts: np.ndarray, rng: np.random.Generator) -> _MaskedRecords:
+    """Copies of random records that are cut short after one of `cuts`, or are thinned."""
+    n_patients, n_steps, _ = X.shape
+    size = min(MAX_MASKED_RECORDS, MAX_COPIES * n_patients, max(MAX_MASKED_CELLS // X[0].size, 500))
+    rows = rng.integers(n_patients, size=size)
+    kept_steps = np.full(size, n_steps)
+    if len(cuts):
+        n_thinned = round(THINNED_SHARE * size)
+        kept_steps[n_thinned:] = rng.choice(cuts, size - n_thinned)
+    is_kept = np.arange(n_steps)[:, None] < kept_steps[:, None, None]
+    masked = np.where(is_kept, X[rows], np.float32("nan"))
+    is_thinned = kept_steps == n_steps
+    masked[is_thinned] = _thinned(masked[is_thinned], rng)
+    usable = has_values(masked)
+    return _MaskedRecords(masked[usable], rows[usable], kept_steps[usable])
 
 
 def _thinned(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each record loses a share of its cells or of its features, from none to nearly all."""
-    share, by_feature = rng.random((len(X), 1, 1)) ** 2, rng.random((len(X), 1, 1)) < 0.5
-    luck = np.where(by_feature, rng.random(X[:, :1].shape), rng.random(X.shape, np.float32))
-    return np.where(luck < share, X, np.float32("nan"))
+    lost_share = rng.random((len(X), 1, 1)) ** 2
+    by_feature = rng.random((len(X), 1, 1)) < 0.5
+    draws = np.where(by_feature, rng.random(X[:, :1].shape), rng.random(X.shape, np.float32))
+    return np.where(draws < lost_share, np.float32("nan"), X)
 
 
-def _amounts(counts: np.ndarray) -> np.ndarray:
+def _value_counts(counts: np.ndarray) -> np.ndarray:
     """[2, ...] how many values a patient has, and of how many features, from [..., F] counts."""
     return np.array([counts.sum(axis=-1), (counts > 0).sum(axis=-1)])
 
 
-def _terms(X: np.ndarray, steps: Any, usual: np.ndarray, closed: bool) -> np.ndarray:
-    """[N, terms] how much is known: the weight of all evidence depends on them."""
-    steps, length = np.broadcast_to(steps, len(X)), usual.shape[1]
-    values, features = (_amounts((~np.isnan(X)).sum(axis=1)) / usual[:, steps - 1]).clip(max=1)
-    if closed:
-        reach = 1 - (~np.isnan(X)).any(axis=2)[:, ::-1].argmax(axis=1) / length
-        return np.column_stack([np.ones(len(X)), values, values**4, features**0.5, reach, reach**4])
-    time = steps / length
-    return np.column_stack([np.ones(len(X)), time, time**4, values * features])
+def _predictors(values: np.ndarray) -> np.ndarray:
+    """[N, predictors] a constant, and summaries of the standardised `values` so far."""
+    levels = level_summaries(values)
+    trajectories = trajectory_summaries(values, TRAJECTORY_SHRINKAGE)
+    columns = [
+        np.ones(len(values)),
+        levels["mean"],
+        levels["last"],
+        abs(levels["last"]),
+        np.isnan(levels["mean"]),
+        trajectories["slope"],
+        trajectories["sd"],
+    ]
+    return np.nan_to_num(np.column_stack(columns))
 
 
-def _summaries(values: np.ndarray) -> np.ndarray:
-    """[N, summaries] of standardised values, after a constant."""
-    levels, course = level_summaries(values), trajectory_summaries(values, SHRINK)
-    parts = [levels["mean"], levels["last"], abs(levels["last"]), np.isnan(levels["mean"])]
-    return np.nan_to_num(
-        np.column_stack([np.ones(len(values)), *parts, course["slope"], course["sd"]])
-    )
+def _fit_forecast(predictors: np.ndarray, targets: np.ndarray) -> _Forecast:
+    """Ridge regression on the most relevant predictors."""
+    kept = 1 + most_correlated(predictors[:, 1:], targets, MAX_PREDICTORS)
+    # With a `scoring`, the stored results are the leave-one-out predictions.
+    ridge = RidgeCV([RIDGE_PENALTY], scoring="neg_mean_squared_error", store_cv_results=True)
+    ridge.fit(predictors[:, kept], targets)
+    coefficients = np.zeros((predictors.shape[1], targets.shape[1]))
+    coefficients[0] = ridge.intercept_
+    coefficients[kept] = ridge.coef_.reshape(-1, len(kept)).T
+    return _Forecast(coefficients, ridge.cv_results_.reshape(targets.shape))
 
 
-def _ridge(design: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients, and what they predict for each patient when that patient is left out. Both
-    have a constant first."""
-    kept = np.r_[0, 1 + most_correlated(design[:, 1:], targets, SUMMARIES)]
-    coefficients = np.zeros((design.shape[1], 1 + targets.shape[1]))
-    design, targets = design[:, kept], np.c_[design[:, 0], targets]
-    penalty = np.diag(np.r_[1e-9, np.full(len(kept) - 1, RIDGE)])
-    solved = np.linalg.inv(design.T @ design + penalty) @ design.T
-    coefficients[kept], leverage = solved @ targets, (design * solved.T).sum(axis=1, keepdims=True)
-    return coefficients, targets - (targets - design @ coefficients[kept]) / (1 - leverage)
-
-
-def _discriminant(points: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """[1 + axes, k] linear discriminant analysis, of points that have a constant first."""
-    centres = centres_of(points := points[:, 1:], labels, k)
-    within = np.atleast_2d(np.cov(points - centres[labels], rowvar=False))
-    slopes = np.linalg.solve(within + 0.01 * np.eye(len(within)), centres.T)
-    prior = np.log(np.bincount(labels, minlength=k) + 0.5)
-    return np.vstack([prior - (centres.T * slopes).sum(axis=0) / 2, slopes])
-
-
-def _evidence(placed: Placed, forecast: np.ndarray | None = None) -> np.ndarray:
-    """[N, k, kinds] for each group: whether the votes give it, their share for it, the forecast."""
-    labels, near = placed
-    kinds = [np.eye(near.shape[1])[labels], near]
-    return np.dstack(
-        kinds if forecast is None else [*kinds, log_softmax(forecast, axis=1).clip(-12) / 4]
-    )
-
-
-def _log_odds(terms: np.ndarray, evidence: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`weights` is [terms, kinds + k]: of each kind of evidence, and then each group's own lean."""
-    weight, lean = np.hsplit(terms @ weights, [evidence.shape[2]])
-    return np.einsum("nke,ne->nk", evidence, weight) + lean
-
-
-def _calibrate(
-    terms: np.ndarray, evidence: np.ndarray, truth: np.ndarray, counts: np.ndarray | None = None
-) -> np.ndarray:
-    """The weights of `_log_odds` under which the `truth` is likeliest, a little shrunken."""
-    _, k, kinds = evidence.shape
-    hot, counts = np.eye(k)[truth], np.ones(len(truth)) if counts is None else counts
-    variances, axes = np.linalg.eigh(terms.T @ terms / len(terms))
-    even = axes / np.sqrt(variances + 1e-3)  # terms of one size, on which the search is quick
-    terms = terms @ even
-
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(_log_odds(terms, evidence, flat.reshape(-1, kinds + k)), axis=1)
-        error = (np.exp(logs) - hot) * counts[:, None]
-        slope = terms.T @ np.hstack([np.einsum("nke,nk->ne", evidence, error), error])
-        return flat @ flat / 2 - counts @ logs[np.arange(len(truth)), truth], flat + slope.ravel()
-
-    start = np.zeros(terms.shape[1] * (kinds + k))
-    fit = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-4})
-    return even @ fit.x.reshape(-1, kinds + k)
+def _evidence(placement: Placement, forecast_odds: np.ndarray | None = None) -> np.ndarray:
+    """[N, k, kinds] for each group: whether the votes give it, the similarity, and the forecast."""
+    k = placement.similarity.shape[1]
+    kinds = [np.eye(k)[placement.labels], placement.similarity]
+    if forecast_odds is not None:
+        kinds.append(log_softmax(forecast_odds, axis=1).clip(-12) / 4)
+    return np.dstack(kinds)

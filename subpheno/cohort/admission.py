@@ -12,20 +12,20 @@ from subpheno.cohort.attrition import Attrition
 from subpheno.cohort.binning import bin_events, in_windows, n_bins
 from subpheno.cohort.kdigo import stage_columns
 from subpheno.data import (
-    BOOKKEEPING,
     CREATININE,
+    INTERNAL_COLUMNS,
     URINE,
     Cohort,
     Events,
     Records,
     check_size,
     has_values,
-    left_out,
+    unused_columns_label,
 )
 from subpheno.errors import InputError
 from subpheno.outcomes.survival import CENSORED, COMPETING, EVENT
-from subpheno.settings import EXCLUSIONS, CohortSettings
-from subpheno.words import DAY, duration
+from subpheno.settings.sources import EXCLUSIONS, CohortSettings
+from subpheno.words import DAY, format_duration
 
 STAYS_PER_BATCH = 10_000  # staged and binned together, which bounds the working memory
 # The columns that can date an outcome, in order of preference, with the hours in their unit.
@@ -78,7 +78,7 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
     _check_any_included(attrition, records.description.source)
 
     included = attrition.included
-    table = stays[included].drop(columns=list(BOOKKEEPING), errors="ignore")
+    table = stays[included].drop(columns=list(INTERNAL_COLUMNS), errors="ignore")
     table = table.dropna(axis=1, how="all").reset_index(drop=True)
     description = replace(
         records.description,
@@ -100,8 +100,8 @@ def _choose_features(records: Records, settings: CohortSettings, counts: Counter
     if settings.features:
         return _resolve_names(settings.features, features, "--features")
 
-    site_specific = [name for name in features if name in records.unasked]
-    reason = left_out("as hospitals' scales differ (see --features)", site_specific)
+    site_specific = [name for name in features if name in records.opt_in_labs]
+    reason = unused_columns_label("as hospitals' scales differ (see --features)", site_specific)
     counts[reason] = len(site_specific)
     features = [name for name in features if name not in site_specific]
     if not features:
@@ -117,7 +117,7 @@ def _choose_features(records: Records, settings: CohortSettings, counts: Counter
     ranked = sorted(features, key=lambda name: -n_stays.get(name, 0))
     most_measured = set(ranked[:max_features])
     least_measured = [name for name in features if name not in most_measured]
-    reason = left_out("as the least measured, beyond --max_features", least_measured)
+    reason = unused_columns_label("as the least measured, beyond --max_features", least_measured)
     counts[reason] = len(least_measured)
     return [name for name in features if name in most_measured]
 
@@ -149,8 +149,8 @@ def _check_features_usable(records: Records, features: list[str], bin_hours: flo
     for name in features:
         if name in records.unread:
             raise InputError(records.unread[name])
-    if records.no_clock and bin_hours < DAY:
-        raise InputError(records.no_clock)
+    if records.date_only_error and bin_hours < DAY:
+        raise InputError(records.date_only_error)
 
 
 def _has_outcomes(records: Records) -> bool:
@@ -233,7 +233,7 @@ def _outcomes(
             y = np.where(y == COMPETING, 0, y)
         return y, stays
 
-    if records.description.ends_the_stay:
+    if records.description.is_hospital_death:
         # Discharge is a competing event, because it rules out death in hospital.
         y = np.where(y == CENSORED, COMPETING, y)
         hours = hours.drop(columns="followup_days")
@@ -254,7 +254,7 @@ def _is_survival(records: Records, y: np.ndarray, outcome_type: str | None) -> b
         return False
     if outcome_type == "survival":
         return True
-    has_censoring = records.censored and not records.description.ends_the_stay
+    has_censoring = records.censored and not records.description.is_hospital_death
     has_competing_events = bool((y == COMPETING).any())
     return has_censoring or has_competing_events
 
@@ -286,7 +286,9 @@ def _exclusions(
         yield short_stays
     unknown_outcome = np.isnan(y).any(axis=1) if is_survival else np.isnan(y)
     yield Exclusion("no_outcome", "Outcome unknown", unknown_outcome)
-    yield Exclusion("no_labs", f"No measurement within {duration(window_hours)}", ~has_values(X))
+    yield Exclusion(
+        "no_labs", f"No measurement within {format_duration(window_hours)}", ~has_values(X)
+    )
 
 
 def _aki_exclusions(stays: pd.DataFrame, window_hours: float) -> Iterator[Exclusion]:
@@ -300,7 +302,7 @@ def _aki_exclusions(stays: pd.DataFrame, window_hours: float) -> Iterator[Exclus
     if "esrd" in stays:
         yield Exclusion("esrd", "End-stage renal disease", stays["esrd"] == 1)
     has_aki = stays["kdigo_stage"] >= 1
-    yield Exclusion("no_aki", f"No AKI within {duration(window_hours)}", ~has_aki)
+    yield Exclusion("no_aki", f"No AKI within {format_duration(window_hours)}", ~has_aki)
 
 
 def _short_stay_exclusion(
@@ -315,7 +317,7 @@ def _short_stay_exclusion(
         reason = "Outcome in the window: could not be checked, as nothing dates it"
         return Exclusion("short_stays", reason, np.zeros(len(stays), bool))
 
-    window = duration(window_hours)
+    window = format_duration(window_hours)
     left_early = exit_hours.min(axis=1) < window_hours
     if "outcome_hours" not in stays:
         return Exclusion("short_stays", f"Died or left within {window}", left_early)

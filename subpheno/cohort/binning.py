@@ -116,7 +116,7 @@ def bin_events(
     return means.astype(np.float32).reshape(shape)
 
 
-def around(
+def cut_into_stays(
     events: Events, owner: np.ndarray, start: np.ndarray, hours: float, counts: Counter[str]
 ) -> Events:
     """Cut patients' histories into stays, keeping a week on either side for KDIGO staging.

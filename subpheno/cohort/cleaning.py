@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.arrays import MISSING_CODES, missing_codes
-from subpheno.data import DIALYSIS, STAGING, Lab, Records
+from subpheno.data import DIALYSIS, KDIGO_LABS, Lab, Records
 from subpheno.errors import InputError
 
 # A measurement is taken to be in another unit if its implausible values reach both limits.
@@ -36,7 +36,7 @@ def drop_implausible(records: Records) -> Records:
     events = records.events
     definitions = dict(records.labs)
     if records.aki:
-        definitions |= STAGING
+        definitions |= KDIGO_LABS
     labs = [definitions.get(code, Lab()) for code in events.codes]
     lower_limits = np.array([lab.low for lab in labs])
     upper_limits = np.array([lab.high for lab in labs])

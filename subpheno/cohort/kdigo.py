@@ -14,7 +14,7 @@ KEYS_PER_STAY = 2**36  # seconds, or over 2,000 years
 CREATININE_TOLERANCE = 1e-5  # 0.6 is 1.5 times 0.4, but not in floating point, least of all float32
 
 
-def stages(events: Events) -> pd.DataFrame:
+def stage_records(events: Events) -> pd.DataFrame:
     """Stage every creatinine, urine and dialysis record.
 
     Parameters
@@ -65,7 +65,7 @@ def stage_columns(events: Events, stays: pd.DataFrame, window_hours: float) -> p
         `kdigo_stage` and `kdigo_day1` to `kdigo_day7`, which are NaN where nothing was staged.
         Only the daily stages use creatinine measured on the ward.
     """
-    staged = stages(events)
+    staged = stage_records(events)
     time = staged["time"]
     ends = stays.reindex(columns=["end_hours", "hospital_days"]).astype(float).fillna(np.inf)
     ends = ends.loc[staged["stay"]]

@@ -1,7 +1,7 @@
-"""Is there a gap in the data between two groups? Groups with none between them form an island.
+"""The test for a gap in the density between two groups. Groups with none form one cluster.
 
-Gaps are sought in summaries of the measured labs, never in a representation: an LSTM makes modes of
-its own.
+Gaps are sought in summaries of the measured values, and never in a representation, because an LSTM
+creates modes of its own.
 """
 
 import itertools
@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from subpheno.method.kmeans import centres_of
-from subpheno.method.preprocess import CLIP, STILL, Scaler
+from subpheno.learners import group_means, linear_discriminants
+from subpheno.method.preprocess import CLIP, MIN_SD, Scaler
 from subpheno.summaries import (
     binary_features,
     centre_within_patients,
@@ -24,115 +24,171 @@ from subpheno.summaries import (
     trajectory_summaries,
 )
 
-SHRINK = 1.5  # of the terms of a course: about as much as two or three values say
-SHARED_AXES = 4  # of the labs' joint movement
-MOST_SUMMARIES = 200  # in one discriminant: those in which the groups differ most
-FOLDS_OF_A_GAP = 4
-MIN_GROUP, MIN_SHARE = 10, 0.015  # of patients: a smaller group goes with its nearest neighbour
+TRAJECTORY_SHRINKAGE = 1.5  # of slopes and curvatures: about the weight of two or three values
+N_JOINT_AXES = 4  # principal axes of the features' joint movement
+MAX_SUMMARIES = 200  # in one discriminant: those in which the groups differ most
+N_FOLDS = 4
+MIN_GROUP_SIZE = 10  # a smaller group is merged with its nearest neighbour
+MIN_GROUP_SHARE = 0.015  # and so is one with a smaller share of the patients
 
 
 @dataclass(frozen=True)
-class Islands:
-    dips: dict[tuple[int, int], tuple[float, float]]  # by pair of groups: Hartigan's dip and its p
-    misplaced: np.ndarray  # [k, k] share of all patients who lie nearer the pair's other group
-    valleys: np.ndarray  # [k, k] as a share of the lower peak; infinite between joined groups
-    floor: float = 1.0  # a higher valley is no gap
+class Separation:
+    """What lies between each pair of k groups.
+
+    Attributes
+    ----------
+    dips : dict
+        By pair of groups, Hartigan's dip statistic and its p-value.
+    misplaced : ndarray of shape (k, k)
+        The share of all patients who lie nearer to the other group of the pair.
+    valleys : ndarray of shape (k, k)
+        The lowest density between two groups, as a share of the lower peak. It is infinite where
+        the dip is not significant.
+    max_valley : float
+        A higher valley does not count as a gap.
+    """
+
+    dips: dict[tuple[int, int], tuple[float, float]]
+    misplaced: np.ndarray
+    valleys: np.ndarray
+    max_valley: float = 1.0
 
     @cached_property
-    def of_group(self) -> np.ndarray:
-        """[k] each group's island, from 0."""
-        return connected_components(self.valleys > self.floor, directed=False)[1]
+    def cluster_of_group(self) -> np.ndarray:
+        """[k] the cluster, from 0, to which each group belongs."""
+        _, clusters = connected_components(self.valleys > self.max_valley, directed=False)
+        return clusters
 
     @property
-    def count(self) -> int:
-        return int(self.of_group.max()) + 1
+    def n_clusters(self) -> int:
+        return int(self.cluster_of_group.max()) + 1
 
 
-def gap_summaries(X: np.ndarray, scaler: Scaler, flags: bool = False) -> np.ndarray:
-    """[N, summaries] standardised: each lab's level and course, and how labs move together.
+def gap_summaries(X: np.ndarray, scaler: Scaler, with_binary: bool = False) -> np.ndarray:
+    """[N, summaries] each feature's level and trajectory, and how the features move together.
 
-    None is a log or a ratio, since those give a smooth cloud a second mode. The mean stands in for
-    an unknown one, and what the number of values alone does to a spread is taken out. Yes-or-no
-    features count only with `flags`.
+    The summaries are standardised, and the mean stands in for an unknown one. None is a logarithm
+    or a ratio, since those give a unimodal cohort a second mode. Yes-or-no features have a gap by
+    definition, so they count only `with_binary`.
     """
-    values = np.where(binary_features(X) & (not flags), np.float32("nan"), scaler.standardise(X))
-    typical = patient_means(values.transpose(1, 0, 2))  # [T, F] the cohort's own course
-    summaries = trajectory_summaries(values - typical, SHRINK)
-    counts = (~np.isnan(X)).sum(axis=1).clip(max=6)
-    for name, n in itertools.product(("sd", "asymmetry", "rmssd"), range(2, 7)):
-        usual = patient_means(np.where(counts == n, summaries[name], np.nan)[None])
-        summaries[name] -= np.where(counts == n, usual, 0)
-    course = fill_missing(centre_within_patients(values - typical))
-    flat = course.reshape(-1, X.shape[2])
-    shared = course @ np.linalg.eigh(flat.T @ flat)[1][:, -SHARED_AXES:]
-    together = (shared.mT @ shared)[:, *np.triu_indices(shared.shape[2])] / X.shape[1]
-    table = pd.DataFrame(np.column_stack([patient_means(values), *summaries.values(), together]))
-    table = table.loc[:, table.std() > STILL].assign(nothing=0.0)  # so that it is never empty
+    values = scaler.standardise(X)
+    if not with_binary:
+        values[:, :, binary_features(X)] = np.nan
+    mean_trajectory = patient_means(values.transpose(1, 0, 2))  # [T, F]
+    deviations = values - mean_trajectory
+    summaries = trajectory_summaries(deviations, TRAJECTORY_SHRINKAGE)
+    n_values = (~np.isnan(X)).sum(axis=1)
+    for name in ("sd", "asymmetry", "rmssd"):
+        summaries[name] = _adjust_for_count(summaries[name], n_values)
+    columns = [patient_means(values), *summaries.values(), _joint_movement(deviations)]
+    table = pd.DataFrame(np.column_stack(columns))
+    table = table.loc[:, table.std() > MIN_SD].assign(constant=0.0)  # so that it is never empty
     return ((table - table.mean()) / table.std()).fillna(0).clip(-CLIP, CLIP).to_numpy()
 
 
-def positions(fitted: np.ndarray, labels: np.ndarray, others: np.ndarray, k: int) -> np.ndarray:
-    """[others, k, k] where each of `others` lies on the shrunken linear discriminant of each pair
-    of groups a and b in `fitted`, with a's centre at 0 and b's at 1."""
-    centres = centres_of(fitted, labels, k)
-    kept = np.argsort(-centres[labels].var(axis=0), kind="stable")[:MOST_SUMMARIES]
-    centres, within = centres[:, kept], fitted[:, kept] - centres[labels][:, kept]
-    covariance, shrink = within.T @ within / len(within), len(kept) / (len(kept) + len(within))
-    covariance = (1 - shrink) * covariance + shrink * np.diag(covariance.diagonal() + 0.01)
-    directions = np.linalg.solve(covariance, centres.T)
-    scores, own = others[:, kept] @ directions, centres @ directions
-    zero = own - own.diagonal()[:, None]
-    return (scores[:, None] - scores[:, :, None] - zero) / (-zero - zero.T).clip(1e-12)
+def _adjust_for_count(summary: np.ndarray, n_values: np.ndarray) -> np.ndarray:
+    """Subtract the mean of the patients who have as many values. Six or more count alike."""
+    adjusted = summary.copy()
+    for count in range(2, 7):
+        alike = n_values.clip(max=6) == count
+        mean = patient_means(np.where(alike, summary, np.nan)[None])
+        adjusted -= np.where(alike, mean, 0)
+    return adjusted
+
+
+def _joint_movement(values: np.ndarray) -> np.ndarray:
+    """[N, pairs] each patient's covariances over time, on the main axes of all movement."""
+    _, n_steps, n_features = values.shape
+    movement = fill_missing(centre_within_patients(values))
+    all_steps = movement.reshape(-1, n_features)
+    _, axes = np.linalg.eigh(all_steps.T @ all_steps)
+    scores = movement @ axes[:, -N_JOINT_AXES:]
+    first, second = np.triu_indices(scores.shape[2])
+    return (scores.mT @ scores)[:, first, second] / n_steps
+
+
+def discriminant_positions(
+    train: np.ndarray, labels: np.ndarray, test: np.ndarray, k: int
+) -> np.ndarray:
+    """[test patients, k, k] positions on the linear discriminant of each pair of groups a and b.
+
+    The discriminants are fitted on `train`, and put a's mean at 0 and b's at 1.
+    """
+    means = group_means(train, labels, k)
+    kept = np.argsort(-means[labels].var(axis=0), kind="stable")[:MAX_SUMMARIES]
+    shrinkage = len(kept) / (len(kept) + len(train))
+    directions, _ = linear_discriminants(train[:, kept], labels, k, shrinkage)
+    scores = test[:, kept] @ directions
+    mean_scores = means[:, kept] @ directions
+    contrasts = scores[:, None, :] - scores[:, :, None]  # [i, a, b]: b's score less a's
+    at_first_mean = mean_scores - mean_scores.diagonal()[:, None]
+    distance_between_means = -at_first_mean.T - at_first_mean
+    return (contrasts - at_first_mean) / distance_between_means.clip(1e-12)
 
 
 def cross_fitted_positions(summaries: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    """As `positions`, with no patient on a discriminant that they helped to fit."""
-    along, fold = np.empty((len(labels), k, k)), np.arange(len(labels)) % FOLDS_OF_A_GAP
-    for held in (fold == i for i in range(FOLDS_OF_A_GAP)):
-        along[held] = positions(summaries[~held], labels[~held], summaries[held], k)
-    return along
-
-
-def find_islands(along: np.ndarray, labels: np.ndarray, level: float) -> Islands:
-    """Join each pair of groups whose `positions` show no dip at this `level` of significance."""
-    k = along.shape[1]
-    sizes = np.bincount(labels, minlength=k)
-    large = sizes >= max(MIN_GROUP, MIN_SHARE * len(labels))
-    valleys, misplaced, dips = np.zeros((k, k)), np.zeros((k, k)), {}
-    for a, b in itertools.combinations(range(k), 2):
-        first, second = along[labels == a, a, b], along[labels == b, a, b]
-        misplaced[a, b] = ((first > 0.5).sum() + (second < 0.5).sum()) / len(labels)
-        # A large group would drown a small one's mode, so only its near side counts. Any interval
-        # of a distribution with one mode still has one mode.
-        reach = 2 * min(sizes[a], sizes[b])
-        dips[a, b] = _dip(
-            np.sort(np.r_[first, second])[max(0, sizes[a] - reach) : sizes[a] + reach]
+    """As `discriminant_positions`, with no patient on a discriminant that they helped to fit."""
+    positions = np.empty((len(labels), k, k))
+    fold = np.arange(len(labels)) % N_FOLDS
+    for i in range(N_FOLDS):
+        test = fold == i
+        positions[test] = discriminant_positions(
+            summaries[~test], labels[~test], summaries[test], k
         )
-        if large[a] and large[b]:
-            valleys[a, b] = _valley(np.r_[first, second]) if dips[a, b][1] < level else np.inf
-    for small in np.flatnonzero(~large):
-        # The neighbour is the group on whose discriminants its patients stray furthest.
-        strays = along[labels == small, small].std(axis=0) if sizes[small] else sizes
-        valleys[small, np.where(large, strays, -1).argmax()] = np.inf
-    return Islands(dips, misplaced, valleys)
+    return positions
 
 
-def _dip(values: np.ndarray) -> tuple[float, float]:
-    """Hartigan's test. Tied values, as from rounded labs, are spread evenly over the median step
-    between distinct values, or the rounding itself would show as gaps."""
+def separation(positions: np.ndarray, labels: np.ndarray, alpha: float) -> Separation:
+    """Test each pair of groups for a dip in their `positions`, at the significance level alpha."""
+    k = positions.shape[1]
+    sizes = np.bincount(labels, minlength=k)
+    is_large = sizes >= max(MIN_GROUP_SIZE, MIN_GROUP_SHARE * len(labels))
+    dips = {}
+    misplaced = np.zeros((k, k))
+    valleys = np.zeros((k, k))
+    for a, b in itertools.combinations(range(k), 2):
+        first = positions[labels == a, a, b]
+        second = positions[labels == b, a, b]
+        both = np.sort(np.concatenate([first, second]))
+        misplaced[a, b] = ((first > 0.5).sum() + (second < 0.5).sum()) / len(labels)
+        # A large group would swamp the mode of a small one, so only its near side counts. Any
+        # interval of a unimodal distribution is still unimodal.
+        reach = 2 * min(sizes[a], sizes[b])
+        dip, p_value = _dip_test(both[max(0, sizes[a] - reach) : sizes[a] + reach])
+        dips[a, b] = dip, p_value
+        if is_large[a] and is_large[b]:
+            valleys[a, b] = _valley(both) if p_value < alpha else np.inf
+    for small in np.flatnonzero(~is_large):
+        # Its neighbour is the group on whose discriminant its patients vary most.
+        closeness = positions[labels == small, small].std(axis=0) if sizes[small] else sizes
+        neighbour = np.where(is_large, closeness, -1).argmax()
+        valleys[small, neighbour] = np.inf
+    return Separation(dips, misplaced, valleys)
+
+
+def _dip_test(values: np.ndarray) -> tuple[float, float]:
+    """Hartigan's dip statistic and its p-value.
+
+    Tied values, as rounding creates them, are spread evenly over the median distance between
+    distinct values. Otherwise the rounding itself would show as gaps.
+    """
     if len(values) < 4:
         return np.nan, np.nan
     levels, counts = np.unique(values, return_counts=True)
-    step = np.median(np.diff(levels)) if len(levels) > 3 else 0.0
-    place = np.arange(len(values)) - (counts.cumsum() - counts).repeat(counts)
-    spread = (place + 0.5) / counts.repeat(counts) - 0.5
+    resolution = np.median(np.diff(levels)) if len(levels) > 3 else 0.0
+    rank_among_ties = np.arange(len(values)) - (counts.cumsum() - counts).repeat(counts)
+    offsets = (rank_among_ties + 0.5) / counts.repeat(counts) - 0.5
     with warnings.catch_warnings(action="ignore"):  # about sizes at the ends of its table
-        return diptest.diptest(levels.repeat(counts) + step * spread)
+        return diptest.diptest(levels.repeat(counts) + resolution * offsets)
 
 
-def _valley(along: np.ndarray) -> float:
-    """The lowest density between two centres, as a share of the lower peak on either side of it."""
-    grid, ordered = np.linspace(-0.3, 1.3, 33), np.sort(along)
-    density = np.searchsorted(ordered, grid + 0.1) - np.searchsorted(ordered, grid - 0.1)
-    peaks = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
-    return float((density / peaks.clip(1))[8:25].min())
+def _valley(positions: np.ndarray) -> float:
+    """The lowest density of sorted `positions` between the groups' means, as a share of the lower
+    of the peaks on its two sides."""
+    grid = np.linspace(-0.3, 1.3, 33)
+    density = np.searchsorted(positions, grid + 0.1) - np.searchsorted(positions, grid - 0.1)
+    left_peak = np.maximum.accumulate(density)
+    right_peak = np.maximum.accumulate(density[::-1])[::-1]
+    relative = density / np.minimum(left_peak, right_peak).clip(1)
+    return float(relative[abs(grid - 0.5) < 0.41].min())

@@ -1,89 +1,167 @@
-"""Clinical values to network inputs. Nothing is learnt from test patients."""
+"""Step 1 of the method, scale: clinical values become the networks' inputs.
+
+Nothing is learnt from test patients.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from subpheno.summaries import centre_within_patients, fill_missing, patients_per_block
+from subpheno.errors import InputError
+from subpheno.parameters import LEVEL, TRAJECTORY, Training
+from subpheno.patients import SMALL_CELL
+from subpheno.sampling import MAX_TRAINING, sample
+from subpheno.study import Study
+from subpheno.summaries import (
+    centre_within_patients,
+    fill_missing,
+    patients_per_block,
+    varying_features,
+)
 
-LEVEL, TRAJECTORY = VIEWS = "level", "course"  # labs as they are, or less the patient's own mean
-CLIP = 5.0  # standard deviations
-STILL = 1e-4  # standard deviations: a lab that moves less within patients has no course
-STRAYS, FAR = 3, 3.0  # so many values, or 0.5%, may be errors if they lie so many ranges out
-SKEWED = 1.0  # sample skewness above which a lab is logged
+CLIP = 5.0  # standardised values are winsorised at this many standard deviations
+MIN_SD = 1e-4  # a standardised quantity that varies less than this is taken to be constant
+MAX_SKEWNESS = 1.0  # a non-negative feature that is more skewed than this is log-transformed
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """Logs skewed labs, standardises, and fills gaps from the patient's own values."""
+    """Log-transforms skewed features, standardises all, and imputes from a patient's own values.
 
-    logged: np.ndarray  # [F] bool
-    shift: np.ndarray  # [F] added before the log of a lab that can be 0
-    mean: np.ndarray  # [F]
-    scale: np.ndarray  # [F] infinite for a constant or never-measured lab, which makes it 0
-    swing: np.ndarray  # [F] the standard deviation within patients; infinite where there is none
+    Attributes
+    ----------
+    logged : ndarray of bool, shape (n_features,)
+        Which features are log-transformed.
+    shift : ndarray of shape (n_features,)
+        What is added before taking the logarithm of a feature that can be 0.
+    mean, scale : ndarray of shape (n_features,)
+        The mean and the standard deviation. The scale of a constant or unmeasured feature is
+        infinite, which makes all its inputs 0.
+    within_sd : ndarray of shape (n_features,)
+        The within-patient standard deviation of the standardised values, or infinity if they do
+        not vary within patients.
+    """
+
+    logged: np.ndarray
+    shift: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+    within_sd: np.ndarray
 
     @classmethod
     def fit(cls, X: np.ndarray) -> "Scaler":
-        columns = [_fit_feature(X[:, :, f]) for f in range(X.shape[2])]
-        logged, shift, mean, scale = (np.array(column) for column in zip(*columns, strict=True))
-        scaler, squares, counts = cls(logged, shift, mean, scale, scale), 0.0, 0
-        for first in range(0, len(X), rows := patients_per_block(X)):
-            course = centre_within_patients(scaler.standardise(X[first : first + rows]))
-            squares += np.nansum(np.square(course), axis=(0, 1), dtype=float)
-            counts += (~np.isnan(course)).sum(axis=(0, 1))
-        swing = np.sqrt(squares / np.maximum(counts, 1))
-        return replace(scaler, swing=np.where(swing > STILL, swing, np.inf))
+        """Estimate the scaling from X, of shape (n_patients, n_steps, n_features)."""
+        features = [_fit_feature(X[:, :, f]) for f in range(X.shape[2])]
+        scaler = cls(
+            logged=np.array([feature.logged for feature in features]),
+            shift=np.array([feature.shift for feature in features]),
+            mean=np.array([feature.mean for feature in features]),
+            scale=np.array([feature.scale for feature in features]),
+            within_sd=np.full(len(features), np.inf),
+        )
+        return replace(scaler, within_sd=scaler._estimate_within_sd(X))
 
     @property
     def informative(self) -> np.ndarray:
+        """[F] whether each feature varies, and so is used."""
         return np.isfinite(self.scale)
 
     def standardise(self, X: np.ndarray) -> np.ndarray:
-        """[..., F] in standard deviations, with its gaps."""
+        """[..., F] values in standard deviations. Missing values stay missing."""
         shift, mean, scale = np.array([self.shift, self.mean, self.scale], np.float32)
         values = X.astype(np.float32)
-        values[..., self.logged] = np.log(
-            (values[..., self.logged] + shift[self.logged]).clip(1e-37)
-        )
+        positive = (values[..., self.logged] + shift[self.logged]).clip(1e-37)
+        values[..., self.logged] = np.log(positive)
         with np.errstate(over="ignore"):
-            return np.divide(values - mean, scale, out=values).clip(-CLIP, CLIP, out=values)
+            values -= mean
+            values /= scale
+        return values.clip(-CLIP, CLIP, out=values)
 
     def transform(self, X: np.ndarray, view: str = LEVEL) -> np.ndarray:
-        """[N, T, F] with no gaps, and no trace of which cells were measured."""
+        """[N, T, F] the inputs of one view, with no trace of which cells were measured."""
         inputs = np.empty(X.shape, np.float32)
-        for first in range(0, len(X), rows := patients_per_block(X)):
-            values = self.standardise(X[first : first + rows])
+        block_size = patients_per_block(X)
+        for start in range(0, len(X), block_size):
+            block = slice(start, start + block_size)
+            values = self.standardise(X[block])
             if view == TRAJECTORY:
-                values = (centre_within_patients(values) / self.swing.astype(np.float32)).clip(
-                    -CLIP, CLIP
-                )
-            inputs[first : first + rows] = fill_missing(values)
+                values = centre_within_patients(values) / self.within_sd.astype(np.float32)
+                values = values.clip(-CLIP, CLIP)
+            inputs[block] = fill_missing(values)
         return inputs
 
+    def _estimate_within_sd(self, X: np.ndarray) -> np.ndarray:
+        sum_of_squares = np.zeros(X.shape[2])
+        n_values = np.zeros(X.shape[2])
+        block_size = patients_per_block(X)
+        for start in range(0, len(X), block_size):
+            deviations = centre_within_patients(self.standardise(X[start : start + block_size]))
+            sum_of_squares += np.nansum(np.square(deviations), axis=(0, 1), dtype=float)
+            n_values += (~np.isnan(deviations)).sum(axis=(0, 1))
+        sd = np.sqrt(sum_of_squares / np.maximum(n_values, 1))
+        return np.where(sd > MIN_SD, sd, np.inf)
 
-def _fit_feature(cells: np.ndarray) -> tuple[bool, float, float, float]:
+
+def fit_scaler(study: Study, training: Training) -> Scaler:
+    """Fit the scaling to the patients who train the networks.
+
+    A feature that varies in only a few of them is not used, since its scale would describe those
+    few patients.
+    """
+    rows = study.development if training.out_of_bag else study.rows("train")
+    rows = sample(rows, MAX_TRAINING)
+    X = study.cohort.X[rows]
+    usable = varying_features(X, study.cohort.patient[rows])
+    scaler = Scaler.fit(np.where(usable, X, np.float32("nan")))
+    if not scaler.informative.any():
+        raise InputError(
+            f"no feature varies among {SMALL_CELL} or more different training patients. Check X."
+        )
+    return scaler
+
+
+class _FeatureScale(NamedTuple):
+    logged: bool
+    shift: float
+    mean: float
+    scale: float
+
+
+def _fit_feature(cells: np.ndarray) -> _FeatureScale:
     values = cells[~np.isnan(cells)].astype(float)
-    if not len(values) or values.min() == values.max():
-        return False, 0.0, 0.0, np.inf
-    values = _without_strays(values)
-    skewness = np.mean(np.square(z := (values - values.mean()) / values.std()) * z)
-    logged, shift = bool(values.min() >= 0 and skewness > SKEWED), 0.0
+    if len(values) == 0 or values.min() == values.max():
+        return _FeatureScale(logged=False, shift=0.0, mean=0.0, scale=np.inf)
+    values = _without_outliers(values)
+    z = (values - values.mean()) / values.std()
+    skewness = np.mean(np.square(z) * z)
+    logged = bool(values.min() >= 0 and skewness > MAX_SKEWNESS)
+    shift = 0.0
     if logged:
-        shift = 0.0 if values.min() > 0 else float(np.quantile(values[values > 0], 0.1))
+        if values.min() == 0:
+            shift = float(np.quantile(values[values > 0], 0.1))
         values = np.log(values + shift)
-    return logged, shift, float(values.mean()), float(values.std())
+    return _FeatureScale(logged, shift, float(values.mean()), float(values.std()))
 
 
-def _without_strays(values: np.ndarray) -> np.ndarray:
-    """Less the few that lie far beyond all the rest, or below 0 where the rest never do.
+def _without_outliers(values: np.ndarray) -> np.ndarray:
+    """Leave out what are probably entry errors.
 
-    >>> _without_strays(np.r_[-1, np.arange(1.0, 41), 999_999])[[0, -1]]
+    The most extreme 0.5% of the values on each side, and at least three, are suspects. A suspect
+    is left out if it lies more than three times the range of the other values beyond them, or if
+    it is negative and they are all positive.
+
+    >>> _without_outliers(np.r_[-1, np.arange(1.0, 41), 999_999])[[0, -1]]
     array([ 1., 40.])
     """
-    few = max(STRAYS, len(values) // 200)
-    if len(values) < 10 * few:
+    n_suspects = max(3, len(values) // 200)
+    if len(values) < 10 * n_suspects:
         return values
-    low, high = np.partition(values, [few, -1 - few])[[few, -1 - few]]
-    reach = FAR * (high - low) or np.inf
-    return values[((values >= 0) | (low <= 0)) & (abs(values - values.clip(low, high)) <= reach)]
+    ends = [n_suspects, -1 - n_suspects]
+    low, high = np.partition(values, ends)[ends]
+    plausible = np.ones(len(values), bool)
+    if high > low:
+        plausible &= abs(values - values.clip(low, high)) <= 3 * (high - low)
+    if low > 0:
+        plausible &= values >= 0
+    return values[plausible]

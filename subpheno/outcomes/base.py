@@ -66,7 +66,7 @@ class Outcome:
         The column of `table` that holds the estimate, whose interval is `low` to `high`.
     summary_columns : tuple of str
         The columns of `table` that `summary` fills.
-    no_effect : float
+    null_effect : float
         The effect under the null hypothesis: 1 for a ratio, and 0 for a difference.
     absolute : bool
         Whether the share of patients with the outcome is an absolute risk.
@@ -80,7 +80,7 @@ class Outcome:
     key: ClassVar[str] = "c_index"
     column: ClassVar[str] = "rate"
     summary_columns: ClassVar[tuple[str, ...]] = ("events", "rate", "low", "high")
-    no_effect: ClassVar[float] = 1.0
+    null_effect: ClassVar[float] = 1.0
     absolute: ClassVar[bool] = True
 
     def __len__(self) -> int:
@@ -119,7 +119,7 @@ class Outcome:
     @property
     def effect_is_ratio(self) -> bool:
         """Whether `regress` estimates log ratios rather than differences."""
-        return self.no_effect == 1
+        return self.null_effect == 1
 
     def with_horizon_of(self, other: "Outcome") -> Self:
         """Use the other outcome's time horizon, so that their tables can be compared."""

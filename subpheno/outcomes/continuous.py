@@ -27,7 +27,7 @@ class Continuous(Outcome):
     present = True
     column = "mean"
     summary_columns = ("sd", "mean", "low", "high")
-    no_effect = 0.0
+    null_effect = 0.0
 
     @property
     def strata(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
-from subpheno.words import NOT_ESTIMABLE, known
+from subpheno.words import NOT_ESTIMABLE, is_finite
 
 
 @dataclass(frozen=True)
@@ -201,4 +201,4 @@ def _format_cell(value: Any, format_spec: str) -> Any:
     """Format a number. With no specification, the value is returned as it is."""
     if not format_spec:
         return value
-    return format(value, format_spec) if known(value) else NOT_ESTIMABLE
+    return format(value, format_spec) if is_finite(value) else NOT_ESTIMABLE

@@ -1,4 +1,4 @@
-"""The methods, filled from the records of the steps that ran."""
+"""The methods section, filled in from the records of the steps that ran."""
 
 import platform
 from typing import Any
@@ -6,30 +6,43 @@ from typing import Any
 import numpy as np
 
 from subpheno.data import UNNAMED
-from subpheno.method.votes import COMMON, OWN, WHITENED, WHITENED_AXES
+from subpheno.method.spaces import COMMON_SCALE, N_WHITENED_AXES, WHITENED_SCALE
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
 from subpheno.sampling import RESAMPLES
 from subpheno.study import Study
-from subpheno.words import counted, duration, listing, readable_names
+from subpheno.words import format_count, format_duration, listing, readable_names
+
+Record = dict[str, Any]
 
 
 def methods(
     study: Study,
-    clustering: dict[str, Any],
-    members: dict[int, dict[str, Any] | None],
-    findings: dict[str, Any] | None,
+    clustering: Record,
+    members: dict[int, Record | None],
+    findings: Record | None,
     analyses: list[str],
 ) -> list[str]:
-    """Paragraphs on the data, networks, groups, checks, outcomes and software."""
+    """Write a paragraph each on the data, networks, groups, validation, outcomes and software.
+
+    Parameters
+    ----------
+    study : Study
+    clustering : dict
+        The record of step 02.
+    members : dict
+        By hidden dimension, the record of step 01, or None if other software made the member.
+    findings : dict or None
+        The record of step 03, if it has run.
+    analyses : list of str
+        The sentences of the analyses of step 04.
+    """
     versions = ", ".join(f"{name} {version}" for name, version in clustering["versions"].items())
     paragraphs = [
         _data(study),
         _networks(members, study.supervision),
-        f"{_consensus(clustering, study.supervision.present)} Groups are numbered by "
-        f"{wording_of(study.supervision).ordering} in development patients. No covariate took part in making "
-        "them.",
-        _validation(findings),
+        _consensus(clustering, study.supervision),
+        _validation(findings) if findings else "",
         " ".join(analyses),
         "The method follows Tan et al., Fine-grained subphenotypes in acute kidney injury "
         "populations based on deep clustering, International Journal of Medical Informatics, 2024. "
@@ -39,135 +52,164 @@ def methods(
 
 
 def _data(study: Study) -> str:
-    cohort, about, outcome = study.cohort, study.cohort.description, study.outcome
-    sizes, (n, steps, features) = (len(study.development), len(study.test)), cohort.X.shape
-    patients = len(np.unique(cohort.patient[cohort.measured]))
-    who = counted(patients, "patient")
-    who = who if patients == sum(sizes) else f"{sum(sizes):,} records of {who}"
-    window = counted(steps, "time step")
-    if cohort.window_hours and about.bin_hours:
+    cohort = study.cohort
+    description = cohort.description
+    n_rows, n_steps, n_features = cohort.X.shape
+    n_studied = len(study.development) + len(study.test)
+    n_patients = len(np.unique(cohort.patient[cohort.measured]))
+
+    population = format_count(n_patients, "patient")
+    if n_patients != n_studied:
+        population = f"{n_studied:,} records of {population}"
+    if description.source:
+        population += f" from {description.source}"
+    window = format_count(n_steps, "time step")
+    if cohort.window_hours and description.bin_hours:
         window = (
-            f"an observation window of {duration(cohort.window_hours)}, in {window} of "
-            f"{duration(about.bin_hours)}"
+            f"an observation window of {format_duration(cohort.window_hours)}, in {window} of "
+            f"{format_duration(description.bin_hours)}"
         )
-    units = (f" ({unit})" * bool(unit) for unit in cohort.units)
-    names = [name + unit for name, unit in zip(readable_names(cohort.features), units, strict=True)]
-    named = f": {listing(names)}" if about.features else ", which the dataset does not name"
-    empty = f" Another {n - sum(sizes):,} had no measurement and got no group." * (n > sum(sizes))
-    aim = ""
-    if outcome.present:
-        aim = f" The outcome was {outcome.name}." * (outcome.name != UNNAMED)
-        aim += " Its time ran from the end of the window." * (outcome.survival is not None)
-        aim += f" {wording_of(outcome).tally}"
-    return (
-        f"We studied {who}{' from ' + about.source if about.source else ''}, over {window}. Each "
-        f"was described by {counted(features, 'feature')}{named}. Of all cells, "
-        f"{np.isnan(cohort.X).mean():.0%} were unmeasured.{empty}{aim} The cohort was split by "
-        f"patient into {sizes[0]:,} for development and {sizes[1]:,} for testing."
+    features = ", which the dataset does not name"
+    if description.features:
+        pairs = zip(readable_names(cohort.features), cohort.units, strict=True)
+        features = ": " + listing([f"{name} ({unit})" if unit else name for name, unit in pairs])
+
+    sentences = [
+        f"We studied {population}, over {window}.",
+        f"Each was described by {format_count(n_features, 'feature')}{features}.",
+        f"Of all cells, {np.isnan(cohort.X).mean():.0%} were unmeasured.",
+    ]
+    if n_rows > n_studied:
+        sentences.append(f"Another {n_rows - n_studied:,} had no measurement and got no group.")
+    if study.outcome.present:
+        if study.outcome.name != UNNAMED:
+            sentences.append(f"The outcome was {study.outcome.name}.")
+        if study.outcome.survival is not None:
+            sentences.append("Its time ran from the end of the window.")
+        sentences.append(wording_of(study.outcome).tally)
+    sentences.append(
+        f"The cohort was split by patient into {len(study.development):,} for development and "
+        f"{len(study.test):,} for testing."
     )
+    return " ".join(sentences)
 
 
-def _networks(members: dict[int, dict[str, Any] | None], supervision: Outcome) -> str:
-    ours = {n: record for n, record in members.items() if record}
-    foreign = (
-        f"{counted(len(members) - len(ours), 'representation')} came from other software."
-        if len(ours) < len(members)
-        else ""
-    )
-    if not ours:
-        return foreign
-    record, dims = next(iter(ours.values())), list(ours)
-    t = record["training"]
-    listed = (
-        f"{dims[0]} to {dims[-1]}"
-        if len(dims) == dims[-1] - dims[0] + 1 > 2
-        else ", ".join(map(str, dims))
-    )
-    network = (
-        "autoencoders of a custom architecture"
-        if record["model"]
-        else f"Bi-LSTM autoencoders of {counted(t['n_layers'], 'layer')}"
-    )
-    schedule = (
-        "a one-cycle learning rate peaking at"
-        if t["schedule"] == "one_cycle"
-        else "a learning rate of"
-    )
-    kept = (
-        "last epoch"
-        if t["keep_epoch"] == "last"
-        else "epoch with the lowest validation outcome loss"
-    )
-    shown = (
-        "Each was trained on a random half of the development patients. "
-        if t.get("out_of_bag")
-        else "Some development patients were set aside to validate them. "
-    )
-    warmed = f" (the first {t['pre_epoch']} without the outcome)" * bool(t["pre_epoch"])
-    aim = (
-        f"(weight {t['lambda_AE']:g}) and to predict the outcome by {wording_of(supervision).learning} (weight "
-        f"{t['lambda_outcome']:g})"
-    )
-    if not supervision.present:
-        aim, shown = "with no outcome", "" if t.get("out_of_bag") else shown
-    if t.get("views") == "both":
-        shown += "Half of the networks saw each feature less the patient's own mean of it. "
-    return (
-        "Skewed features were logged, all were standardised without test patients, and gaps were "
-        f"filled from the patient's nearest earlier, or else later, value. We trained {len(ours)} "
-        f"{network} (hidden dimensions {listed}) to rebuild hidden features {aim}, for "
-        f"{counted(record['epochs'], 'epoch')}{warmed} with AdamW: "
-        f"batches of {t['batch_size']}, {schedule} {t['lr']:g}, weight decay "
-        f"{t['weight_decay']:g}, dropout {t['dropout']:g}, seed {t['seed']}. "
-        f"The {kept} was kept. {shown}{foreign}"
-    ).strip()
+def _networks(members: dict[int, Record | None], supervision: Outcome) -> str:
+    records = {hidden_dim: record for hidden_dim, record in members.items() if record}
+    sentences = []
+    if records:
+        record = next(iter(records.values()))
+        sentences.append(
+            "Skewed features were logged, all were standardised without test patients, and gaps "
+            "were filled from the patient's nearest earlier, or else later, value."
+        )
+        sentences += _training(record, list(records), supervision)
+    n_foreign = len(members) - len(records)
+    if n_foreign:
+        sentences.append(f"{format_count(n_foreign, 'representation')} came from other software.")
+    return " ".join(sentences)
 
 
-def _consensus(record: dict[str, Any], supervised: bool) -> str:
-    voting, ks = record["voting"], record["ks"]
-    opening = (
+def _training(record: Record, hidden_dims: list[int], supervision: Outcome) -> list[str]:
+    training = record["training"]
+    sizes = ", ".join(map(str, hidden_dims))
+    if len(hidden_dims) > 2 and hidden_dims == list(range(hidden_dims[0], hidden_dims[-1] + 1)):
+        sizes = f"{hidden_dims[0]} to {hidden_dims[-1]}"
+    networks = f"Bi-LSTM autoencoders of {format_count(training['n_layers'], 'layer')}"
+    if record["model"]:
+        networks = "autoencoders of a custom architecture"
+    objective = "with no outcome"
+    if supervision.present:
+        objective = (
+            f"(weight {training['lambda_AE']:g}) and to predict the outcome by "
+            f"{wording_of(supervision).learning} (weight {training['lambda_outcome']:g})"
+        )
+    epochs = format_count(record["epochs"], "epoch")
+    if training["pre_epoch"]:
+        epochs += f" (the first {training['pre_epoch']} without the outcome)"
+    rate = f"a learning rate of {training['lr']:g}"
+    if training["schedule"] == "one_cycle":
+        rate = f"a one-cycle learning rate peaking at {training['lr']:g}"
+
+    sentences = [
+        f"We trained {len(hidden_dims)} {networks} (hidden dimensions {sizes}) to rebuild hidden "
+        f"features {objective}, for {epochs} with AdamW: batches of {training['batch_size']}, "
+        f"{rate}, weight decay {training['weight_decay']:g}, dropout {training['dropout']:g}, "
+        f"seed {training['seed']}."
+    ]
+    if training["keep_epoch"] == "last":
+        sentences.append("The last epoch was kept.")
+    else:
+        sentences.append("The epoch with the lowest validation outcome loss was kept.")
+    if not training["out_of_bag"]:
+        sentences.append("Some development patients were set aside to validate them.")
+    elif supervision.present:
+        sentences.append("Each was trained on a random half of the development patients.")
+    if training["views"] == "both":
+        sentences.append("Half of the networks saw each feature less the patient's own mean of it.")
+    return sentences
+
+
+def _consensus(record: Record, supervision: Outcome) -> str:
+    voting = record["voting"]
+    ks = record["ks"]
+    sentences = [
         f"We tried k = {ks[0]} to {ks[-1]} on {record['fitted_patients']:,} development patients."
+    ]
+    if voting["search"]:
+        sentences.append(
+            "Natural clusters were sought first, by cross-fitted dip tests on summaries of each "
+            "feature's level and trajectory."
+        )
+    runs = f"seed {voting['seed']}"
+    if not record["natural_clusters"]:
+        runs = f"{format_count(voting['votes'], 'vote')} a network; {runs}"
+    sentences.append(
+        f"K-means was run on each representation of the {listing(record['votes_from']['views'])} "
+        f"of the features, on {_scale(record, supervision)}, from independent random starts "
+        f"({runs}). K-means on the rows of the co-clustering similarity matrix gave the groups, "
+        "and other patients were assigned to them."
     )
-    if "votes_from" not in record:
-        return f"{opening} We used k = {record['k']}: {record['reason']}."
-    view, scale = record["votes_from"]
-    scales = {
-        COMMON: "the first k axes of a common scale of predicted features"
-        + f" and predicted outcome (weight {voting['risk_weight']:g})" * supervised,
-        OWN: "its own scale",
-        WHITENED: f"its first {WHITENED_AXES} principal components, whitened",
-    }
-    runs = f"{counted(voting['votes'], 'vote')} a network; " * (not record["natural_clusters"])
-    opening += voting.get("search", 1) * (
-        " Natural clusters were sought first, by cross-fitted dip tests on summaries of each "
-        "feature's level and course."
+    if record["out_of_bag"] and supervision.present:
+        sentences.append(
+            "A development patient was placed by the votes of the networks that had not seen them."
+        )
+    sentences.append(
+        f"We used k = {record['k']}: {record['reason']}. Groups are numbered by "
+        f"{wording_of(supervision).ordering} in development patients. No covariate took part in "
+        "making them."
     )
-    honest = (
-        " A development patient was placed by the votes of the networks that had not seen them."
-    ) * (record["out_of_bag"] and supervised)
-    return (
-        f"{opening} K-means was run on each representation of the {view} "
-        f"of the features, on {scales[scale]}, from independent random starts ({runs}seed "
-        f"{voting['seed']}). K-means on the rows of the co-clustering similarity matrix gave the "
-        f"groups, and other patients were assigned to them.{honest} We used k = {record['k']}: "
-        f"{record['reason']}."
-    )
+    return " ".join(sentences)
 
 
-def _validation(findings: dict[str, Any] | None) -> str:
-    if findings is None:
-        return ""
-    reruns = len(findings["stability"].get("reruns", []))
-    networks = (
-        f", with {counted(n, 'network')} a fit" if (n := findings.get("refit_members")) else ""
-    )
-    retrained = (
-        " Stability was measured by fitting the whole method afresh on two disjoint halves of the "
-        f"development patients ({counted(reruns, 'halving')}{networks})."
-    ) * (findings.get("refit_ari") is not None)
-    retrained += " It was also refitted with sites held out." * bool(findings.get("sites"))
-    return (
+def _scale(record: Record, supervision: Outcome) -> str:
+    scale = record["votes_from"]["scale"]
+    if scale == WHITENED_SCALE:
+        return f"its first {N_WHITENED_AXES} principal components, whitened"
+    if scale != COMMON_SCALE:
+        return "its own scale"
+    text = "the first k axes of a common scale of predicted features"
+    if supervision.present:
+        text += f" and predicted outcome (weight {record['voting']['risk_weight']:g})"
+    return text
+
+
+def _validation(findings: Record) -> str:
+    sentences = [
         "Gaps between groups were sought with Hartigan's dip test on "
-        f"{findings['test_patients']:,} test patients.{retrained} The groups were compared with "
-        f"simpler splits of those patients, with intervals from {RESAMPLES} bootstrap samples."
+        f"{findings['test_patients']:,} test patients."
+    ]
+    if findings["refit_ari"] is not None:
+        repeats = format_count(len(findings["stability"]["reruns"]), "halving")
+        sentences.append(
+            "Stability was measured by fitting the whole method afresh on two disjoint halves of "
+            f"the development patients ({repeats}, with "
+            f"{format_count(findings['refit_members'], 'network')} a fit)."
+        )
+    if findings["sites"]:
+        sentences.append("It was also refitted with sites held out.")
+    sentences.append(
+        "The groups were compared with simpler splits of those patients, with intervals from "
+        f"{RESAMPLES} bootstrap samples."
     )
+    return " ".join(sentences)

@@ -26,9 +26,9 @@ from matplotlib.transforms import Bbox
 
 from subpheno.data import SYNTHETIC, group_name
 from subpheno.parallel import run_tasks
+from subpheno.parameters import Workers
 from subpheno.report import Drawing
-from subpheno.settings import Workers
-from subpheno.store.files import replacing
+from subpheno.store.files import atomic_path
 from subpheno.store.results import Outputs
 from subpheno.words import NOT_ESTIMABLE
 
@@ -38,7 +38,7 @@ BLUE = "#2166ac"
 RED = "#b2182b"
 GREY = "#8c8c8c"
 INK = "#222222"
-MAX_LABS = 32  # features in one figure
+MAX_PLOTTED_FEATURES = 32  # features in one figure
 MARKERS = "osD^vP<X>h*p"
 BAR_HALF_WIDTH = 0.14  # in an alluvial diagram, whose columns are 1 apart
 # It runs from blue to red without passing through white, so that middle groups show on paper.
@@ -101,9 +101,9 @@ def new_figure(height: float, width: float = WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def panels(n: int, row_height: float, most_columns: int = 4) -> tuple[Figure, list[Axes]]:
+def panels(n: int, row_height: float, max_columns: int = 4) -> tuple[Figure, list[Axes]]:
     """Make a figure with a grid of `n` small plots, and room for a title and a legend."""
-    n_rows = math.ceil(n / most_columns)
+    n_rows = math.ceil(n / max_columns)
     n_columns = math.ceil(n / n_rows)
     if n_rows == 1:
         row_height = 1.5 * row_height
@@ -133,7 +133,7 @@ def group_legend(figure: Figure, k: int, line: str = "") -> None:
 # Kinds of plot.
 
 
-def intervals(
+def draw_intervals(
     axes: Axes,
     names: Iterable[str],
     values: pd.DataFrame,
@@ -312,7 +312,7 @@ def _font_family() -> str:
         font = TTFont(Path(mpl.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
         for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
             del font[table]
-        with replacing(path) as partial_path:
+        with atomic_path(path) as partial_path:
             font.save(partial_path)
     fontManager.ttflist.append(FontEntry(str(path), name=name, weight=400, size="scalable"))
     return name
@@ -354,7 +354,7 @@ def start_drawing(
     for drawing in drawings:
         plot = partial(drawing.plot, drawing.numbers, **drawing.options)
         tasks.append(partial(render, plot, stamp))
-    rendered = run_tasks(tasks, len(tasks), workers, "Drawing")
+    rendered = run_tasks(tasks, workers, "Drawing")
 
     def save() -> None:
         for drawing, (png, pdf) in zip(drawings, rendered, strict=True):

@@ -16,13 +16,13 @@ from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import outcome_of
 from subpheno.report.terminal import log_attrition
 from subpheno.sampling import draw_folds
-from subpheno.settings import SOURCES, CohortSettings, WindowSettings
-from subpheno.store.datasets import DATASET, check_free, write_cohort
+from subpheno.settings.sources import SOURCES, CohortSettings, WindowSettings
+from subpheno.store.datasets import DATASET, check_not_exists, write_cohort
 from subpheno.store.files import digest, versions
 from subpheno.store.results import RESULTS, publishing
 from subpheno.windows.histories import Histories, build_histories
 from subpheno.windows.matching import match
-from subpheno.words import duration, number
+from subpheno.words import format_duration, format_number
 
 log = logging.getLogger(__name__)
 WINDOWS_RECORD = RESULTS / "windows" / "windows.json"
@@ -76,7 +76,7 @@ def _dataset_path(settings: CohortSettings) -> Path:
         raise InputError(f"--name is {settings.name!r}: give a plain name, without a folder.")
     path = DATASET / f"{settings.name.removesuffix('.pkl')}.pkl"
     if not settings.overwrite:
-        check_free(path)
+        check_not_exists(path)
     return path
 
 
@@ -106,7 +106,7 @@ def _log_cohort(cohort: Cohort, path: Path) -> None:
     log_attrition(description.attrition, description.counts)
     _log_features(cohort)
     n_patients, n_steps, n_features = cohort.X.shape
-    step = duration(description.bin_hours or 0)
+    step = format_duration(description.bin_hours or 0)
     missing_share = np.isnan(cohort.X).mean()
     wording = wording_of(outcome_of(cohort))
     summary = (
@@ -126,7 +126,9 @@ def _log_features(cohort: Cohort) -> None:
         measured_share = (~np.isnan(values)).any(axis=1).mean()
         value_range = ""
         if measured_share:
-            value_range = f"{number(np.nanmin(values))} to {number(np.nanmax(values))}"
+            value_range = (
+                f"{format_number(np.nanmin(values))} to {format_number(np.nanmax(values))}"
+            )
         log.info(f"{name:<{width}}  {unit:<10}{measured_share:>9.0%}  {value_range}")
 
 

@@ -1,33 +1,31 @@
-"""Step 01: one trained network, and one representation of every patient, per hidden dimension."""
+"""Step 01: for each hidden dimension, a trained network and its representation of every patient."""
 
 import logging
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from subpheno.data import SYNTHETIC
+from subpheno.data import SPLITS, SYNTHETIC
 from subpheno.errors import InputError
-from subpheno.method.ensemble import Ensemble
-from subpheno.method.preprocess import Scaler
+from subpheno.method.ensemble import train_members
+from subpheno.method.members import Network
+from subpheno.method.preprocess import Scaler, fit_scaler
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import leaking_features
+from subpheno.outcomes.base import Outcome
 from subpheno.outcomes.binary import Binary
 from subpheno.parallel import within_memory
 from subpheno.sampling import MAX_EVALUATED, sample
-from subpheno.settings import RepresentSettings
+from subpheno.settings.fitting import RepresentSettings
 from subpheno.store.code import network_digest, read_loader, read_network
 from subpheno.store.datasets import read_study
 from subpheno.store.files import digest
-from subpheno.store.members import (
-    REPLACED,
-    REPRESENTATIONS,
-    make_room,
-    still_to_train,
-    write_member,
-    write_run,
-)
+from subpheno.store.members import REPRESENTATIONS, write_member
+from subpheno.store.plan import REPLACED, start_plan, still_to_train
 from subpheno.store.results import running
+from subpheno.store.runs import write_run
 from subpheno.study import Study
 
 log = logging.getLogger(__name__)
@@ -35,100 +33,119 @@ log = logging.getLogger(__name__)
 
 @running("01")
 def get_representations(settings: RepresentSettings) -> None:
+    """Train the members that are asked for and are not finished yet."""
     network = read_network(settings.edits)
     study = read_study(settings.files, read_loader(settings.edits))
-    X, synthetic = study.cohort.X, study.cohort.description.synthetic
-    if settings.input_dim not in (None, X.shape[2]):
+    shape = study.cohort.X.shape
+    if settings.input_dim not in (None, shape[2]):
         raise InputError(
             f"--input_dim is {settings.input_dim}, but {settings.files.filename_data} has "
-            f"{X.shape[2]} features: X is {X.shape}. Leave the flag out, or check X's layout."
+            f"{shape[2]} features: X is {shape}. Leave the flag out, or check X's layout."
         )
-    accepted = _giveaways(study, settings)
-    ensemble = Ensemble.untrained(study, settings.training, network)
-    _introduce(study, ensemble.scaler)
+    accepted_leakage = _check_leakage(study, settings)
+    scaler = fit_scaler(study, settings.training)
+    _log_study(study, scaler)
 
-    made_by = {
+    recipe = {
         "training": asdict(settings.training),
-        "model": network and network.digest,
+        "model": network.digest if network else None,
         "code": network_digest(network),
     }
-    recipe_id = digest(study.id, made_by)
-    record = made_by | {
+    recipe_id = digest(study.id, recipe)
+    record = recipe | {
         "recipe_id": recipe_id,
         "study": study.id,
         "data_files": asdict(settings.files),
         "log_path": settings.log_path,
-        "synthetic": synthetic,
-        "giveaways": accepted,
+        "synthetic": study.cohort.description.synthetic,
+        "accepted_leakage": accepted_leakage,
     }
-    wanted = sorted(set(settings.hidden_dims))
-    if moved := make_room(recipe_id, wanted):
+    moved = start_plan(recipe_id, list(settings.hidden_dims))
+    if moved:
         log.info(f"Moved {len(moved)} members of other data, settings or code to {REPLACED}/.")
-    accuracies, workers = {}, within_memory(settings.workers, len(X))
-    while todo := still_to_train(wanted, settings.training):  # again if another call added members
-        for member, z, history in ensemble.train(
-            study, todo, settings.training, workers, settings.cuda
-        ):
-            n = member.hidden_dim
-            write_run(Path(settings.log_path), n, history, synthetic)
-            write_member(
-                member,
-                ensemble.scaler,
-                z,
-                record | {"epochs": history[-1]["epoch"], "role": todo[n]},
-            )
-            accuracies[n] = history[-1].get(f"valid/{study.supervision.key}", np.nan)
-    kept = len(set(wanted) - set(accuracies))
+    scores = _train_and_save(study, scaler, network, record, settings)
+
+    n_kept = len(set(settings.hidden_dims) - set(scores))
     log.info(
-        f"Trained {len(accuracies)} members and kept {kept} finished ones, in {REPRESENTATIONS}/."
+        f"Trained {len(scores)} members and kept {n_kept} finished ones, in {REPRESENTATIONS}/."
     )
-    if accuracies and np.isfinite(scores := list(accuracies.values())).all():
+    values = list(scores.values())
+    if values and np.isfinite(values).all():
         log.info(
-            f"Validation {wording_of(study.supervision).measure} in the last epoch: {min(scores):.2f} to "
-            f"{max(scores):.2f}. For the curves: tensorboard --logdir {settings.log_path}"
+            f"Validation {wording_of(study.supervision).measure} in the last epoch: "
+            f"{min(values):.2f} to {max(values):.2f}. For the curves: tensorboard --logdir "
+            f"{settings.log_path}"
         )
 
 
-def _giveaways(study: Study, settings: RepresentSettings) -> list[str]:
-    """Refuse features that tell the outcome or the treatment. Returns those that were accepted."""
-    rows, cohort = sample(study.development, MAX_EVALUATED), study.cohort
-    accepted, told = {name.casefold() for name in settings.accept_feature}, {}
-    told["the outcome"] = rows, study.outcome[rows]
-    if "treatment" in cohort.table and len(
-        rows := rows[cohort.table["treatment"].notna().to_numpy()[rows]]
-    ):
-        arms = cohort.table["treatment"].iloc[rows]
-        told["the treatment"] = rows, Binary((arms == arms.mode().iloc[0]).to_numpy(int))
-    everything: list[str] = []
-    for what, (rows, outcome) in told.items():
-        found = {
-            cohort.features[f]: a for f, a in leaking_features(cohort.X[rows], outcome).items()
-        }
-        if names := [name for name in found if name.casefold() not in accepted]:
-            raise InputError(
-                f"{Path(settings.files.input_path, settings.files.filename_data)}: {names[0]} "
-                f"alone all but gives {what} away ({wording_of(outcome).measure} {found[names[0]]:.2f}), so it "
-                "may record it or follow from it. Leave it out of X or, if it was truly known in "
-                f"the window, pass --accept_feature {' '.join(map(repr, names))}."
+def _train_and_save(
+    study: Study,
+    scaler: Scaler,
+    network: Network | None,
+    record: dict[str, Any],
+    settings: RepresentSettings,
+) -> dict[int, float]:
+    """Returns the last validation AUROC or C-index of each member that was trained."""
+    training = settings.training
+    workers = within_memory(settings.workers, len(study))
+    scores = {}
+    # The plan is read again afterwards, since a concurrent call may have added members.
+    while configs := still_to_train(list(settings.hidden_dims), training):
+        by_size = {config.hidden_dim: config for config in configs}
+        results = train_members(study, scaler, configs, training, network, workers, settings.cuda)
+        for member, representation, history in results:
+            n = member.hidden_dim
+            write_run(Path(settings.log_path), n, history, record["synthetic"])
+            details = by_size[n]._asdict() | {"epochs": history[-1]["epoch"]}
+            write_member(member, scaler, representation, record | details)
+            scores[n] = history[-1].get(f"valid/{study.supervision.key}", np.nan)
+    return scores
+
+
+def _check_leakage(study: Study, settings: RepresentSettings) -> list[str]:
+    """Refuse features that reveal the outcome or the treatment. Returns those that are accepted."""
+    rows = sample(study.development, MAX_EVALUATED)
+    accepted = _accepted_leakage(study, rows, study.outcome[rows], "the outcome", settings)
+    if "treatment" in study.cohort.table:
+        arms = study.cohort.table["treatment"].iloc[rows]
+        has_arm = arms.notna().to_numpy()
+        if has_arm.any():
+            in_largest_arm = Binary((arms[has_arm] == arms.mode().iloc[0]).to_numpy(int))
+            accepted += _accepted_leakage(
+                study, rows[has_arm], in_largest_arm, "the treatment", settings
             )
-        everything += found
-    return everything
+    return accepted
 
 
-def _introduce(study: Study, scaler: Scaler) -> None:
+def _accepted_leakage(
+    study: Study, rows: np.ndarray, target: Outcome, target_name: str, settings: RepresentSettings
+) -> list[str]:
+    by_index = leaking_features(study.cohort.X[rows], target)
+    leaking = {study.cohort.features[f]: score for f, score in by_index.items()}
+    accepted = {name.casefold() for name in settings.accept_feature}
+    refused = [name for name in leaking if name.casefold() not in accepted]
+    if refused:
+        path = Path(settings.files.input_path, settings.files.filename_data)
+        score = f"{wording_of(target).measure} {leaking[refused[0]]:.2f}"
+        raise InputError(
+            f"{path}: {refused[0]} alone all but gives {target_name} away ({score}), so it may "
+            "record it or follow from it. Leave it out of X or, if it was truly known in the "
+            f"window, pass --accept_feature {' '.join(map(repr, refused))}."
+        )
+    return list(leaking)
+
+
+def _log_study(study: Study, scaler: Scaler) -> None:
     cohort = study.cohort
-    sizes = ", ".join(f"{len(study.rows(name)):,} {name}" for name in ("train", "valid", "test"))
-    log.info(
-        f"{len(cohort.X):,} patients ({sizes}), {cohort.X.shape[1]} steps, {cohort.X.shape[2]} "
-        "features."
-    )
+    n_patients, n_steps, n_features = cohort.X.shape
+    sizes = ", ".join(f"{len(study.rows(split)):,} {split}" for split in SPLITS)
+    log.info(f"{n_patients:,} patients ({sizes}), {n_steps} steps, {n_features} features.")
     if cohort.description.synthetic:
         log.info(f"{SYNTHETIC}.")
-    if empty := int((~cohort.measured).sum()):
-        log.info(f"Patients with no measurement, and so no group: {empty:,}.")
-    if unused := [
-        name for name, used in zip(cohort.features, scaler.informative, strict=True) if not used
-    ]:
+    if not cohort.measured.all():
+        log.info(f"Patients with no measurement, and so no group: {(~cohort.measured).sum():,}.")
+    unused = [cohort.features[f] for f in np.flatnonzero(~scaler.informative)]
+    if unused:
         log.info(
             "Constant or unmeasured in all but a few training patients, so unused: "
             f"{', '.join(unused)}."

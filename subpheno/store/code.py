@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from subpheno.errors import InputError
-from subpheno.settings import Edits
+from subpheno.settings.files import Edits
 from subpheno.store.files import digest
 
 NETWORKS = Path(__file__).parent.parent / "networks.py"

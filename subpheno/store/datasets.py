@@ -15,7 +15,8 @@ from subpheno.arrays import LAYOUT, as_dataset, cohort_without_codes, cohort_wit
 from subpheno.cohort.sources.sheets import covariates, read_sheet
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, errors_about
-from subpheno.settings import DataFiles, Dialect
+from subpheno.settings.files import DataFiles
+from subpheno.settings.sources import Dialect
 from subpheno.store.files import digest, lock, read_json, write_csv, write_json
 from subpheno.store.pickles import read_pickle, write_pickle
 from subpheno.store.splits import check_split, complete_split, read_given_split
@@ -27,7 +28,7 @@ DATASET = Path("dataset")
 SUFFIXES = (".csv", ".json", ".pkl")
 
 
-def check_free(path: Path) -> None:
+def check_not_exists(path: Path) -> None:
     """Refuse to overwrite a dataset. Call it before the work, so that the refusal is quick."""
     for suffix in reversed(SUFFIXES):
         file = path.with_suffix(suffix)

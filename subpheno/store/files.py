@@ -21,14 +21,14 @@ from scipy import sparse
 from subpheno import __version__
 from subpheno.errors import InputError
 
-FORMAT = 2  # the version of the file format of ensemble members and frozen models
+FORMAT = 3  # the version of the file format of ensemble members and frozen models
 LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "torch", "duckdb", "statsmodels", "shap")
 # Text that a spreadsheet would run as a formula. A signed number is not one.
 SPREADSHEET_FORMULA = re.compile(r"\s*(?![-+]?[\d.]+(?:[eE][-+]?\d+)?$)[=+\-@]|[\t\r]")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` once it has been written in full."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
@@ -45,7 +45,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Write a file atomically."""
-    with replacing(path) as partial:
+    with atomic_path(path) as partial:
         partial.write_bytes(content)
 
 
@@ -81,7 +81,7 @@ def check_format(path: Path, content: dict[str, Any]) -> None:
 
 def write_npz(path: Path, content: dict[Any, Any]) -> None:
     """Write the arrays in nested dicts, under names like "weights/encoder.lstm.bias"."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    with atomic_path(path) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, **_flatten(content))
 
 
@@ -98,7 +98,7 @@ def _flatten(nested: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def write_sparse(path: Path, matrix: sparse.sparray) -> None:
     """Write a matrix in CSR form, as `scipy.sparse.load_npz` reads it."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    with atomic_path(path) as partial, partial.open("wb") as file:
         sparse.save_npz(file, matrix.tocsr())
 
 
@@ -125,7 +125,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     for position, dtype in enumerate(escaped.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             escaped.isetitem(position, escaped.iloc[:, position].map(_escape_formula))
-    with replacing(path) as partial:
+    with atomic_path(path) as partial:
         escaped.to_csv(partial, index=False)
 
 

@@ -1,26 +1,23 @@
-"""The frozen model: a fitted estimator as JSON and plain arrays, with no patient rows."""
+"""The frozen model: a finished study's groups, ready to be given to other patients."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from subpheno.arrays import as_series, cohort_without_codes, cohort_without_padding
-from subpheno.assignment.confidence import Certainty
-from subpheno.assignment.reference import Reference, align, differences
+from subpheno.arrays import cohort_without_codes, cohort_without_padding
+from subpheno.assignment.alignment import align
+from subpheno.assignment.reference import check_values
+from subpheno.checks import check_new_series
 from subpheno.cohort.sources.definitions import built_in_labs
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, errors_about
 from subpheno.estimator import Subphenotyper
-from subpheno.method.consensus import Consensus, Partition
-from subpheno.method.ensemble import Ensemble
-from subpheno.method.votes import Voter
-from subpheno.outcomes import pack_outcome, unpack_outcome
-from subpheno.settings import Edits
+from subpheno.frames import column_names
+from subpheno.settings.files import Edits
 from subpheno.store.code import read_network
 from subpheno.store.files import (
     FORMAT,
@@ -28,61 +25,79 @@ from subpheno.store.files import (
     digest,
     read_json,
     read_npz,
-    section,
     versions,
     write_json,
     write_npz,
 )
-from subpheno.store.members import pack_member, unpack_member, unpack_scaler
+from subpheno.store.model_files import pack_arrays, pack_content, unpack_estimator, unpack_table
+from subpheno.store.upgrade import upgrade_model
 
 log = logging.getLogger(__name__)
-SAVED = (
-    "n_clusters",
-    "k_min",
-    "k_max",
-    "outcome_type",
-    "training",
-    "voting",
-    "zeros",
-    "random_state",
-)
 
 
 @dataclass(frozen=True)
 class FrozenModel:
-    """Gives new patients the subphenotypes of a finished study, once their labs are checked.
+    """Gives new patients the subphenotypes of a finished study, once their data are checked.
 
-        model = FrozenModel.load("results/model")
-        groups = model.predict(X, features=["creatinine", "bun", ...], bin_hours=6)
+    Get one with `FrozenModel.load`. Faults in the input raise `subpheno.InputError`.
 
-    Faults raise `subpheno.InputError`.
+    Attributes
+    ----------
+    estimator : Subphenotyper
+        The fitted estimator, without anything that describes a single patient.
+    description : Description
+        The `features`, `units` and `bin_hours` that it expects, as far as they are known.
+    id : str
+        A hash that identifies the model.
+    covariates : DataFrame
+        The study's covariates, in aggregate.
+
+    Examples
+    --------
+    >>> model = FrozenModel.load("results/model")  # doctest: +SKIP
+    >>> model.predict(X, features=["creatinine", "bun"], bin_hours=6)  # doctest: +SKIP
     """
 
     estimator: Subphenotyper
-    description: Description  # the `features`, `units` and `bin_hours` that it expects, if known
+    description: Description
     id: str
-    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)  # the study's, in aggregate
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
-    def of(cls, estimator: Subphenotyper, described: Description, id: str = "") -> "FrozenModel":
-        features = len(estimator.ensemble_.scaler.mean)
-        for name, listed in (("features", described.features), ("units", described.units)):
-            if len(listed) not in (0, features):
-                raise InputError(f"{len(listed)} {name} were given, but the model has {features}.")
-        shared = replace(described, settings={}, attrition=[], counts={}, provenance={})
-        id = id or digest(
-            *(partition.pull for partition in estimator.consensus_.partitions.values())
+    def of(cls, estimator: Subphenotyper, description: Description, id: str = "") -> "FrozenModel":
+        """Freeze a fitted estimator. Of the `description`, only what new data must fit is kept."""
+        n_features = estimator.n_features_in_
+        for name, listed in (("features", description.features), ("units", description.units)):
+            if len(listed) not in (0, n_features):
+                raise InputError(
+                    f"{len(listed)} {name} were given, but the model has {n_features}."
+                )
+        shared = replace(
+            description, zeros=estimator.zeros_, settings={}, attrition=[], counts={}, provenance={}
         )
-        return cls(estimator, replace(shared, zeros=estimator.zeros_), id)
+        if not id:
+            id = digest(*(p.projections for p in estimator.consensus_.partitions.values()))
+        return cls(estimator, shared, id)
 
     @classmethod
     def load(
         cls, folder: str | Path, model_file: str | Path | None = None, cuda: int = 0
     ) -> "FrozenModel":
-        """Nothing in `folder` is run. A model made with an edited `model.py` needs `model_file`.
+        """Open a frozen model. Nothing in its folder is run.
 
-        With `cuda=1` a GPU encodes the patients. It rounds differently, which can move one who lies
-        on the very border of two groups.
+        Parameters
+        ----------
+        folder : str or Path
+            It holds `model.json` and `arrays.npz`.
+        model_file : str, Path or None, default=None
+            The edited `model.py` that made the networks, if `model.json` says that it needs one.
+        cuda : {0, 1}, default=0
+            Whether a GPU may encode the patients. It rounds differently, which can move a patient
+            who lies on the very border of two groups.
+
+        Returns
+        -------
+        model : FrozenModel
         """
         model = cls.read(folder)
         estimator = model.estimator
@@ -90,66 +105,65 @@ class FrozenModel:
             estimator.network = read_network(Edits(model=str(model_file)))
         estimator.ensemble_ = replace(estimator.ensemble_, network=estimator.network, cuda=cuda)
         with errors_about(folder):
-            estimator.ensemble_.check(estimator.steps_, estimator.consensus_.voting)
+            voting_members = estimator.consensus_.voting_members
+            estimator.ensemble_.check_network(estimator.n_steps_, voting_members)
         return model
 
     @classmethod
     def read(cls, folder: str | Path) -> "FrozenModel":
-        """As it was saved, with its networks unchecked."""
-        path, content, arrays = _read(Path(folder))
-        try:
-            with errors_about(path):
-                description = Description(**content["description"])
-            model = cls(
-                _unpack(content, arrays, description),
-                description,
-                content["id"],
-                _frame(content.get("covariates", {})),
+        """The model as it was saved, without a check of its networks."""
+        path = Path(folder, "model.json")
+        if not path.is_file():
+            raise InputError(
+                f"{folder}: no frozen model there. Run 02_consensus_clustering.py, or copy a "
+                "colleague's model folder to that place."
             )
-            sizes = {len(description.features), len(description.units)} - {0}
-            if sizes - {len(model.estimator.ensemble_.scaler.mean)} or model.estimator.steps_ < 1:
-                raise ValueError("its features or steps are not those of arrays.npz")
+        content = read_json(path)
+        check_format(path, content)
+        if digest(Path(folder, "arrays.npz")) != content.get("arrays"):
+            raise InputError(
+                f"{folder}: arrays.npz is damaged or from another model. Copy it again."
+            )
+        arrays = read_npz(Path(folder, "arrays.npz"))
+        try:
+            content, arrays = upgrade_model(content, arrays)
+            description = Description(**content["description"])
+            estimator = unpack_estimator(content, arrays, description)
+            return cls(estimator, description, content["id"], unpack_table(content["covariates"]))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{path}: incomplete or edited ({error!r}). Copy it again.") from None
-        model.estimator.zeros_ = description.zeros
-        return model
 
     def save(self, folder: str | Path) -> None:
-        model, folder = self.estimator, Path(folder)
-        write_npz(folder / "arrays.npz", _pack(model))
-        needs = "subpheno, and the edited model.py that made it"
-        names = self.description.features * self.k or model.profile_["feature"]
+        """Write `model.json` and `arrays.npz` to `folder`."""
+        arrays_path = Path(folder, "arrays.npz")
+        write_npz(arrays_path, pack_arrays(self.estimator))
+        needs = "subpheno alone"
+        if self.needs_model_file:
+            needs = "subpheno, and the edited model.py that made it"
         content = {
             "format": FORMAT,
-            "needs": needs if self.needs_model_file else "subpheno alone",
+            "needs": needs,
             "id": self.id,
-            "k": self.k,
-            "ks": list(model.consensus_.partitions),
-            "steps": model.steps_,
-            "hidden_dims": [member.hidden_dim for member in model.ensemble_.members],
-            "parameters": {name: getattr(model, name) for name in SAVED},
-            "description": asdict(self.description),
-            "out_of_bag": model.out_of_bag_,
-            "outcome": pack_outcome(model.outcome_),
-            "groups": model.groups_.to_dict("list"),
-            "profile": model.profile_.assign(feature=names).to_dict("list"),
+            **pack_content(self.estimator, self.description),
             "covariates": self.covariates.to_dict("list"),
-            "arrays": digest(folder / "arrays.npz"),
+            "arrays": digest(arrays_path),
             "versions": versions(),
         }
-        write_json(folder / "model.json", content)
+        write_json(Path(folder, "model.json"), content)
 
     @property
     def k(self) -> int:
+        """The number of groups."""
         return self.estimator.n_clusters_
 
     @property
     def supervised(self) -> bool:
-        """Whether an outcome took part in making the groups, and so orders them."""
+        """Whether the study's outcome was given to the method, and so orders the groups."""
         return self.estimator.outcome_.present and self.estimator.outcome_type != "none"
 
     @property
     def needs_model_file(self) -> bool:
+        """Whether its networks come from an edited `model.py`."""
         return not all(member.built_in for member in self.estimator.ensemble_.members)
 
     def predict(
@@ -160,13 +174,30 @@ class FrozenModel:
         bin_hours: float | None = None,
         accept_shift: Sequence[str] = (),
     ) -> pd.DataFrame:
-        """A row a patient: `subphenotype` ("S1", ...), `confidence`, and the group at every k.
+        """Give new patients their groups.
 
-        X is [patients, time steps, features] in clinical units, with NaN where unmeasured. Without
-        `features` its order must be the model's. A patient with no measurement gets no group.
-        `accept_shift` names labs that look like other units but are not.
+        Parameters
+        ----------
+        X : array-like of shape (n_patients, n_steps, n_features)
+            In clinical units, with NaN where nothing was measured.
+        features : sequence of str, default=()
+            The names of X's features, by which they are matched with the model's. Data frames
+            name their own. Without names, the order must be the model's.
+        units : sequence of str, default=()
+            The unit of each feature. Other units than the model's are converted.
+        bin_hours : float or None, default=None
+            The width of a time step, which must be the model's.
+        accept_shift : sequence of str, default=()
+            Features whose values look like other units, but are not.
+
+        Returns
+        -------
+        table : DataFrame
+            A row for each patient, with `subphenotype` ("S1", "S2" and so on), `confidence`, and
+            the group at every k. A patient with no measurement gets no group.
         """
-        return self.estimator.assign(self._given(X, features, units, bin_hours, accept_shift).X)
+        cohort = self._as_cohort(X, features, units, bin_hours)
+        return self.estimator.assign(self._conform_and_log(cohort, accept_shift).X)
 
     def over_time(
         self,
@@ -176,141 +207,67 @@ class FrozenModel:
         bin_hours: float | None = None,
         accept_shift: Sequence[str] = (),
     ) -> pd.DataFrame:
-        """A row a patient and time step: `id` (the row of X), `hours`, and from what was known by
-        then the likeliest final `subphenotype` and its probability, `confidence`.
+        """Give each patient's likeliest final group after every time step, from earlier values.
 
-        X is as in `predict`, and may stop early. With no known bin width, `hours` counts steps.
+        The parameters are those of `predict`, and X may stop before the end of the window.
+
+        Returns
+        -------
+        table : DataFrame
+            A row for each patient and time step, with `id` (the row of X), `hours`,
+            `subphenotype`, and its probability, `confidence`. Where the width of a time step is
+            unknown, `hours` counts steps.
         """
-        X = as_series(X)
-        bin_hours = bin_hours or (
-            self.description.bin_hours if X.shape[1] < self.estimator.steps_ else None
-        )
-        return self.follow(self._given(X, features, units, bin_hours, accept_shift), X.shape[1])
+        cohort = self._as_cohort(X, features, units, bin_hours)
+        n_steps = cohort.X.shape[1]
+        if not bin_hours and n_steps < self.estimator.n_steps_:  # it stops early, as it may
+            description = replace(cohort.description, bin_hours=self.description.bin_hours)
+            cohort = replace(cohort, description=description)
+        return self.follow(self._conform_and_log(cohort, accept_shift), n_steps)
 
-    def follow(self, cohort: Cohort, steps: int) -> pd.DataFrame:
-        """`over_time`, for the first `steps` of a cohort that conforms."""
-        table, about = self.estimator.over_time(cohort.X[:, :steps]), self.description
-        hours = table.pop("step") * (about.bin_hours or cohort.description.bin_hours or 1)
-        table.insert(1, "hours", hours.clip(upper=about.window_hours if about.bin_hours else None))
+    def follow(self, cohort: Cohort, n_steps: int) -> pd.DataFrame:
+        """`over_time`, for the first `n_steps` of a cohort that `conform` has returned."""
+        table = self.estimator.over_time(cohort.X[:, :n_steps])
+        hours = table.pop("step") * (
+            self.description.bin_hours or cohort.description.bin_hours or 1
+        )
+        if self.description.bin_hours:
+            hours = hours.clip(upper=self.description.window_hours)
+        table.insert(1, "hours", hours)
         return table
 
     def conform(self, cohort: Cohort, accept_shift: Sequence[str]) -> tuple[Cohort, list[str]]:
         """Check a cohort and lay it out as the model's. Also returns notes on what that took."""
-        cohort, notes = self.lay_out(cohort, self.estimator.steps_)
-        reference, scaler = self.estimator.reference_, self.estimator.ensemble_.scaler
-        return cohort, notes + differences(cohort, reference, scaler, accept_shift)
+        cohort, notes = self.lay_out(cohort, self.estimator.n_steps_)
+        scaler = self.estimator.ensemble_.scaler
+        return cohort, notes + check_values(cohort, self.estimator.reference_, scaler, accept_shift)
 
-    def lay_out(self, cohort: Cohort, steps: int) -> tuple[Cohort, list[str]]:
-        """With the model's features and units, and so many time steps."""
-        used, reference = self.estimator.ensemble_.scaler.informative, self.estimator.reference_
-        cohort = cohort_without_padding(
-            cohort, "values" if self.description.zeros == "values" else None
-        )
+    def lay_out(self, cohort: Cohort, n_steps: int) -> tuple[Cohort, list[str]]:
+        """The cohort with the model's features and units, and with `n_steps` time steps."""
+        used = self.estimator.ensemble_.scaler.informative
+        reference = self.estimator.reference_
+        zeros = "values" if self.description.zeros == "values" else None
+        cohort = cohort_without_padding(cohort, zeros)
         labs = built_in_labs() if cohort.description.units else {}
-        cohort, notes = align(cohort, self.description, steps, used, reference.rare, labs)
+        cohort, notes = align(cohort, self.description, n_steps, used, reference.rare, labs)
         return cohort_without_codes(cohort, reference.limits), notes
 
-    def _given(
-        self,
-        X: Any,
-        features: Sequence[str],
-        units: Sequence[str],
-        bin_hours: float | None,
-        accept_shift: Sequence[str],
+    def _as_cohort(
+        self, X: Any, features: Sequence[str], units: Sequence[str], bin_hours: float | None
     ) -> Cohort:
-        X = as_series(X)
-        for name, listed in (("features", features), ("units", units)):
-            if len(listed) not in (0, X.shape[2]):
-                raise InputError(f"{len(listed)} {name} were given, but X is {X.shape}.")
-        description = Description(features=list(features), units=list(units), bin_hours=bin_hours)
-        cohort, notes = self.conform(Cohort(X, None, pd.DataFrame(), description), accept_shift)
+        columns = column_names(X)
+        names = list(features) or columns
+        # `features` that list a frame's own columns set their order. Other names rename them.
+        order = names if set(names) == set(columns) else columns
+        series = check_new_series(X, self.estimator.n_steps_, order)
+        for name, listed in (("features", names), ("units", units)):
+            if len(listed) not in (0, series.shape[2]):
+                raise InputError(f"{len(listed)} {name} were given, but X is {series.shape}.")
+        description = Description(features=names, units=list(units), bin_hours=bin_hours)
+        return Cohort(series, None, pd.DataFrame(), description)
+
+    def _conform_and_log(self, cohort: Cohort, accept_shift: Sequence[str]) -> Cohort:
+        cohort, notes = self.conform(cohort, accept_shift)
         for note in notes:
             log.warning(note)
         return cohort
-
-
-def _read(folder: Path) -> tuple[Path, dict[str, Any], dict[str, np.ndarray]]:
-    path = folder / "model.json"
-    if not path.is_file():
-        raise InputError(
-            f"{folder}: no frozen model there. Run 02_consensus_clustering.py, or copy a "
-            "colleague's model folder to that place."
-        )
-    content = read_json(path)
-    check_format(path, content)
-    if digest(folder / "arrays.npz") != content.get("arrays"):
-        raise InputError(f"{folder}: arrays.npz is damaged or from another model. Copy it again.")
-    return path, content, read_npz(folder / "arrays.npz")
-
-
-def _pack(model: Subphenotyper) -> dict[str, Any]:
-    encoders = [
-        replace(
-            m,
-            weights={key: w for key, w in m.weights.items() if key.startswith("encoder.")},
-            seen=None,
-        )
-        for m in model.ensemble_.members
-    ]
-    return {
-        "scaler": asdict(model.ensemble_.scaler),
-        "reference": {key: a for key, a in asdict(model.reference_).items() if a is not None},
-        "member": dict(enumerate(map(pack_member, encoders))),
-        "certainty": asdict(model.certainty_) if model.certainty_ else {},
-        "partition": {k: asdict(partition) for k, partition in model.consensus_.partitions.items()},
-    }
-
-
-def _unpack(
-    content: dict[str, Any], arrays: dict[str, np.ndarray], about: Description
-) -> Subphenotyper:
-    dims, ks = content["hidden_dims"], content["ks"]
-    given = {name: value for name, value in content.get("parameters", {}).items() if name in SAVED}
-    model = Subphenotyper(hidden_dims=dims, n_jobs=1, **given)
-    members = [unpack_member(section(arrays, f"member/{i}")) for i in range(len(dims))]
-    read = _partition_of_format_1 if content["format"] == 1 else _partition
-    partitions = {k: read(arrays, k, dims) for k in ks}
-    model.n_clusters_, model.steps_ = ks[ks.index(content["k"])], int(content["steps"])
-    model.ensemble_ = Ensemble(unpack_scaler(arrays), members)
-    model.consensus_ = Consensus(model.n_clusters_, partitions)
-    model.out_of_bag_ = content.get("out_of_bag", False)
-    model.outcome_ = unpack_outcome(content.get("outcome", {}), about)
-    model.certainty_ = _certainty(section(arrays, "certainty"), ks)
-    model.reference_ = Reference(**section(arrays, "reference"))
-    model.groups_, model.profile_ = _frame(content["groups"]), _frame(content["profile"])
-    return model
-
-
-def _certainty(saved: dict[str, np.ndarray], ks: list[int]) -> Certainty | None:
-    if not saved:
-        return None
-    by_k = ({k: saved[f"{part}/{k}"] for k in ks} for part in ("forecast", "early", "final"))
-    return Certainty(saved["usual"], saved["knots"], *by_k)
-
-
-def _partition(arrays: dict[str, np.ndarray], k: int, dims: list[int]) -> Partition:
-    saved = section(arrays, f"partition/{k}")
-    order = dict.fromkeys(int(key.split("/")[0]) for key in section(saved, "voters"))
-    voters = {n: Voter(**section(saved, f"voters/{n}")) for n in order}
-    if not set(voters) <= set(dims):
-        raise KeyError("hidden_dims")
-    return Partition(voters, saved["share"], saved["pull"], saved["group"])
-
-
-def _partition_of_format_1(arrays: dict[str, np.ndarray], k: int, dims: list[int]) -> Partition:
-    voters = {
-        n: Voter.of(arrays[f"voter/{i}/scale"], arrays[f"voter/{i}/centres/{k}"])
-        for i, n in enumerate(dims)
-    }
-    return Partition(voters, **section(arrays, f"consensus/{k}"), group=np.arange(k))
-
-
-def _frame(columns: dict[str, list]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            name: pd.Series(
-                cells, dtype=str if name in ("group", "feature", "variable", "level") else float
-            )
-            for name, cells in columns.items()
-        }
-    )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from subpheno.errors import InputError
-from subpheno.store.files import replacing
+from subpheno.store.files import atomic_path
 
 MAX_BYTES = 6_000_000_000
 
@@ -63,7 +63,7 @@ SAFE_CONSTRUCTORS = {
 RENAMED_SINCE_PYTHON_2 = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
-class Refused(InputError):
+class UnsafePickleError(InputError):
     """A file that could only be loaded by running code from it.
 
     Attributes
@@ -82,7 +82,7 @@ class Refused(InputError):
 
 def write_pickle(path: Path, content: Any) -> None:
     """Write a pickle atomically."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    with atomic_path(path) as partial, partial.open("wb") as file:
         pickle.dump(content, file, protocol=4)
 
 
@@ -91,7 +91,7 @@ def read_pickle(path: Path | str) -> Any:
 
     Raises
     ------
-    Refused
+    UnsafePickleError
         If the file holds anything else, or is not a plain pickle.
     InputError
         If the file is too large or damaged.
@@ -102,7 +102,9 @@ def read_pickle(path: Path | str) -> Any:
     with path.open("rb") as file:
         signature = file.peek(2)[:2]
         if suggestion := SUGGESTION_BY_SIGNATURE.get(signature):
-            raise Refused(path, "it is an archive or compressed, not a plain pickle", suggestion)
+            raise UnsafePickleError(
+                path, "it is an archive or compressed, not a plain pickle", suggestion
+            )
         try:
             content = _Unpickler(file, encoding="latin1").load()
             return _build(content, {})
@@ -110,7 +112,7 @@ def read_pickle(path: Path | str) -> Any:
             library = error.name.split(".")[0]
             suggestion = LOAD_WITH_JOBLIB if library == "joblib" else LOAD_WITH_PANDAS
             reason = f"it holds {error.name}, which is not plain data"
-            raise Refused(path, reason, suggestion) from None
+            raise UnsafePickleError(path, reason, suggestion) from None
         except Exception as error:  # Damaged bytes can raise almost anything.
             raise InputError(
                 f"{path}: not a whole pickle; it may be truncated ({type(error).__name__}: "

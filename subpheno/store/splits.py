@@ -11,7 +11,7 @@ import pandas as pd
 from subpheno.data import MIN_TRAINING, SPLITS, Cohort
 from subpheno.errors import InputError
 from subpheno.sampling import draw_split
-from subpheno.settings import DataFiles
+from subpheno.settings.files import DataFiles
 from subpheno.store.files import digest
 from subpheno.study import Study
 

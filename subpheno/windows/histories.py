@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from subpheno.cohort.binning import sort_keys
-from subpheno.cohort.kdigo import stages
+from subpheno.cohort.kdigo import stage_records
 from subpheno.data import Events, Records
 from subpheno.errors import InputError
-from subpheno.settings import Matching
+from subpheno.settings.sources import Matching
 from subpheno.words import YEAR
 
 KDIGO_CODES = ("kdigo1", "kdigo2", "kdigo3")
@@ -130,7 +130,7 @@ def _suggest_codes(codes: Sequence[str], name: str) -> Sequence[str]:
 
 def _add_kdigo_events(events: Events) -> Events:
     """Add `kdigo1`, `kdigo2` and `kdigo3` wherever a record is at that stage or higher."""
-    staged = stages(events)
+    staged = stage_records(events)
     added = pd.concat(
         staged[staged["stage"] >= stage].assign(code=code)
         for code, stage in enumerate([1, 2, 3], start=len(events.codes))
@@ -163,6 +163,8 @@ def _date_at_admission(occurrences: Events, events: Events) -> np.ndarray:
     to predict it.
     """
     admissions = events.take(events.has("admission"))
+    if len(admissions) == 0:
+        return occurrences.time
     admission_keys = sort_keys(admissions.stay, admissions.time)
     previous = np.searchsorted(admission_keys, sort_keys(occurrences.stay, occurrences.time)) - 1
     same_patient = admissions.stay[previous] == occurrences.stay

@@ -8,15 +8,13 @@ import pandas as pd
 
 from subpheno.cohort.attrition import Attrition
 from subpheno.cohort.binning import in_windows
-from subpheno.data import BOOKKEEPING, Events
+from subpheno.data import INTERNAL_COLUMNS, Events
 from subpheno.errors import InputError
-from subpheno.settings import Matching
-from subpheno.windows.histories import Histories, build_histories
+from subpheno.settings.sources import Matching
+from subpheno.windows.histories import Histories
 
 N_RANDOM_CANDIDATES = 128  # tried before a full search, which keeps the running time linear
 SECOND = 1 / 3600  # hours
-
-histories = build_histories  # the name under which the tests import it
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ def match(
 
 def _matching_covariates(histories: Histories, matching: Matching) -> pd.DataFrame:
     """Return the covariates that the user named, or by default age and sex where known."""
-    not_covariates = ["id", "patient", "split", *BOOKKEEPING]
+    not_covariates = ["id", "patient", "split", *INTERNAL_COLUMNS]
     available = histories.stays.drop(columns=not_covariates, errors="ignore")
     # Patients who are equally old at the origin are equally old on any shared date.
     age = histories.ages(np.arange(len(available)), histories.origin)

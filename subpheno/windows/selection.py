@@ -11,9 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from subpheno.cohort.binning import bin_events
 from subpheno.data import COUNT_UNIT, SPLITS, Cohort, Lab, Records
 from subpheno.errors import InputError
-from subpheno.method.preprocess import CLIP
 from subpheno.sampling import draw_split
-from subpheno.settings import CohortSettings
+from subpheno.settings.sources import CohortSettings
 from subpheno.windows.features import COUNT, Features, row_table, summarise
 from subpheno.windows.histories import Histories, build_histories
 from subpheno.windows.matching import MatchedSample, match
@@ -21,7 +20,7 @@ from subpheno.windows.matching import MatchedSample, match
 FALSE_DISCOVERY_RATE = 0.05
 MIN_ROWS_TO_TEST = 5  # training rows that must have a feature for it to be tested
 MIN_CODES = 5  # chosen even if none is significant, so that there is always a model to score
-LOWER_CLIP = -4.0  # standard deviations
+CLIP = 5.0  # standardised values are winsorised at this many standard deviations
 MIN_CASES = 15  # for a cohort
 
 
@@ -122,7 +121,7 @@ def _scale_entries(features: Features, sums: _TrainingSums) -> np.ndarray:
     x = matrix.data - mean[matrix.col]
     sd = np.sqrt(sums.by_feature(x**2) / n_entries)
     sd = np.where(sd > 1e-9, sd, np.inf)  # a constant feature becomes 0
-    x = (x / sd[matrix.col]).clip(LOWER_CLIP, CLIP)
+    x = (x / sd[matrix.col]).clip(-CLIP, CLIP)
     is_count = (features.names["statistic"] == COUNT).to_numpy()[matrix.col]
     x[is_count] = np.log1p(matrix.data[is_count])
     return x

@@ -19,18 +19,19 @@ from subpheno.analysis.clustering.agreement_plots import (
     plot_k_stability,
 )
 from subpheno.analysis.context import Context
+from subpheno.assignment.table import labels_of
 from subpheno.data import group_name, group_names
 from subpheno.estimator import Subphenotyper
-from subpheno.method.consensus import Partition, labels_of, one_hot, similarity
+from subpheno.method.cluster import Partition, one_hot, similarity_matrix
 from subpheno.parallel import run_tasks
+from subpheno.parameters import Workers
 from subpheno.patients import BLOCK
 from subpheno.report import Drawing, Part, Picture, Table
 from subpheno.sampling import MAX_FITTED, MAX_PICTURED, sample
-from subpheno.settings import Workers
 from subpheno.study import Study
 
 # Every pair of patients is counted if there are at most this many distinct rows of votes.
-EXACT_PATTERNS = 5000
+MAX_EXACT_PATTERNS = 5000
 # Otherwise this many pairs are sampled, which gives the CDF to within 0.002 with 99.9% confidence.
 SAMPLED_PAIRS = 1_000_000
 # The exact count takes this many distinct rows of votes at a time, to limit its memory.
@@ -111,7 +112,7 @@ def pair_counts(votes: np.ndarray, seed: int) -> PairCounts:
     PairCounts
     """
     patterns, frequencies = np.unique(votes, axis=0, return_counts=True)
-    if len(patterns) > EXACT_PATTERNS:
+    if len(patterns) > MAX_EXACT_PATTERNS:
         return PairCounts(_count_sampled_pairs(votes, seed), exact=False)
     return PairCounts(_count_all_pairs(patterns, frequencies), exact=True)
 
@@ -156,7 +157,7 @@ def relative_change(areas: np.ndarray) -> np.ndarray:
     return np.concatenate([areas[:1], np.diff(areas) / previous])
 
 
-def agreement(
+def consensus_statistics(
     model: Subphenotyper, study: Study, workers: Workers
 ) -> tuple[pd.DataFrame, list[Drawing]]:
     """Compute the consensus statistics for every k, in the patients to whom K-means was fitted.
@@ -181,10 +182,8 @@ def agreement(
     partitions = model.consensus_.partitions
     labels = {k: labels_of(model.assignments_[f"k{k}"]) for k in partitions}
 
-    tasks = [
-        partial(pair_counts, votes[rows], model.random_state) for votes in model.votes_.values()
-    ]
-    results = run_tasks(tasks, len(tasks), workers, "Counting")
+    tasks = [partial(pair_counts, votes[rows], model.seed_) for votes in model.votes_.values()]
+    results = run_tasks(tasks, workers, "Counting")
     pairs = dict(zip(partitions, results, strict=True))
     group_consensus = pd.concat(
         _group_consensus_table(model.votes_[k][rows], labels[k][rows], k) for k in partitions
@@ -246,7 +245,7 @@ def _consensus_matrix(votes: np.ndarray, partition: Partition) -> pd.DataFrame:
     """Tabulate the similarities between patients, sorted by group, after a `group` column."""
     labels, group_similarity = partition.assign(votes)
     order = np.lexsort((-group_similarity.max(axis=1), labels))
-    table = pd.DataFrame(similarity(votes[order]).astype(float).round(3))
+    table = pd.DataFrame(similarity_matrix(votes[order]).astype(float).round(3))
     table.insert(0, "group", [group_name(label) for label in labels[order]])
     return table
 
@@ -288,7 +287,7 @@ def choice_part(context: Context) -> Part:
     k = context.k
     record = context.clustering.record
     blocks: Part = [f"k = {k}: {record['reason']}."]
-    if sizes_by_k := record.get("sizes"):
+    if sizes_by_k := record["sizes"]:
         blocks.append(_group_sizes_table(sizes_by_k))
     return [
         *blocks,

@@ -12,12 +12,12 @@ from subpheno.analysis.external.paired import (
     paired_marks,
     side_by_side,
 )
-from subpheno.analysis.interpretation.profile import cohort_profile, level_name, summary_cell
+from subpheno.analysis.interpretation.profile import cohort_profile, format_summary, level_name
 from subpheno.data import Description
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture, Table, numbers_table
 from subpheno.report.style import panels, shorten
-from subpheno.words import known, listing, readable_names
+from subpheno.words import is_finite, listing, readable_names
 
 MAX_PLOTTED_FEATURES = 16
 
@@ -44,7 +44,7 @@ def _covariates_table(new: NewCohort, covariates: pd.DataFrame) -> Table:
     for (variable, level), rows in covariates.groupby(["variable", "level"], sort=False):
         record = {"": level_name(variable, level, Description())}
         for row in rows.itertuples():
-            record[row.cohort] = summary_cell(row)
+            record[row.cohort] = format_summary(row)
         records.append(record)
     cells = pd.DataFrame(records, columns=["", ORIGINAL, NEW], dtype=object)
     cells = cells.fillna("not recorded").set_axis(["", "Original cohort", "New cohort"], axis=1)
@@ -64,9 +64,9 @@ def _measurement_rates(new: NewCohort) -> pd.DataFrame:
     reference = new.model.estimator.reference_
     observed = ~np.isnan(new.cohort.X[new.described_rows])
     shares = {
-        "original": reference.measured,
+        "original": reference.patient_share,
         "new": observed.any(axis=1).mean(axis=0),
-        "original_steps": reference.steps,
+        "original_steps": reference.step_share,
         "new_steps": observed.mean(axis=(0, 1)),
     }
     rates = pd.DataFrame({"feature": readable_names(new.cohort.features), **shares})
@@ -128,7 +128,7 @@ def plot_profiles(table: pd.DataFrame, name: str) -> Figure:
     for axes, (feature, rows) in zip(grid, table.groupby("feature", sort=False), strict=False):
         usual_low = rows["usual_low"].iloc[0]
         usual_high = rows["usual_high"].iloc[0]
-        if known(usual_low):
+        if is_finite(usual_low):
             axes.axhspan(usual_low, usual_high, color="#eeeeee", lw=0, zorder=0)
         paired_marks(axes, rows, "median", size=11)
         axes.set_title(shorten(feature, 24), size=8)

@@ -11,23 +11,23 @@ from matplotlib.figure import Figure
 
 from subpheno.analysis.context import Outcomes
 from subpheno.analysis.external.paired import cohort_legend, paired_marks, side_by_side
-from subpheno.analysis.interpretation.risk import compare_outcomes, comparisons_sentence
+from subpheno.analysis.interpretation.risk import compare_outcomes, format_outcome_tests
+from subpheno.assignment.table import labels_of
 from subpheno.data import SYNTHETIC, Cohort
 from subpheno.descriptive import feature_medians
-from subpheno.method.consensus import labels_of
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import group_table
 from subpheno.outcomes.base import Outcome
 from subpheno.report import Drawing, Note, Part, Picture, Table, groups_table
 from subpheno.report.style import new_figure, percent, shorten, wrap
 from subpheno.report.terminal import log_groups
-from subpheno.sampling import MAX_DESCRIBED, interval, resampling_weights, sample
-from subpheno.settings import AssignSettings
+from subpheno.sampling import MAX_DESCRIBED, bootstrap_interval, bootstrap_weights, sample
+from subpheno.settings.analysis import AssignSettings
 from subpheno.store.files import digest
 from subpheno.store.models import FrozenModel
 from subpheno.store.results import Outputs
 from subpheno.summaries import patient_means
-from subpheno.words import counted, with_interval, with_readable
+from subpheno.words import format_count, format_interval, with_readable
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class NewCohort:
         rows = sample(self.outcome_rows, MAX_DESCRIBED)
         if len(rows) == 0:
             return []
-        weights = resampling_weights(self.cohort.unit[rows], seed=0)
+        weights = bootstrap_weights(self.cohort.unit[rows], seed=0)
         outcome = self.outcome[rows]
         records = []
         for column in self.assigned.filter(regex=r"^k\d+$"):
@@ -114,7 +114,9 @@ class NewCohort:
             risk = self._group_risk(k)
             if risk is None:
                 continue
-            estimate, low, high = interval(outcome.weighted_concordance(risk[rows], weights))
+            estimate, low, high = bootstrap_interval(
+                outcome.weighted_concordance(risk[rows], weights)
+            )
             records.append({"k": k, outcome.key: estimate, "low": low, "high": high})
         return records
 
@@ -135,7 +137,7 @@ class NewCohort:
         return risks.fillna(risks.mean()).to_numpy()[labels]
 
 
-def compare(new: NewCohort) -> None:
+def save_comparison(new: NewCohort) -> None:
     """Save and print the groups of the new cohort beside those of the original cohort."""
     original = new.model.estimator
     outcome = new.outcome
@@ -161,7 +163,7 @@ def _log_comparison(new: NewCohort) -> None:
         log_groups(original.groups_, original.outcome_, _original_population(new))
         log.info("")
     for row in new.concordances:
-        estimate = with_interval(row[new.outcome.key], row["low"], row["high"], ".3f")
+        estimate = format_interval(row[new.outcome.key], row["low"], row["high"], ".3f")
         line = f"Group {wording.measure} at k = {row['k']}: {estimate}"
         if row["k"] == new.model.k:
             line += "  (the model's k)"
@@ -191,7 +193,7 @@ def groups_part(new: NewCohort, notes: list[str]) -> Part:
     -------
     Part
     """
-    patients = counted(new.groups["size"].sum(), "patient")
+    patients = format_count(new.groups["size"].sum(), "patient")
     if source := new.cohort.description.source:
         patients += f", from {source}"
     new.methods.insert(0, f"The frozen model assigned the cohort {new.name}: {patients}.")
@@ -214,7 +216,7 @@ def _summary(new: NewCohort, patients: str) -> str:
     sentences = [f"{patients}, assigned by the frozen model."]
     for row in new.concordances:
         if row["k"] == new.model.k:
-            estimate = with_interval(row[new.outcome.key], row["low"], row["high"])
+            estimate = format_interval(row[new.outcome.key], row["low"], row["high"])
             sentences.append(f"{wording_of(new.outcome).measure} of the groups: {estimate}.")
     if new.cohort.description.synthetic:
         sentences.append("These patients are synthetic.")
@@ -251,7 +253,7 @@ def _outcome_blocks(new: NewCohort) -> Part:
     cells, forest = compare_outcomes(outcomes, new.settings.comparing, cohort.description, new.name)
     sizes = [f"{group.size:,} ({group.share:.0%})" for group in new.groups.itertuples()]
     cells.loc[-1] = ["Patients", *sizes]  # Sorting by the index makes this the first row.
-    caption = f"{comparisons_sentence(outcomes)} {forest.caption}"
+    caption = f"{format_outcome_tests(outcomes)} {forest.caption}"
     return [Table(cells.sort_index(), f"Outcomes by group in {new.name}", caption), forest]
 
 

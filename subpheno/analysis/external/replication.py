@@ -29,7 +29,7 @@ from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import GREY, group_palette, heat_map, new_figure
 from subpheno.sampling import MAX_TRAINING, sample
 from subpheno.summaries import normal_scores, patient_means, trajectory_summaries
-from subpheno.words import known, listing
+from subpheno.words import is_finite, listing
 
 log = logging.getLogger(__name__)
 
@@ -203,7 +203,7 @@ def _plot_bars(axes: Axes, table: pd.DataFrame, column: str, title: str) -> None
     values = table[column].to_numpy(float)
     colours = list(group_palette(k).values())
     bars = axes.barh(table["group"], np.nan_to_num(values), height=0.55, color=colours)
-    labels = [f"{value:.2f}" if known(value) else "n/e" for value in values]
+    labels = [f"{value:.2f}" if is_finite(value) else "n/e" for value in values]
     axes.bar_label(bars, labels, padding=2, size=7.5)
     axes.set(title=title, ylim=(k - 0.5, -0.5))
     if (values < 0).any():

@@ -10,12 +10,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from subpheno.analysis.external.comparison import NewCohort
+from subpheno.assignment.table import labels_of
 from subpheno.data import Cohort, group_name, group_names, has_values
-from subpheno.method.consensus import labels_of
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.report import Drawing, Note, Part, Picture, Table
 from subpheno.report.style import BLUE, INK, alluvial, group_palette, new_figure, percent
-from subpheno.words import clock, counted, duration, known, listing
+from subpheno.words import format_count, format_duration, is_finite, listing, time_axis_unit
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ def later_windows(new: NewCohort, X: np.ndarray) -> pd.DataFrame:
         For each window, a row for all patients and a row for each `group`. It has the number of
         `patients` with values late in that window, and the share of them who `kept` their group.
     """
-    window_steps = new.model.estimator.steps_
+    window_steps = new.model.estimator.n_steps_
     step_hours = new.model.description.bin_hours or 1
     first_labels = new.labels[new.described_rows]
     patient = new.cohort.patient[new.described_rows]
@@ -166,7 +166,7 @@ def timing_part(new: NewCohort, over_time: pd.DataFrame, full_cohort: Cohort) ->
         blocks += _early_prediction_blocks(new, over_time)
 
     n_steps = full_cohort.X.shape[1]
-    if n_steps > new.model.estimator.steps_:
+    if n_steps > new.model.estimator.n_steps_:
         X = new.model.lay_out(full_cohort, n_steps)[0].X
         persistence = later_windows(new, X)
         new.outputs.table("tables/later_windows.csv", persistence)
@@ -194,7 +194,7 @@ def _early_prediction_blocks(new: NewCohort, over_time: pd.DataFrame) -> Part:
         log.info(sentence)
 
     has_times = bool(new.model.description.bin_hours)
-    unit, hours_per_unit = clock(hours[-1]) if has_times else ("time steps", 1.0)
+    unit, hours_per_unit = time_axis_unit(hours[-1]) if has_times else ("time steps", 1.0)
     options = {"unit": unit, "hours_per_unit": hours_per_unit}
     blocks += [
         Picture.of(
@@ -234,7 +234,7 @@ def _later_windows_table(new: NewCohort, persistence: pd.DataFrame) -> Table:
     for (start, end), rows in persistence.groupby(["from_hours", "to_hours"]):
         heading = f"{_format_time(new, start)} to {_format_time(new, end)}"
         cells[heading] = [
-            f"{row.kept:.0%}\nof {row.patients:,}" if known(row.kept) else "withheld"
+            f"{row.kept:.0%}\nof {row.patients:,}" if is_finite(row.kept) else "withheld"
             for row in rows.itertuples()
         ]
     title = f"Patients who keep their group in later windows, {new.name}"
@@ -248,8 +248,8 @@ def _later_windows_table(new: NewCohort, persistence: pd.DataFrame) -> Table:
 def _format_time(new: NewCohort, hours: float) -> str:
     """Write a time as a duration, or as a number of steps if their length is unknown."""
     if new.model.description.bin_hours:
-        return duration(hours)
-    return counted(hours, "time step")
+        return format_duration(hours)
+    return format_count(hours, "time step")
 
 
 def plot_agreement(table: pd.DataFrame, unit: str, hours_per_unit: float) -> Figure:

@@ -10,7 +10,7 @@ import pandas as pd
 from subpheno.analysis.context import Context
 from subpheno.analysis.validation.baselines import Method, measure_names
 from subpheno.analysis.validation.gaps import Verdict, explain_verdict
-from subpheno.analysis.validation.scoring import LEVEL_R2, TRAJECTORY_R2
+from subpheno.analysis.validation.scoring import TRAJECTORY_R2
 from subpheno.analysis.validation.stability import (
     Stability,
     groups_by_stability,
@@ -19,7 +19,14 @@ from subpheno.analysis.validation.stability import (
 )
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
-from subpheno.words import counted, known, listing, p_value, sentence_case, with_interval
+from subpheno.words import (
+    format_count,
+    format_interval,
+    format_p_value,
+    is_finite,
+    listing,
+    sentence_case,
+)
 
 REPRODUCED_ARI = 0.6  # The groups are reproducible if two fits agree at least this well.
 NOT_REPRODUCED_ARI = 0.3  # They are not reproducible if two fits agree less well than this.
@@ -78,10 +85,10 @@ def clusters_answer(findings: dict[str, Any]) -> Answer:
     }
     verdict = Verdict(findings["verdict"])
     evidence = sentence_case(explain_verdict(findings))
-    if pair_has_gap := findings.get("pairs"):
+    if pair_has_gap := findings["pairs"]:
         evidence += (
             f" Pairs of groups with a dip between them: {sum(pair_has_gap)} of "
-            f"{len(pair_has_gap)}, in {counted(findings['test_patients'], 'test patient')}."
+            f"{len(pair_has_gap)}, in {format_count(findings['test_patients'], 'test patient')}."
         )
         if verdict is Verdict.CONTINUUM and any(pair_has_gap):
             evidence += " Other groups bridge that."
@@ -90,7 +97,7 @@ def clusters_answer(findings: dict[str, Any]) -> Answer:
 
 def refit_answer(findings: dict[str, Any]) -> Answer:
     """Answer whether the groups are reproducible between halves of the patients."""
-    ari = findings.get("refit_ari")
+    ari = findings["refit_ari"]
     if ari is None:
         return Answer(Conclusion.NOT_TESTED, stability_sentence(findings))
     dissolved = groups_by_stability(findings).get(Stability.DISSOLVED, [])
@@ -124,13 +131,13 @@ def outcome_answer(context: Context, groups: pd.DataFrame) -> Answer:
         return Answer(Conclusion.NO_OUTCOME, "The study has no outcome.")
     evidence = _outcome_evidence(context, groups)
     p = context.outcomes.comparisons[0].p
-    if not known(p):
+    if not is_finite(p):
         return Answer(Conclusion.UNDECIDED, evidence, "there are too few outcomes to compare")
     if p >= SIGNIFICANT_P:
-        caveat = f"the groups do not differ in outcome ({p_value(p)})"
+        caveat = f"the groups do not differ in outcome ({format_p_value(p)})"
         return Answer(Conclusion.NO, evidence, caveat)
     if p >= CONVINCING_P:
-        caveat = f"the difference in outcome may be chance ({p_value(p)})"
+        caveat = f"the difference in outcome may be chance ({format_p_value(p)})"
         return Answer(Conclusion.POSSIBLY, evidence, caveat)
     lowest_concordance = context.discrimination[outcome.key].min()
     if lowest_concordance < WEAK_CONCORDANCE:
@@ -146,18 +153,17 @@ def _outcome_evidence(context: Context, groups: pd.DataFrame) -> str:
     wording = wording_of(outcome)
     comparison = context.outcomes.comparisons[0]
     in_test_patients = context.discrimination.iloc[0]
-    concordance = with_interval(*in_test_patients[[outcome.key, "low", "high"]])
+    concordance = format_interval(*in_test_patients[[outcome.key, "low", "high"]])
     statistics = (
-        f"{comparison.test}, {p_value(comparison.p)}; "
+        f"{comparison.test}, {format_p_value(comparison.p)}; "
         f"{wording.measure} {concordance} in test patients"
     )
     ranked = groups.dropna(subset=outcome.column).sort_values(outcome.column)
     if len(ranked) < 2:
         return f"{sentence_case(statistics)}."
     lowest, *_, highest = ranked.itertuples()
-    quantity = wording.heading.removesuffix(" (95% CI)")
     return (
-        f"{quantity} runs from {wording.brief(lowest)} in {lowest.group} to "
+        f"{wording.quantity} runs from {wording.brief(lowest)} in {lowest.group} to "
         f"{wording.brief(highest)} in {highest.group} ({statistics})."
     )
 
@@ -166,10 +172,8 @@ def baselines_answer(findings: dict[str, Any], outcome: Outcome) -> Answer:
     """Answer whether the groups do better than K-means without a network."""
     subphenotypes, *baselines = findings["baselines"]
     names = measure_names(findings, outcome)
-    comparators = [
-        row for row in baselines if row["method"] in COMPARATORS and f"{LEVEL_R2}_gain" in row
-    ]
-    if not comparators or not names:
+    comparators = [row for row in baselines if row["method"] in COMPARATORS]
+    if not any(is_finite(subphenotypes[f"{key}_gain"]) for key in names):
         return Answer(Conclusion.NOT_TESTED, "Run 03_validate.py again, with enough test patients.")
 
     differences = [_compare_with_baseline(row, list(names)) for row in comparators]
@@ -203,7 +207,7 @@ def _compare_with_baseline(baseline: dict[str, Any], keys: list[str]) -> _Differ
     for key in keys:
         gain = baseline[f"{key}_gain"]
         min_gain = MIN_TRAJECTORY_GAIN if key == TRAJECTORY_R2 else MIN_GAIN
-        if not known(gain) or abs(gain) < min_gain:
+        if not is_finite(gain) or abs(gain) < min_gain:
             continue
         if baseline[f"{key}_gain_low"] > 0:
             ahead.append(key)
@@ -211,7 +215,7 @@ def _compare_with_baseline(baseline: dict[str, Any], keys: list[str]) -> _Differ
             behind.append(key)
     level = []
     primary = keys[0]
-    if primary not in ahead + behind and known(baseline[primary]):
+    if primary not in ahead + behind and is_finite(baseline[primary]):
         level.append(primary)
     return _Differences(ahead, level, behind)
 
@@ -237,7 +241,7 @@ def _describe_differences(
     return f"Beside {COMPARATORS[baseline['method']]}: {'; '.join(clauses)}."
 
 
-def opening(context: Context, groups: pd.DataFrame) -> dict[str, Any]:
+def report_opening(context: Context, groups: pd.DataFrame) -> dict[str, Any]:
     """Write the opening of the report.
 
     Parameters
@@ -264,7 +268,7 @@ def opening(context: Context, groups: pd.DataFrame) -> dict[str, Any]:
     outcome = outcome_answer(context, groups)
 
     n_patients = len(np.unique(study.cohort.patient[context.cohort.measured]))
-    patients = counted(n_patients, "patient")
+    patients = format_count(n_patients, "patient")
     caveats = "; ".join(answer.caveat for answer in (outcome, refit, baselines) if answer.caveat)
     if _is_null_result(clusters, refit, outcome):
         title = f"No subphenotypes were found in {patients}"

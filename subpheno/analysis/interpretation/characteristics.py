@@ -9,16 +9,16 @@ from subpheno.analysis.interpretation.profile import (
     FOLLOW_UP_COLUMNS,
     WHOLE_COHORT,
     covariate_columns,
+    format_summary,
     level_name,
     profile,
     reportable_covariates,
-    summary_cell,
 )
 from subpheno.data import Description, group_name, group_names
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Note, Part, Picture, Table
-from subpheno.report.style import MAX_LABS, group_palette, new_figure, shorten
-from subpheno.words import known, readable
+from subpheno.report.style import MAX_PLOTTED_FEATURES, group_palette, new_figure, shorten
+from subpheno.words import is_finite, readable
 
 
 def characteristics_part(context: Context) -> Part:
@@ -122,7 +122,7 @@ def _format_profile(
         n_missing = by_group["missing"].iloc[0]  # The first row is the whole cohort's.
         if n_missing:
             name += f"\n{n_missing:,.0f} missing"
-        cells = {row.group: summary_cell(row) for row in by_group.itertuples()}
+        cells = {row.group: format_summary(row) for row in by_group.itertuples()}
         largest_smd = by_group["smd"].abs().max()
         rows.append({"": name, **cells, "SMD": _format_smd(largest_smd)})
     return rows
@@ -132,7 +132,7 @@ def _format_smd(value: float) -> str:
     """Format a standardised mean difference, which may be infinite or undefined."""
     if np.isinf(value):
         return "complete"
-    return f"{value:.2f}" if known(value) else "n/e"
+    return f"{value:.2f}" if is_finite(value) else "n/e"
 
 
 def _comorbidities_part(context: Context, covariates: pd.DataFrame) -> Part:
@@ -142,7 +142,7 @@ def _comorbidities_part(context: Context, covariates: pd.DataFrame) -> Part:
         context.record_skipped("Comorbidities", "0-or-1 columns named comorbidity_*")
         return []
     prevalence = comorbidities.mean().sort_values(ascending=False, kind="stable")
-    most_common = comorbidities[prevalence.index[:MAX_LABS]]
+    most_common = comorbidities[prevalence.index[:MAX_PLOTTED_FEATURES]]
 
     table = profile(most_common, context.labels, context.k, context.patient)
     table = table[table["group"] != WHOLE_COHORT]

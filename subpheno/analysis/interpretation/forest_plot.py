@@ -11,19 +11,27 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from subpheno.analysis.interpretation.regression import REFERENCE
 from subpheno.data import group_names
 from subpheno.outcomes.base import Outcome
-from subpheno.report.style import GREY, INK, group_palette, intervals, new_figure, shorten, wrap
-from subpheno.words import with_interval
+from subpheno.report.style import (
+    GREY,
+    INK,
+    draw_intervals,
+    group_palette,
+    new_figure,
+    shorten,
+    wrap,
+)
+from subpheno.words import format_interval
 
 
 def effect_is_ratio(outcome: Outcome) -> bool:
     """Return whether effects on this outcome are ratios, rather than differences."""
-    return outcome.no_effect != 0
+    return outcome.null_effect != 0
 
 
 def format_effect(outcome: Outcome, estimate: float, low: float, high: float) -> str:
     """Format an effect and its interval: a ratio to two decimals, a difference to fit its scale."""
     number_format = ".2f" if effect_is_ratio(outcome) else ""
-    return with_interval(estimate, low, high, number_format)
+    return format_interval(estimate, low, high, number_format)
 
 
 def format_effects(
@@ -84,8 +92,8 @@ def forest_plot(
         title_artist = axes.set_title(shorten(title, 48), loc="left", size=8.5)
         title_artist.set_in_layout(is_first)
         row_labels = names if is_first else [""] * len(names)
-        intervals(axes, row_labels, table[columns], colours, note="")
-        axes.axvline(outcome.no_effect, c=GREY, lw=0.8, zorder=0)
+        draw_intervals(axes, row_labels, table[columns], colours, note="")
+        axes.axvline(outcome.null_effect, c=GREY, lw=0.8, zorder=0)
         if is_ratio:
             _set_log_ticks(axes, *limits)
         axes.tick_params("y", length=0)

@@ -71,10 +71,10 @@ def _stage_by_day_part(context: Context) -> Part:
     """Return the alluvial diagram of each group's transitions between daily states."""
     outcomes = context.outcomes
     table = outcomes.table
-    if not (context.cohort.description.ends_the_stay and outcomes.outcome.present):
+    if not (context.cohort.description.is_hospital_death and outcomes.outcome.present):
         # The outcome does not say whether a stay ended in death or in discharge.
         table = table.drop(columns="hospital_days", errors="ignore")
-    transitions = daily_moves(table, outcomes.outcome.strata, outcomes.labels)
+    transitions = daily_transitions(table, outcomes.outcome.strata, outcomes.labels)
     if transitions.empty:
         context.record_skipped("KDIGO stage by day", "kdigo_day1 to kdigo_day7")
         return []
@@ -98,7 +98,7 @@ def counts_by_group(levels: pd.Series, labels: np.ndarray) -> pd.DataFrame:
     return counts[["group", "level", "patients"]]
 
 
-def daily_moves(table: pd.DataFrame, y: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+def daily_transitions(table: pd.DataFrame, y: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
     """Count each group's transitions between states from one day to the next.
 
     A patient counts as dead or discharged from the first day that starts after the stay ended.
@@ -149,7 +149,7 @@ def _states_on_day(table: pd.DataFrame, y: np.ndarray, day: int) -> np.ndarray:
 
 def plot_transitions(table: pd.DataFrame) -> Figure:
     """Draw the daily transitions as an alluvial diagram for each group."""
-    figure, grid = panels(table["group"].nunique(), 1.7, most_columns=3)
+    figure, grid = panels(table["group"].nunique(), 1.7, max_columns=3)
     for axes, (group, rows) in zip(grid, table.groupby("group", sort=False), strict=True):
         transitions_by_day = [transitions for _, transitions in rows.groupby("day")]
         n_days = len(transitions_by_day) + 1

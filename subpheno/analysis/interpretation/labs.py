@@ -23,7 +23,7 @@ from subpheno.data import COUNT_UNIT
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import (
-    MAX_LABS,
+    MAX_PLOTTED_FEATURES,
     group_legend,
     group_styles,
     heat_map,
@@ -32,7 +32,7 @@ from subpheno.report.style import (
     shorten,
     wrap,
 )
-from subpheno.words import amount, clock, known, listing, sentence_case
+from subpheno.words import format_amount, is_finite, listing, sentence_case, time_axis_unit
 
 MAX_TRAITS = 4  # A group's description names at most this many traits.
 MAX_TRAJECTORY_PANELS = 20  # The figure of trajectories shows at most this many features.
@@ -46,7 +46,7 @@ class Trait(NamedTuple):
     subject: str
 
 
-def describe(
+def describe_group(
     group_contrasts: pd.DataFrame, units: dict[str, str], indicators: Collection[str] = ()
 ) -> str:
     """Describe a group in one line, by the few traits that most set it apart.
@@ -93,8 +93,8 @@ def _level_trait(row: Any, unit: str) -> Trait:
     """Describe a feature's level, with the group's median if it may be shown."""
     phrase = "higher" if row.contrast > 0 else "lower"
     subject = row.feature
-    if known(row.median):
-        subject += f" ({amount(row.median, unit)})"
+    if is_finite(row.median):
+        subject += f" ({format_amount(row.median, unit)})"
     return Trait(abs(row.contrast), phrase, subject)
 
 
@@ -154,7 +154,7 @@ def study_contrasts(context: Context) -> pd.DataFrame:
 
 def contrasts_part(contrast_table: pd.DataFrame) -> Part:
     """Return the heat maps of the features in which the groups differ most."""
-    features = most_distinctive_features(contrast_table, MAX_LABS)
+    features = most_distinctive_features(contrast_table, MAX_PLOTTED_FEATURES)
     table = contrast_table.set_index("feature").loc[features].reset_index()
     caption = (
         "A group's mean normal score in each measurement, from the largest difference down. Level "
@@ -179,7 +179,7 @@ def trajectories_part(context: Context, contrast_table: pd.DataFrame) -> Part:
     table = trajectories(X, context.labels, context.k, names, use_mean, context.patient)
 
     if bin_hours := cohort.description.bin_hours:
-        unit, hours_per_unit = clock(bin_hours * X.shape[1])
+        unit, hours_per_unit = time_axis_unit(bin_hours * X.shape[1])
         xlabel = unit.capitalize()
         table["time"] = (table["step"] + 0.5) * bin_hours / hours_per_unit
     else:

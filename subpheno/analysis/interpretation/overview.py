@@ -7,13 +7,13 @@ import pandas as pd
 from subpheno.analysis.clustering.agreement import choice_part
 from subpheno.analysis.clustering.embedding import embedding_part
 from subpheno.analysis.context import Context
-from subpheno.analysis.interpretation.answers import opening
+from subpheno.analysis.interpretation.answers import report_opening
 from subpheno.analysis.interpretation.characteristics import characteristics_part, follow_up_part
 from subpheno.analysis.interpretation.flow import attrition_part, flow_part
 from subpheno.analysis.interpretation.kdigo import kdigo_part
 from subpheno.analysis.interpretation.labs import (
     contrasts_part,
-    describe,
+    describe_group,
     study_contrasts,
     trajectories_part,
 )
@@ -25,20 +25,20 @@ from subpheno.analysis.interpretation.treatment import treatment_part
 from subpheno.analysis.validation.audit import audit_part
 from subpheno.analysis.validation.baselines import baselines_part
 from subpheno.analysis.validation.gaps import gaps_part
-from subpheno.analysis.validation.refits import refits_part
+from subpheno.analysis.validation.stability import refits_part
 from subpheno.data import SYNTHETIC
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import group_table
+from subpheno.parameters import Workers
 from subpheno.report import Note, Page, Part, Section, Table, drawings_of, groups_table
 from subpheno.report.checklist import checklist
 from subpheno.report.methods import methods
 from subpheno.report.style import draw, start_drawing
-from subpheno.settings import Workers
 from subpheno.store.members import shared_record
 from subpheno.words import listing, readable_names
 
 
-def compose(context: Context) -> Page:
+def build_report(context: Context) -> Page:
     """Run every analysis, save its tables and figures, and return the report.
 
     The clinical content comes first, and the technical content follows as a supplement.
@@ -63,7 +63,7 @@ def compose(context: Context) -> Page:
 
     clustering = context.clustering
     findings = context.findings
-    member_records = {member.n: member.record for member in clustering.members}
+    member_records = {member.hidden_dim: member.record for member in clustering.members}
     groups, summary_table = _summarise_groups(context, contrast_table)
     return Page(
         subtitle=_subtitle(context),
@@ -75,7 +75,7 @@ def compose(context: Context) -> Page:
             clustering.study, clustering.record, member_records, findings, context.methods
         ),
         checklist=checklist(bool(context.cohort.description.bin_hours), bool(findings)),
-        **opening(context, groups),
+        **report_opening(context, groups),
     )
 
 
@@ -131,7 +131,7 @@ def _summarise_groups(context: Context, contrast_table: pd.DataFrame) -> tuple[p
 
     groups = group_table(labels, study.outcome, context.outcome_rows, context.k, patient)
     outcome_columns = {f"{wording_of(study.outcome).heading}\n{population}": groups}
-    if context.everyone:
+    if context.reports_all_outcomes:
         test_groups = group_table(labels, study.outcome, study.test, context.k, patient)
         outcome_columns["As a check\ntest patients alone"] = test_groups
         test_outcomes = test_groups.drop(columns=["group", "size", "share"])
@@ -141,7 +141,8 @@ def _summarise_groups(context: Context, contrast_table: pd.DataFrame) -> tuple[p
     units = dict(zip(cohort.features, cohort.units, strict=True))
     indicators = list(compress(cohort.features, context.is_indicator))
     groups["description"] = [
-        describe(rows, units, indicators) for _, rows in contrast_table.groupby("group", sort=False)
+        describe_group(rows, units, indicators)
+        for _, rows in contrast_table.groupby("group", sort=False)
     ]
     context.outputs.table("tables/summary.csv", groups.assign(outcomes_from=population))
 
@@ -175,7 +176,7 @@ def _warnings(context: Context) -> list[str]:
         warnings.append(f"{SYNTHETIC}.")
     if caveat := wording_of(clustering.study.outcome).caveat(context.cohort):
         warnings.append(caveat)
-    if context.everyone and not clustering.out_of_bag:
+    if context.reports_all_outcomes and not clustering.out_of_bag:
         warnings.append(
             "Outcomes here include patients who trained the model, so the differences between "
             "groups are overstated."
@@ -185,7 +186,7 @@ def _warnings(context: Context) -> list[str]:
             "Other software made representations, and nothing shows that it did not see the test "
             "patients."
         )
-    if leaking_features := shared_record(clustering.members).get("giveaways"):
+    if leaking_features := shared_record(clustering.members).get("accepted_leakage"):
         warnings.append(
             "Accepted with --accept_feature, though it all but gives the outcome or the treatment "
             f"away: {listing(readable_names(leaking_features))}."

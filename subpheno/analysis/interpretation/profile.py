@@ -9,7 +9,7 @@ from subpheno.cohort.sources.sheets import NUMERIC
 from subpheno.data import Cohort, Description, group_name
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.sampling import MAX_DESCRIBED, sample
-from subpheno.words import known, number, readable, sentence_case
+from subpheno.words import format_number, is_finite, readable, sentence_case
 
 MAX_LEVELS = 12  # The most common levels of a category are listed, and the rest are pooled.
 BOOKKEEPING_COLUMNS = ("id", "patient", "split", "set_id")
@@ -220,11 +220,11 @@ def level_name(column: str, level: str, description: Description) -> str:
     return f"{name}: {level}"
 
 
-def summary_cell(row: Any) -> str:
+def format_summary(row: Any) -> str:
     """Format a row of `profile` as a count and a share, or as a median above its quartiles."""
     statistic = row.share if row.level else row.median
-    if not known(statistic):
+    if not is_finite(statistic):
         return "withheld" if row.known else "n/e"
     if row.level:
         return f"{row.count:,.0f} ({row.share:.0%})"
-    return f"{number(row.median)}\n{number(row.q1)} to {number(row.q3)}"
+    return f"{format_number(row.median)}\n{format_number(row.q1)} to {format_number(row.q3)}"

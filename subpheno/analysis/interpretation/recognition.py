@@ -13,8 +13,8 @@ from subpheno.analysis.context import Context
 from subpheno.analysis.interpretation.surrogates import (
     DecisionRule,
     ForestResult,
-    bedside_rule,
-    forest,
+    fit_decision_rule,
+    fit_forest,
 )
 from subpheno.data import group_names
 from subpheno.parallel import run_tasks
@@ -23,7 +23,7 @@ from subpheno.report import Drawing, Part, Picture, numbers_table
 from subpheno.report.style import GREY, panels, shorten
 from subpheno.sampling import MAX_FOREST, sample
 from subpheno.summaries import level_summaries, trajectory_summaries, varying_features
-from subpheno.words import counted, number
+from subpheno.words import format_count, format_number
 
 # The statistics that the rule may use, each with a template for the name of its predictors.
 RULE_NAME_TEMPLATES = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
@@ -52,7 +52,7 @@ def start_recognition(context: Context) -> Callable[[], Part]:
         k=context.k,
         seed=seed,
     )
-    results = run_tasks([task], 1, context.workers, "")
+    results = run_tasks([task], context.workers, "")
 
     def wait_for_part() -> Part:
         [(forest_result, rule)] = results
@@ -83,8 +83,8 @@ def fit_surrogates(
     measured = predictors[~is_test].notna().to_numpy()
     predictors = predictors.loc[:, has_enough_patients_by_column(measured, development_patient)]
     min_samples_leaf = _min_leaf_size(development_patient)
-    rule = bedside_rule(predictors, labels, is_test, k, seed, min_samples_leaf)
-    return forest(summaries, labels, is_test, features, k, seed), rule
+    rule = fit_decision_rule(predictors, labels, is_test, k, seed, min_samples_leaf)
+    return fit_forest(summaries, labels, is_test, features, k, seed), rule
 
 
 def _change_and_spread(X: np.ndarray) -> dict[str, np.ndarray]:
@@ -145,9 +145,10 @@ def _forest_part(result: ForestResult) -> Part:
 
 def _rule_part(context: Context, rule: DecisionRule) -> Part:
     """Report the rule's agreement with the groups, and print the rule."""
+    values = format_count(len(rule.imputed_values), "value")
     text = (
-        f"A short rule on {counted(len(rule.imputed_values), 'value')} agrees with the full model "
-        f"for {rule.accuracy:.0%} of test patients (kappa {number(rule.kappa)})."
+        f"A short rule on {values} agrees with the full model "
+        f"for {rule.accuracy:.0%} of test patients (kappa {format_number(rule.kappa)})."
     )
     predicted_groups = set(rule.leaves["group"])
     never_predicted = [name for name in group_names(context.k) if name not in predicted_groups]
@@ -159,7 +160,8 @@ def _rule_part(context: Context, rule: DecisionRule) -> Part:
         for feature, feature_with_unit in context.names_with_units.items():
             names_with_units[template.format(feature)] = template.format(feature_with_unit)
     imputed_values = ", ".join(
-        f"{names_with_units[name]} {number(value)}" for name, value in rule.imputed_values.items()
+        f"{names_with_units[name]} {format_number(value)}"
+        for name, value in rule.imputed_values.items()
     )
     caption = (
         "A measurement's name alone is its mean in the window, its change is that of a "
@@ -179,7 +181,7 @@ def _rule_part(context: Context, rule: DecisionRule) -> Part:
 
 def plot_shap(table: pd.DataFrame) -> Figure:
     """Draw each group's SHAP values as a strip plot, coloured by the rank of a patient's value."""
-    figure, grid = panels(table["group"].nunique(), 1.6, most_columns=2)
+    figure, grid = panels(table["group"].nunique(), 1.6, max_columns=2)
     colormap = colormaps["viridis"].with_extremes(bad="#cccccc")
     rng = np.random.default_rng(0)
     for axes, (group, rows) in zip(grid, table.groupby("group", sort=False), strict=True):

@@ -15,7 +15,9 @@ from subpheno.patients import has_enough_patients
 
 DEFAULT_COVARIATES = ("age", "sex", "severity")
 MAX_CATEGORIES = 20  # A categorical covariate may have at most this many levels.
-REFERENCE = "reference"  # It marks the reference group in the column `against` of `effects`.
+REFERENCE = (
+    "reference"  # It marks the reference group in the column `against` of `estimate_effects`.
+)
 
 
 def adjustment_columns(table: pd.DataFrame, requested: Sequence[str] | None) -> list[str]:
@@ -116,7 +118,7 @@ def fit_crude_and_adjusted(
     return crude, adjusted
 
 
-def effects(
+def estimate_effects(
     levels: pd.Categorical,
     outcome: Outcome,
     covariates: pd.DataFrame,

@@ -16,7 +16,7 @@ from subpheno.analysis.interpretation.profile import covariate_name
 from subpheno.analysis.interpretation.regression import (
     REFERENCE,
     adjustment_columns,
-    effects,
+    estimate_effects,
     interval_columns,
     reference_group,
 )
@@ -24,8 +24,15 @@ from subpheno.data import Description, group_names
 from subpheno.outcome_wording import wording_of
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture, Table
-from subpheno.settings import Comparing
-from subpheno.words import counted, known, listing, p_value, sentence_case, with_interval
+from subpheno.settings.analysis import Comparing
+from subpheno.words import (
+    format_count,
+    format_interval,
+    format_p_value,
+    is_finite,
+    listing,
+    sentence_case,
+)
 
 
 def outcomes_part(context: Context) -> Part:
@@ -48,7 +55,7 @@ def outcomes_part(context: Context) -> Part:
         context.record_skipped(f"An adjusted {wording.effect}", "age, sex or severity")
     context.methods.append(_methods_text(context, covariates))
 
-    sentences = [comparisons_sentence(outcomes), _discrimination_sentence(context)]
+    sentences = [format_outcome_tests(outcomes), _discrimination_sentence(context)]
     if covariates:
         sentences.append(f"Adjusted for {format_covariates(covariates, description)}.")
     sentences.append(wording_of(context.clustering.study.outcome).caveat(context.cohort))
@@ -74,19 +81,19 @@ def _methods_text(context: Context, covariates: list[str]) -> str:
 def _discrimination_sentence(context: Context) -> str:
     """Report the concordance between group and outcome in each population."""
     scores = [
-        f"{with_interval(estimate, low, high)} in {population}"
+        f"{format_interval(estimate, low, high)} in {population}"
         for population, estimate, low, high in context.discrimination.itertuples(index=False)
     ]
     return f"{wording_of(context.outcomes.outcome).measure} of the groups: {'; '.join(scores)}."
 
 
-def comparisons_sentence(outcomes: Outcomes) -> str:
+def format_outcome_tests(outcomes: Outcomes) -> str:
     """Report the test that the groups differ in outcome, and any checks of its model."""
     sentences = []
     for i, comparison in enumerate(outcomes.comparisons):
-        result = p_value(comparison.p)
-        if known(comparison.p):
-            degrees = counted(comparison.df, "degree")
+        result = format_p_value(comparison.p)
+        if is_finite(comparison.p):
+            degrees = format_count(comparison.df, "degree")
             result = f"χ² = {comparison.chi2:.1f} on {degrees} of freedom, {result}"
         sentences.append(f"{sentence_case(comparison.test)}: {result}.")
         is_model_check = i > 0
@@ -131,7 +138,7 @@ def compare_outcomes(
     covariates = adjustment_columns(table, options.adjust_for)
     reference = reference_group(options.reference, outcomes.k)
     groups = pd.Categorical.from_codes(outcomes.labels, group_names(outcomes.k))
-    estimates = effects(groups, outcome, table[covariates], outcomes.patient, reference)
+    estimates = estimate_effects(groups, outcome, table[covariates], outcomes.patient, reference)
     cells = _outcome_cells(outcomes, estimates, reference, adjusted=bool(covariates))
 
     against = _against_phrase(reference)
@@ -190,15 +197,17 @@ def _kdigo_effects(outcomes: Outcomes, covariates: list[str]) -> pd.DataFrame:
     """Estimate the effect of each KDIGO stage against all other patients."""
     stages = pd.Categorical(outcomes.table["kdigo_stage"]).rename_categories("KDIGO {:g}".format)
     other_covariates = [name for name in covariates if name != "kdigo_stage"]
-    return effects(stages, outcomes.outcome, outcomes.table[other_covariates], outcomes.patient)
+    return estimate_effects(
+        stages, outcomes.outcome, outcomes.table[other_covariates], outcomes.patient
+    )
 
 
 def plot_effects(table: pd.DataFrame, **options: Any) -> Figure:
-    """Draw a table of `effects` as a forest plot. The options are those of `forest_plot`."""
+    """Draw the result of `estimate_effects`, with the options of `forest_plot`."""
     names = []
     for row in table.itertuples():
         name = row.level
-        if known(row.events):
+        if is_finite(row.events):
             name += f"  ({row.events:,.0f} of {row.patients:,})"
         names.append(name)
     is_reference = list(table["against"] == REFERENCE)

@@ -79,7 +79,7 @@ class Leaf(NamedTuple):
     label: int
 
 
-def forest(
+def fit_forest(
     summaries: dict[str, np.ndarray],
     labels: np.ndarray,
     is_test: np.ndarray,
@@ -168,7 +168,7 @@ def _explain(
     return pd.concat(tables)
 
 
-def bedside_rule(
+def fit_decision_rule(
     predictors: pd.DataFrame,
     labels: np.ndarray,
     is_test: np.ndarray,

@@ -7,13 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from subpheno.analysis.context import Context
-from subpheno.analysis.interpretation.risk import comparisons_sentence
+from subpheno.analysis.interpretation.risk import format_outcome_tests
 from subpheno.data import group_name
 from subpheno.outcomes.survival import COMPETING, Survival
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.report import Block, Drawing, Note, Part, Picture
 from subpheno.report.style import group_legend, group_palette, group_styles, new_figure, percent
-from subpheno.words import DAY, clock, counted, duration
+from subpheno.words import DAY, format_count, format_duration, time_axis_unit
 
 # The round distances between the ticks of a time axis, in each unit.
 TICK_INTERVALS = {
@@ -27,7 +27,9 @@ POINTS_PER_INTERVAL = 42  # A curve is evaluated this many times from one tick t
 DEATH = "death"  # The name of the event for which "survival" needs no qualification.
 
 
-def curves(outcome: Survival, labels: np.ndarray, k: int, patient: np.ndarray) -> pd.DataFrame:
+def survival_curves(
+    outcome: Survival, labels: np.ndarray, k: int, patient: np.ndarray
+) -> pd.DataFrame:
     """Estimate each group's curve, on a grid that covers 95% of the observed times.
 
     The curve is the cumulative incidence if there are competing events. Otherwise it is the
@@ -52,7 +54,7 @@ def curves(outcome: Survival, labels: np.ndarray, k: int, patient: np.ndarray) -
         `tick` marks the times that the axis labels.
     """
     span_hours = DAY * np.quantile(outcome.days, 0.95)
-    unit, hours_per_unit = clock(span_hours)
+    unit, hours_per_unit = time_axis_unit(span_hours)
     tick_interval = _tick_interval(span_hours, unit, hours_per_unit)
     n_intervals = max(1, math.ceil(span_hours / hours_per_unit / tick_interval))
     points = np.arange(POINTS_PER_INTERVAL * n_intervals + 1)
@@ -101,7 +103,7 @@ def survival_part(context: Context) -> Part:
     if not outcome.absolute:
         return []
 
-    ends_the_stay = context.cohort.description.ends_the_stay
+    is_hospital_death = context.cohort.description.is_hospital_death
     window_days = (context.cohort.window_hours or 0) / DAY
     figures: dict[str, Block] = {}  # They are keyed by file name.
 
@@ -112,7 +114,7 @@ def survival_part(context: Context) -> Part:
         figures[name] = _curves_figure(context, name, survival, remark)
 
     if outcome.survival is not None:
-        remark = comparisons_sentence(outcomes)
+        remark = format_outcome_tests(outcomes)
         estimator = "Kaplan-Meier"
         if outcome.survival.competing:
             remark = (
@@ -122,13 +124,13 @@ def survival_part(context: Context) -> Part:
             estimator = "Aalen-Johansen"
         add_figure(outcome.survival, remark)
         context.methods.append(f"Risk over time was estimated by the {estimator} method.")
-    elif ends_the_stay and outcome.present and "hospital_days" in table:
+    elif is_hospital_death and outcome.present and "hospital_days" in table:
         # An outcome of 1 stays the event of interest, and 0 becomes the competing event.
         status = COMPETING - outcome.strata
         y = np.column_stack([status, table["hospital_days"] - window_days])
         remark = "Discharge is a competing event, not censoring, which would overstate the risk."
         add_figure(Survival(y, outcome.name), remark)
-    elif ends_the_stay:
+    elif is_hospital_death:
         context.record_skipped("The outcome over time in hospital", "hospital_days")
 
     if "followup_days" in table and "followup_death" in table:
@@ -147,7 +149,7 @@ def _curves_figure(context: Context, name: str, survival: Survival, remark: str)
     followed = survival.known & (survival.days >= 0)
     if not followed.any():
         return Note(f"{title}: not estimable, because no one is followed beyond the window.")
-    table = curves(
+    table = survival_curves(
         survival[followed], outcomes.labels[followed], outcomes.k, outcomes.patient[followed]
     )
     table.loc[table["at_risk"] < SMALL_CELL, ["estimate", "low", "high"]] = np.nan
@@ -156,11 +158,11 @@ def _curves_figure(context: Context, name: str, survival: Survival, remark: str)
         f"Bands are 95% intervals. A curve ends where under {SMALL_CELL} are at risk. {remark}"
     )
     if not followed.all():
-        excluded = counted(int((~followed).sum()), "patient")
+        excluded = format_count(int((~followed).sum()), "patient")
         caption += f" Left out, with a time that is unknown or inside the window: {excluded}."
 
     if window_hours := context.cohort.window_hours:
-        origin = f"after the observation window of {duration(window_hours)}"
+        origin = f"after the observation window of {format_duration(window_hours)}"
     elif survival is outcomes.outcome:
         origin = "after the observation window"
     else:
@@ -184,7 +186,7 @@ def _curves_title(survival: Survival) -> str:
 
 
 def plot_survival(table: pd.DataFrame, k: int, ylabel: str, xlabel: str) -> Figure:
-    """Draw a table of `curves` with 95% bands, above the numbers at risk."""
+    """Draw a table of `survival_curves` with 95% bands, above the numbers at risk."""
     figure = new_figure(3.9 + 0.16 * k, 6.4)
     axes, at_risk_axes = figure.subplots(2, sharex=True, height_ratios=(2.9, 0.16 * k + 0.1))
     for row, (group, colour, marker) in enumerate(group_styles(k)):

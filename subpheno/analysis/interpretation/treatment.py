@@ -25,9 +25,9 @@ from subpheno.outcomes.base import Comparison, Fit
 from subpheno.outcomes.binary import Binary
 from subpheno.report import Drawing, Note, Part, Picture, Table
 from subpheno.report.style import shorten
-from subpheno.settings import Trial
+from subpheno.settings.analysis import Trial
 from subpheno.store.clustering import read_refit_labels
-from subpheno.words import counted, known, listing, p_value, sentence_case
+from subpheno.words import format_count, format_p_value, is_finite, listing, sentence_case
 
 CONTROL_ARM_PATTERN = re.compile(
     r"0|n|no|none|false|untreated|not treated|.*(placebo|control|sham|usual|standard).*", re.I
@@ -37,7 +37,7 @@ INTERACTION = "interaction"  # The `group` of the last row of `treatment_effects
 CRUDE_COLUMNS = ["estimate", "low", "high"]
 
 
-def arms_of(treatment: pd.Series, control: str | None) -> pd.Categorical:
+def treatment_arms(treatment: pd.Series, control: str | None) -> pd.Categorical:
     """Convert a column of treatments to categories, of which the first is the control arm.
 
     If `control` is None, the control arm is the first whose name suggests one, such as "placebo".
@@ -140,10 +140,10 @@ def treatment_part(context: Context) -> Part:
         return []
     n_arms = outcomes.table["treatment"].nunique()
     if not 2 <= n_arms <= MAX_ARMS:
-        values = counted(n_arms, "value")
+        values = format_count(n_arms, "value")
         return [Note(f"Not shown: treatment has {values}, and needs 2 to {MAX_ARMS} arms.")]
 
-    arms = arms_of(outcomes.table["treatment"], trial.control)
+    arms = treatment_arms(outcomes.table["treatment"], trial.control)
     covariates = adjustment_columns(outcomes.table, context.settings.comparing.adjust_for)
     covariates = [name for name in covariates if name != "treatment"]
     table = treatment_effects(arms, outcomes, outcomes.table[covariates])
@@ -172,13 +172,13 @@ def _arms_phrase(arms: pd.Categorical) -> str:
 def _interaction_sentence(context: Context, table: pd.DataFrame, adjusted: bool) -> str:
     """Report the test of interaction in a table of `treatment_effects`."""
     _, test = _split_off_interaction(table)
-    if not known(test["p"]):
+    if not is_finite(test["p"]):
         return "Too few groups have patients and outcomes in every arm to test interaction."
     relation = "effect of" if context.settings.trial.randomised else "association with"
     conclusion = "differs" if test["p"] < 0.05 else "shows no clear difference"
-    p_values = p_value(test["p"])
+    p_values = format_p_value(test["p"])
     if adjusted:
-        p_values += f"; adjusted, {p_value(test['adjusted_p'])}"
+        p_values += f"; adjusted, {format_p_value(test['adjusted_p'])}"
     return (
         f"The {relation} treatment {conclusion} between the groups (test of interaction on the "
         f"{wording_of(context.outcomes.outcome).effect}: {p_values})."
@@ -218,8 +218,9 @@ def _caveats(arms: pd.Categorical, outcomes: Outcomes, trial: Trial) -> list[Not
             "The observation window follows the start of treatment, which is taken to be time "
             "zero. Treatment may then have changed a patient's measurements, and so their group, "
             "and who reached the window's end: even in a trial, a comparison within a group is "
-            f"then not a randomised one. Test of a link between arm and group: {p_value(test.p)}. "
-            "If treatment began after the window, pass --treated_after_window."
+            "then not a randomised one. Test of a link between arm and group: "
+            f"{format_p_value(test.p)}. If treatment began after the window, pass "
+            "--treated_after_window."
         )
     return [Note(caveat) for caveat in caveats]
 
@@ -276,7 +277,7 @@ def _refits_table(outcomes: Outcomes, tables: list[pd.DataFrame]) -> Table:
     for refit, table in enumerate(tables, start=1):
         rows, test = _split_off_interaction(table)
         estimates = [format_effect(outcome, *row) for row in rows[CRUDE_COLUMNS].to_numpy(float)]
-        cells[f"Refit {refit}"] = [*estimates, p_value(test["p"])]
+        cells[f"Refit {refit}"] = [*estimates, format_p_value(test["p"])]
         if test["p"] < 0.05:
             n_significant += 1
     caption = (
@@ -302,5 +303,5 @@ def plot_treatment(table: pd.DataFrame, **options: Any) -> Figure:
         for name, row in zip(_row_names(rows), rows.itertuples(), strict=True)
     ]
     figure = forest_plot(rows, names, rows["group"], is_reference=[False] * len(rows), **options)
-    figure.suptitle(f"Test of interaction: {p_value(test['p'])}", size=8.5)
+    figure.suptitle(f"Test of interaction: {format_p_value(test['p'])}", size=8.5)
     return figure

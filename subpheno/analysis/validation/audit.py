@@ -107,7 +107,9 @@ def _mutual_information(labels: np.ndarray, levels: np.ndarray) -> tuple[float, 
     return normalized_mutual_info_score(labels, levels), adjusted_mutual_info_score(labels, levels)
 
 
-def site_features(X: np.ndarray, site: pd.Series, features: Sequence[str]) -> pd.DataFrame:
+def variance_explained_by_site(
+    X: np.ndarray, site: pd.Series, features: Sequence[str]
+) -> pd.DataFrame:
     """Compute the share of each feature's variance that site explains, corrected for chance.
 
     Parameters
@@ -149,13 +151,13 @@ def _variance_explained(table: pd.DataFrame, site_codes: np.ndarray) -> np.ndarr
     return adjusted_r2.where(degrees_of_freedom >= MIN_SITE_PATIENTS).clip(0).round(3).to_numpy()
 
 
-def local_features(shares: pd.DataFrame) -> list[dict[str, Any]]:
+def site_dependent_features(shares: pd.DataFrame) -> list[dict[str, Any]]:
     """Select the features that largely reflect the site.
 
     Parameters
     ----------
     shares : DataFrame
-        The result of `site_features`.
+        The result of `variance_explained_by_site`.
 
     Returns
     -------
@@ -173,7 +175,7 @@ def audit_sentence(findings: dict[str, Any]) -> str:
     rows = findings["audit"]
     scores = "; ".join(f"{row['factor']} {max(row['adjusted'], 0):.2f}" for row in rows)
     text = f"The groups {_describe_associations(rows)} (adjusted mutual information: {scores})."
-    if site_dependent := findings.get("site_features"):
+    if site_dependent := findings["site_features"]:
         descriptions = [_describe_site_feature(row) for row in site_dependent]
         text += (
             " These largely reflect where a patient was treated, by the share of variance that "
@@ -200,7 +202,7 @@ def _describe_associations(rows: list[dict[str, Any]]) -> str:
 
 
 def _describe_site_feature(row: dict[str, Any]) -> str:
-    """Describe one record from `local_features`."""
+    """Describe one record from `site_dependent_features`."""
     aspects = {"measured": "whether it is measured", "values": "its values"}
     return f"{readable(row['feature'])} ({aspects[row['way']]}, {row['share']:.0%})"
 

@@ -11,7 +11,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from subpheno.analysis.validation.scoring import LEVEL_R2, TRAJECTORY_R2, Scorer
-from subpheno.analysis.validation.scoring import lab_r2 as lab_r2
 from subpheno.analysis.validation.simple_groupings import (
     boosted_risk,
     plain_kmeans,
@@ -22,10 +21,10 @@ from subpheno.method.preprocess import Scaler
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
 from subpheno.report import Part, Picture, Table
-from subpheno.report.style import BLUE, GREY, intervals, new_figure, shorten
-from subpheno.sampling import resampling_weights
+from subpheno.report.style import BLUE, GREY, draw_intervals, new_figure, shorten
+from subpheno.sampling import bootstrap_weights
 from subpheno.store.clustering import Clustering
-from subpheno.words import known, sentence_case, with_interval
+from subpheno.words import format_interval, is_finite, sentence_case
 
 R2_NAMES = {LEVEL_R2: "level R²", TRAJECTORY_R2: "course R²"}
 N_KDIGO_STAGES = 4  # The stages run from 0 to 3.
@@ -67,7 +66,7 @@ def compare_baselines(
     is_test = study.split[rows] == "test"
     X = study.cohort.X[rows]
     outcome = study.outcome[rows]
-    weights = resampling_weights(study.cohort.unit[rows[is_test]], seed)
+    weights = bootstrap_weights(study.cohort.unit[rows[is_test]], seed)
     scorer = Scorer(outcome, is_test, X, weights)
 
     groupings = {Method.SUBPHENOTYPES.value: labels}
@@ -104,7 +103,7 @@ def _grouping_from_one_network(
     member = clustering.voting_members[len(clustering.voting_members) // 2]
     representation = member.representation(clustering.study)[rows]
     labels = plain_kmeans(representation, is_test, clustering.k, seed)
-    return {f"One network (hidden dimension {member.n})": labels}
+    return {f"One network (hidden dimension {member.hidden_dim})": labels}
 
 
 def _clinical_scores(
@@ -136,7 +135,7 @@ def measure_names(findings: dict[str, Any], outcome: Outcome) -> dict[str, str]:
     """Return the name, by key, of each measure that step 03 could estimate for the groups."""
     names = {outcome.key: wording_of(outcome).measure} | R2_NAMES
     subphenotypes = findings["baselines"][0]
-    return {key: name for key, name in names.items() if known(subphenotypes.get(key))}
+    return {key: name for key, name in names.items() if is_finite(subphenotypes.get(key))}
 
 
 def baselines_part(findings: dict[str, Any], outcome: Outcome) -> Part:
@@ -182,12 +181,12 @@ def baseline_sentences(findings: dict[str, Any], outcome: Outcome) -> list[str]:
 
 def _format_estimate(row: dict[str, Any], key: str, number_format: str = ".2f") -> str:
     """Format one measure with its confidence interval."""
-    return with_interval(row[key], row[f"{key}_low"], row[f"{key}_high"], number_format)
+    return format_interval(row[key], row[f"{key}_low"], row[f"{key}_high"], number_format)
 
 
 def _added_value_sentence(row: dict[str, Any], outcome: Outcome) -> str:
     """Describe one result of `Scorer.added_value`."""
-    if not known(row["gain"]):
+    if not is_finite(row["gain"]):
         return f"What the groups add to {row['added_to']} is not estimable."
     measure = wording_of(outcome).measure
     without_groups = row[f"{outcome.key}_without"]
@@ -211,7 +210,7 @@ def plot_baselines(table: pd.DataFrame, names: dict[str, str]) -> Figure:
     for axes, (key, name) in zip(panels, names.items(), strict=False):
         labels = method_labels if axes is panels[0] else blank_labels
         estimates = table[[key, f"{key}_low", f"{key}_high"]]
-        intervals(axes, labels, estimates, colours, note="n/e")
+        draw_intervals(axes, labels, estimates, colours, note="n/e")
         chance_level = 0 if key in R2_NAMES else 0.5
         axes.axvline(chance_level, c=GREY, lw=0.8, ls=":")
         axes.set_xlabel(f"{sentence_case(name)}, 95% interval")

@@ -18,7 +18,13 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import mutual_info_score
 
 from subpheno.data import group_name, group_names
-from subpheno.method.gaps import MIN_GROUP, Islands, find_islands, gap_summaries, positions
+from subpheno.method.gaps import (
+    MIN_GROUP_SIZE,
+    Separation,
+    discriminant_positions,
+    gap_summaries,
+    separation,
+)
 from subpheno.method.preprocess import Scaler
 from subpheno.patients import first_row_per_patient
 from subpheno.report import Part, Picture
@@ -58,7 +64,7 @@ class Gaps:
     ----------
     verdict : Verdict
         Whether the groups form separate clusters.
-    islands : list of list of str
+    clusters : list of list of str
         The names of the groups in each cluster.
     pairs : DataFrame
         One row for each pair of groups, `first` and `second`. It has their number of test
@@ -66,15 +72,15 @@ class Gaps:
         there are `enough` patients for the absence of a gap to be informative.
     histograms : DataFrame
         The histogram of each pair's test patients along its discriminant.
-    by_flags : list of int
+    separating_binary_features : list of int
         The binary features that make further gaps when they are included.
     """
 
     verdict: Verdict
-    islands: list[list[str]]
+    clusters: list[list[str]]
     pairs: pd.DataFrame
     histograms: pd.DataFrame
-    by_flags: list[int]
+    separating_binary_features: list[int]
 
 
 def find_gaps(
@@ -112,10 +118,12 @@ def find_gaps(
     test_labels = labels[is_test]
     sizes = np.bincount(test_labels, minlength=k)
 
-    def find_clusters(include_binary: bool) -> tuple[np.ndarray, Islands]:
+    def find_clusters(include_binary: bool) -> tuple[np.ndarray, Separation]:
         summaries = gap_summaries(X, scaler, include_binary)
-        projections = positions(summaries[~is_test], labels[~is_test], summaries[is_test], k)
-        return projections, find_islands(projections, test_labels, SIGNIFICANCE)
+        projections = discriminant_positions(
+            summaries[~is_test], labels[~is_test], summaries[is_test], k
+        )
+        return projections, separation(projections, test_labels, SIGNIFICANCE)
 
     projections, clusters = find_clusters(include_binary=False)
 
@@ -123,12 +131,12 @@ def find_gaps(
     is_binary = binary_features(X)
     if is_binary.any():
         _, clusters_with_binary = find_clusters(include_binary=True)
-        if clusters_with_binary.count > clusters.count:
-            cluster_labels = clusters_with_binary.of_group[labels]
+        if clusters_with_binary.n_clusters > clusters.n_clusters:
+            cluster_labels = clusters_with_binary.cluster_of_group[labels]
             separating_features = _separating_features(X, is_binary, cluster_labels)
 
     pairs, histograms, is_continuous = _test_pairs(clusters, projections, test_labels, sizes)
-    if clusters.count > 1:
+    if clusters.n_clusters > 1:
         structure = Verdict.CLUSTERS
     elif _is_continuum(is_continuous, sizes):
         structure = Verdict.CONTINUUM
@@ -136,7 +144,10 @@ def find_gaps(
         structure = Verdict.UNDECIDED
 
     names = np.array(group_names(k))
-    members = [names[clusters.of_group == cluster].tolist() for cluster in range(clusters.count)]
+    members = [
+        names[clusters.cluster_of_group == cluster].tolist()
+        for cluster in range(clusters.n_clusters)
+    ]
     return Gaps(structure, members, pairs, histograms, separating_features)
 
 
@@ -157,7 +168,7 @@ def _separating_features(
 
 
 def _test_pairs(
-    clusters: Islands, projections: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    clusters: Separation, projections: np.ndarray, labels: np.ndarray, sizes: np.ndarray
 ) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
     """Tabulate the dip test and the histogram of each pair of groups.
 
@@ -172,7 +183,9 @@ def _test_pairs(
         in_pair = np.isin(labels, (first, second))
         n_patients = in_pair.sum()
         has_gap = p < SIGNIFICANCE
-        enough = min(sizes[first], sizes[second]) >= MIN_GROUP and n_patients >= MIN_PAIR_PATIENTS
+        enough = (
+            min(sizes[first], sizes[second]) >= MIN_GROUP_SIZE and n_patients >= MIN_PAIR_PATIENTS
+        )
         is_continuous[first, second] = enough and not has_gap
         tests.append(
             {**names, "patients": n_patients, "dip": dip, "p": p, "gap": has_gap, "enough": enough}
@@ -184,7 +197,7 @@ def _test_pairs(
 
 def _is_continuum(is_continuous: np.ndarray, sizes: np.ndarray) -> bool:
     """Say whether the large groups hold most patients and are all linked by pairs with no gap."""
-    is_large = sizes >= MIN_GROUP
+    is_large = sizes >= MIN_GROUP_SIZE
     if is_large.sum() < 2 or sizes[is_large].sum() < MIN_TESTED_SHARE * sizes.sum():
         return False
     _, components = connected_components(is_continuous, directed=False)
@@ -204,12 +217,12 @@ def gaps_part(findings: dict[str, Any]) -> Part:
     """Build the part of the report on the gaps, from the findings of step 03."""
     caption = "Two humps with a valley between them are a gap. One hump cut in two is not."
     return [
-        verdict(findings),
+        verdict_sentence(findings),
         Picture("gaps", "Gaps between pairs of groups, test patients", caption),
     ]
 
 
-def verdict(findings: dict[str, Any]) -> str:
+def verdict_sentence(findings: dict[str, Any]) -> str:
     """State the verdict in the findings of step 03, and explain it."""
     heading = VERDICT_HEADINGS[Verdict(findings["verdict"])]
     return f"{heading}: {explain_verdict(findings)}"
@@ -218,7 +231,7 @@ def verdict(findings: dict[str, Any]) -> str:
 def explain_verdict(findings: dict[str, Any]) -> str:
     """Give the reason for the verdict in the findings of step 03, starting in lower case."""
     structure = Verdict(findings["verdict"])
-    separating_features = findings.get("gaps_by_flags")
+    separating_features = findings["gaps_by_flags"]
     if structure is Verdict.CLUSTERS:
         clusters = findings["islands"]
         members = "; ".join(" + ".join(groups) for groups in clusters)

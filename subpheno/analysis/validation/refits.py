@@ -12,18 +12,13 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
-from subpheno.analysis.validation.stability import group_stability as group_stability
-from subpheno.analysis.validation.stability import plot_stability as plot_stability
-from subpheno.analysis.validation.stability import refits_part as refits_part
-from subpheno.analysis.validation.stability import sites_sentence as sites_sentence
 from subpheno.analysis.validation.stability import split_half_stability
-from subpheno.analysis.validation.stability import stability_sentence as stability_sentence
 from subpheno.data import NO_GROUP
 from subpheno.errors import TooFewPatientsError
 from subpheno.estimator import Subphenotyper
-from subpheno.method.ensemble import TEAM
-from subpheno.method.preprocess import LEVEL
+from subpheno.method.members import STACK_SIZE
 from subpheno.outcomes.base import Outcome
+from subpheno.parameters import LEVEL
 from subpheno.partitions import match_labels
 from subpheno.sampling import derive_seed, draw_folds
 from subpheno.study import Study
@@ -35,7 +30,7 @@ MAX_SITE_REFITS = 4
 
 # The findings of the refits, and the labels from the refits to halves, or None if there were none.
 # The labels have the shape [refits, patients], and are numbered to match the study's groups.
-Refitted = tuple[dict[str, Any], np.ndarray | None]
+RefitResults = tuple[dict[str, Any], np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ class Refit:
         return labels
 
 
-def smaller(model: Subphenotyper, view: str, natural: bool) -> Subphenotyper:
+def reduced_ensemble(model: Subphenotyper, views: list[str], natural: bool) -> Subphenotyper:
     """Reduce a large ensemble to what made the study's groups, with four voters of middle size.
 
     On a continuum, refits differ mainly because their patients differ, so more members would add
@@ -83,8 +78,8 @@ def smaller(model: Subphenotyper, view: str, natural: bool) -> Subphenotyper:
     ----------
     model : Subphenotyper
         A model with the study's settings.
-    view : str
-        The view that voted in the study. The refits learn from trajectories only if that view did.
+    views : list of str
+        The views that voted in the study. The refits learn from trajectories only if that one did.
     natural : bool
         Whether the study found natural clusters. The refits search for them only if it did.
 
@@ -94,16 +89,16 @@ def smaller(model: Subphenotyper, view: str, natural: bool) -> Subphenotyper:
         A smaller clone, or `model` itself if its ensemble is already small.
     """
     hidden_dims = sorted(model.hidden_dims or ())
-    if len(hidden_dims) <= 3 * TEAM:
+    if len(hidden_dims) <= 3 * STACK_SIZE:
         return model
-    middle_team = len(hidden_dims) // 2 // TEAM
-    start = (middle_team - 1) * TEAM
+    middle_team = len(hidden_dims) // 2 // STACK_SIZE
+    start = (middle_team - 1) * STACK_SIZE
     training = dict(model.training or {})
-    if view == LEVEL:
-        n_members = TEAM
+    if views == [LEVEL]:
+        n_members = STACK_SIZE
         training["views"] = LEVEL
     else:
-        n_members = 2 * TEAM
+        n_members = 2 * STACK_SIZE
     return clone(model).set_params(
         hidden_dims=hidden_dims[start : start + n_members],
         training=training,
@@ -151,7 +146,7 @@ def held_out_sites(site: pd.Series, patient: np.ndarray) -> list[tuple[list[str]
 
 
 @dataclass(frozen=True)
-class Refits:
+class RefitPlan:
     """The refits of step 03.
 
     Attributes
@@ -172,9 +167,9 @@ class Refits:
     sites: list[list[str]]
 
     @classmethod
-    def plan(
+    def of(
         cls, model: Subphenotyper, study: Study, rows: np.ndarray, n_repeats: int, seed: int
-    ) -> "Refits":
+    ) -> "RefitPlan":
         """Prepare refits of `model` for `n_repeats` splits into halves, and for each large site."""
         training_masks = []
         for repeat in range(n_repeats):
@@ -197,7 +192,7 @@ class Refits:
             tasks.append(Refit(unfitted, X, outcome, patient[is_training], is_training))
         return cls(study, rows, tasks, sites)
 
-    def findings(self, results: Iterable[Any], labels: np.ndarray) -> Refitted:
+    def findings(self, results: Iterable[Any], labels: np.ndarray) -> RefitResults:
         """Compare the refits with each other and with the study's groups.
 
         Parameters
@@ -220,7 +215,7 @@ class Refits:
         half_results = all_results[:n_halves]
         site_results = all_results[n_halves:]
         if any(result is None for result in half_results):
-            return skipped("half of the development patients are too few for a refit")
+            return skipped_refits("half of the development patients are too few for a refit")
 
         model = self.tasks[0].model
         k = model.n_clusters or 0
@@ -254,6 +249,6 @@ class Refits:
         return records
 
 
-def skipped(reason: str) -> Refitted:
+def skipped_refits(reason: str) -> RefitResults:
     """Return the findings that say that stability was not tested, and why."""
-    return {"stability": {"skipped": reason}}, None
+    return {"stability": {"skipped": reason}, "refit_members": 0, "sites": []}, None

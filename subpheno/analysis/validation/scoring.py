@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.outcomes.base import Outcome
-from subpheno.sampling import interval
+from subpheno.sampling import bootstrap_interval
 from subpheno.summaries import normal_scores, patient_means, trajectory_summaries
 
 MIN_MEASURED_PATIENTS = 10  # A feature counts towards R² only if this many test patients have it.
@@ -128,7 +128,7 @@ class Scorer:
             risk = labels if is_ordered else self._group_risk(labels)
             measures[self.outcome.key] = self._concordance(np.where(labels >= 0, risk, np.nan))
         for key, summaries in self._summaries.items():
-            r2 = lab_r2(summaries, labels[self.is_test], self.weights)
+            r2 = mean_r2(summaries, labels[self.is_test], self.weights)
             # Repeated patients inflate R² in a bootstrap sample, so that bias is subtracted.
             bias = r2[1:].mean() - r2[0]
             r2[1:] -= bias
@@ -163,11 +163,11 @@ class Scorer:
 
 def _interval_columns(key: str, values: np.ndarray) -> dict[str, float]:
     """Name the estimate and the two limits of its bootstrap interval."""
-    estimate, low, high = interval(values)
+    estimate, low, high = bootstrap_interval(values)
     return {key: estimate, f"{key}_low": low, f"{key}_high": high}
 
 
-def lab_r2(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def mean_r2(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Compute the share of a column's variance that the groups explain, averaged over columns.
 
     Parameters

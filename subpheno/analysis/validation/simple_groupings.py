@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from subpheno.method.kmeans import kmeans
+from subpheno.learners import fit_kmeans
 from subpheno.outcomes.base import Outcome
 from subpheno.summaries import level_summaries, most_correlated
 
@@ -30,7 +30,7 @@ def plain_kmeans(points: np.ndarray, is_test: np.ndarray, k: int, seed: int) -> 
         The group of each patient.
     """
     flat = points.reshape(len(points), -1).astype(np.float32)
-    return kmeans(flat[~is_test], k, seed, n_init=10).predict(flat)
+    return fit_kmeans(flat[~is_test], k, seed, n_init=10).predict(flat)
 
 
 def risk_kmeans(

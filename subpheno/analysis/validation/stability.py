@@ -17,8 +17,8 @@ from subpheno.partitions import (
     match_labels,
 )
 from subpheno.report import Part, Picture, numbers_table
-from subpheno.report.style import GREY, group_palette, heat_map, intervals, new_figure
-from subpheno.words import counted, known
+from subpheno.report.style import GREY, draw_intervals, group_palette, heat_map, new_figure
+from subpheno.words import format_count, is_finite
 
 HIGHLY_STABLE_JACCARD = 0.85
 
@@ -39,7 +39,7 @@ class Stability(Enum):
         >>> [Stability.from_jaccard(jaccard).name for jaccard in (0.85, 0.6, 0.55, 0.5, None)]
         ['HIGHLY_STABLE', 'STABLE', 'DOUBTFUL', 'DISSOLVED', 'UNTESTED']
         """
-        if not known(jaccard):
+        if not is_finite(jaccard):
             return cls.UNTESTED
         if jaccard >= HIGHLY_STABLE_JACCARD:
             return cls.HIGHLY_STABLE
@@ -138,14 +138,10 @@ def groups_by_stability(findings: dict[str, Any]) -> dict[Stability, list[str]]:
 
 def stability_sentence(findings: dict[str, Any]) -> str:
     """Describe the agreement between halves in the findings of step 03."""
-    if "refit_ari" not in findings:
-        return (
-            "Stability was measured in another way by the version that ran step 03. Run it again."
-        )
     stability = findings["stability"]
     if "skipped" in stability:
         return f"Stability was not tested: {stability['skipped']}."
-    repeats = counted(len(stability["reruns"]), "halving")
+    repeats = format_count(len(stability["reruns"]), "halving")
     grades = " ".join(
         f"{grade.value.capitalize()}: {', '.join(names)}."
         for grade, names in groups_by_stability(findings).items()
@@ -159,7 +155,7 @@ def stability_sentence(findings: dict[str, Any]) -> str:
 
 def sites_sentence(findings: dict[str, Any]) -> str:
     """Describe the agreement at held-out sites, or return "" if no site was held out."""
-    sites = findings.get("sites")
+    sites = findings["sites"]
     if not sites:
         return ""
     worst = min(sites, key=lambda row: row["ari"])
@@ -180,7 +176,7 @@ def refits_part(findings: dict[str, Any]) -> Part:
         stability_sentence(findings),
         Picture("stability", "The groups in refits on two halves of the patients", caption),
     ]
-    if sites := findings.get("sites"):
+    if sites := findings["sites"]:
         columns = {"site": ("Site", ""), "patients": ("Patients", ","), "ari": ("ARI", ".2f")}
         title = "The groups when a site is held out"
         blocks.append(numbers_table(pd.DataFrame(sites), columns, title, sites_sentence(findings)))
@@ -194,7 +190,7 @@ def plot_stability(table: pd.DataFrame) -> Figure:
     left, right = figure.subplots(1, 2, width_ratios=(1, 1.3))
 
     colours = list(group_palette(k).values())
-    intervals(left, table["group"], table[["jaccard", "lowest", "highest"]], colours)
+    draw_intervals(left, table["group"], table[["jaccard", "lowest", "highest"]], colours)
     left.axvline(DISSOLVED_JACCARD, c=GREY, lw=0.8, ls=":", zorder=0)
     left.axvline(REPRODUCED_JACCARD, c=GREY, lw=0.8, ls="--", zorder=0)
     left.set(xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], title="Jaccard: mean and range")

@@ -19,7 +19,7 @@ from subpheno.analysis.windows.statistics import (
 )
 from subpheno.report.style import draw
 from subpheno.report.terminal import log_attrition
-from subpheno.settings import WindowSettings
+from subpheno.settings.sources import WindowSettings
 from subpheno.store.files import write_csv, write_sparse
 from subpheno.store.results import Outputs
 from subpheno.windows.features import demographic_features, row_table, summarise

@@ -11,8 +11,8 @@ from subpheno.analysis.interpretation.profile import profile
 from subpheno.data import group_name
 from subpheno.outcomes.concordance import weighted_aurocs
 from subpheno.parallel import run_tasks
-from subpheno.sampling import interval, resampling_weights
-from subpheno.settings import WindowSettings
+from subpheno.sampling import bootstrap_interval, bootstrap_weights
+from subpheno.settings.sources import WindowSettings
 from subpheno.windows.features import demographic_features, summarise
 from subpheno.windows.histories import Histories
 from subpheno.windows.matching import MatchedSample
@@ -103,10 +103,10 @@ def score_windows(
     for pair in pairs:
         demographics = demographic_features(histories, sample, pair.prediction_days)
         tasks.append(partial(_cross_validate_pair, sample, demographics, pair, max_codes))
-    results = list(run_tasks(tasks, len(tasks), settings.workers, "Windows"))
+    results = list(run_tasks(tasks, settings.workers, "Windows"))
 
     y = sample.rows["case"].to_numpy()
-    weights = resampling_weights(sample.rows["set"].to_numpy(), settings.reading.seed)
+    weights = bootstrap_weights(sample.rows["set"].to_numpy(), settings.reading.seed)
     aurocs = {}
     rankings = {}
     for pair, (scores, ranking) in zip(pairs, results, strict=True):
@@ -127,7 +127,7 @@ def _cross_validate_pair(
 
 def curve_table(aurocs: AurocGrid) -> pd.DataFrame:
     """Return one row for each pair of windows, with its AUROC and 95% confidence interval."""
-    rows = [(*pair, *interval(values)) for pair, values in aurocs.items()]
+    rows = [(*pair, *bootstrap_interval(values)) for pair, values in aurocs.items()]
     return pd.DataFrame(
         rows, columns=["observation_days", "prediction_days", "auroc", "low", "high"]
     )
@@ -155,7 +155,7 @@ def advise(aurocs: AurocGrid, useful_auroc: float) -> Advice:
 
     useful_days = None
     for prediction_days in predictions:
-        _, lower_limit, _ = interval(aurocs[WindowPair(recommended, prediction_days)])
+        _, lower_limit, _ = bootstrap_interval(aurocs[WindowPair(recommended, prediction_days)])
         if np.isnan(lower_limit) or lower_limit < useful_auroc:
             break
         useful_days = prediction_days

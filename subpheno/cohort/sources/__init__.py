@@ -6,7 +6,7 @@ from pathlib import Path
 from subpheno.cohort.sources import demo, physionet2012
 from subpheno.data import Records
 from subpheno.errors import InputError
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 
 DOWNLOAD_FOLDER = Path("dataset/physionet2012")
 DEFAULT_DEMO_OUTPATIENTS = 6000

@@ -11,7 +11,7 @@ import pandas as pd
 from subpheno.cohort.sources.sheets import Sheet, read_sheet
 from subpheno.data import Lab
 from subpheno.errors import InputError
-from subpheno.settings import Dialect, Reading
+from subpheno.settings.sources import Dialect, Reading
 
 DEFINITIONS_FOLDER = Path(__file__).parent
 NUMERIC_COLUMNS = ("low", "high", "molar_mass", "charge")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.data import CREATININE, URINE, WEIGHT, Description, Events, Records
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 
 
 class SimulatedLab(NamedTuple):

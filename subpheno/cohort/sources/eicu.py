@@ -10,7 +10,7 @@ import pandas as pd
 from subpheno.cohort.sources.database import Database, open_database
 from subpheno.cohort.sources.definitions import SITE_SPECIFIC_LABS, lab_definitions
 from subpheno.data import Description, Records
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 
 # The SQL types of the columns that are read.
 INTEGER = "BIGINT"
@@ -220,7 +220,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     description = Description(
         source="eICU", outcome="hospital death", severity="APACHE IVa", counts=counts
     )
-    return Records(stays, events, description, labs, aki=True, unasked=SITE_SPECIFIC_LABS)
+    return Records(stays, events, description, labs, aki=True, opt_in_labs=SITE_SPECIFIC_LABS)
 
 
 def _diagnosis_flags(database: Database, n_stays: int) -> pd.DataFrame:

@@ -12,10 +12,10 @@ from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.cohort.sources.formats import column_key
 from subpheno.cohort.sources.sheets import Sheet
-from subpheno.data import DIALYSIS, STAGING, URINE, WEIGHT, Events, Lab
+from subpheno.data import DIALYSIS, KDIGO_LABS, URINE, WEIGHT, Events, Lab
 from subpheno.errors import InputError
-from subpheno.settings import Reading
-from subpheno.units import conversion, unit_key
+from subpheno.settings.sources import Reading
+from subpheno.units import conversion_factor, unit_key
 
 FLAG = r"(?:hh?|ll?|a|n|c|hi|lo|high|low|abn|abnormal|crit|critical|[*!↑↓]+)"
 FLAGGED = rf"(?i)^{FLAG}\s+(?=[-+<>≤≥]?[\d.,])|(?:\s*[(\[]{FLAG}[)\]]|\s+{FLAG}|(?<=\d){FLAG})+$"
@@ -39,7 +39,7 @@ class Ledger:
     @classmethod
     def of(cls, reading: Reading) -> "Ledger":
         labs, items = lab_definitions("table", reading, built_in=reading.tables.aki)
-        defined = dict(STAGING) if reading.tables.aki else {}
+        defined = dict(KDIGO_LABS) if reading.tables.aki else {}
         for item, lab, factor in items.to_numpy():  # a factor of the user's is the conversion
             defined[item.casefold()] = labs[lab] if factor == 1 else Lab()
         return cls(defined, lab_definitions("table", Reading())[0])
@@ -154,7 +154,7 @@ def _one_unit(
         mixed = len({unit_key(unit) for unit in spelled}) > 1
         lab = ledger.defined.get(name.casefold(), Lab())
         lab = ledger.built_in.get(column_key(name), lab) if mixed and not lab.unit else lab
-        factors = {unit: conversion(unit, lab) for unit in spelled}
+        factors = {unit: conversion_factor(unit, lab) for unit in spelled}
         if not np.isfinite(list(factors.values())).all():
             if mixed:
                 raise InputError(

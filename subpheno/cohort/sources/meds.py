@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from subpheno.cohort.binning import around
+from subpheno.cohort.binning import cut_into_stays
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import no_column, read_parquet
 from subpheno.cohort.sources.measurements import define_labs
@@ -15,7 +15,7 @@ from subpheno.cohort.sources.sheets import SEXES, Sheet, identifiers, read_sheet
 from subpheno.cohort.sources.stays import number_stays
 from subpheno.data import UNNAMED, Description, Events, Records
 from subpheno.errors import InputError
-from subpheno.settings import Dialect, Reading
+from subpheno.settings.sources import Dialect, Reading
 from subpheno.words import YEAR
 
 SUBJECT_ID = "subject_id"
@@ -114,7 +114,7 @@ def _labelled_stays(
     deaths = events.take(events.has(*_with_subcodes("MEDS_DEATH", events.codes)))
     death_hours = pd.Series(deaths.time).groupby(deaths.stay).first()
     stays["exit_hours"] = death_hours.reindex(subject).to_numpy() - start
-    return stays, around(events, subject, start, window_hours, counts)
+    return stays, cut_into_stays(events, subject, start, window_hours, counts)
 
 
 def _with_subcodes(name: str, codes: Iterable[str]) -> list[str]:

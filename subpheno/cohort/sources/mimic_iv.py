@@ -7,7 +7,7 @@ import pandas as pd
 from subpheno.cohort.sources.database import Database, open_database
 from subpheno.cohort.sources.definitions import SITE_SPECIFIC_LABS, lab_definitions
 from subpheno.data import Description, Records
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 
 # The SQL types of the columns that are read.
 INTEGER = "BIGINT"
@@ -212,7 +212,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         description,
         labs,
         aki=window_hours is not None,
-        unasked=SITE_SPECIFIC_LABS,
+        opt_in_labs=SITE_SPECIFIC_LABS,
         billed=True,
     )
 

@@ -16,7 +16,7 @@ from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.cohort.sources.sheets import read_sheet
 from subpheno.data import URINE, WEIGHT, Description, Events, Records
 from subpheno.errors import InputError
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
 SET_NAME = re.compile(f"set-(?P<letter>[abc]){OPTIONAL_ARCHIVE_SUFFIX}", re.IGNORECASE)

@@ -17,7 +17,7 @@ from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.data import Description, Events, Records
 from subpheno.errors import InputError
 from subpheno.outcomes.survival import COMPETING, EVENT
-from subpheno.settings import Reading
+from subpheno.settings.sources import Reading
 from subpheno.words import listing
 
 SET_NAME = re.compile(

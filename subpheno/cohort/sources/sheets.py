@@ -13,7 +13,7 @@ from subpheno.arrays import values_without_codes
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import column_key, no_column, read_frame
 from subpheno.errors import InputError, errors_about
-from subpheno.settings import Dialect
+from subpheno.settings.sources import Dialect
 
 Reader = Callable[[Path, Sequence[str], str], tuple[pd.DataFrame, str]]
 IDENTIFIERS = ("id", "patient")

@@ -14,7 +14,7 @@ from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.formats import column_key
 from subpheno.cohort.sources.sheets import Sheet, covariates, identifiers
 from subpheno.errors import InputError
-from subpheno.settings import HOURS, Tables
+from subpheno.settings.sources import HOURS, Tables
 from subpheno.words import YEAR
 
 SERIAL_DATES = (25_000, 60_000)  # 1968 to 2064, as a spreadsheet counts days

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from subpheno.cohort.binning import around
+from subpheno.cohort.binning import cut_into_stays
 from subpheno.cohort.sources import cells
 from subpheno.cohort.sources.folders import read_folder
 from subpheno.cohort.sources.formats import column_key, read_frame
@@ -36,9 +36,9 @@ from subpheno.cohort.sources.stays import (
     read_stays,
     stay_of_rows,
 )
-from subpheno.data import UNNAMED, Description, Events, Lab, Records, left_out
+from subpheno.data import UNNAMED, Description, Events, Lab, Records, unused_columns_label
 from subpheno.errors import InputError
-from subpheno.settings import Reading, Tables
+from subpheno.settings.sources import Reading, Tables
 from subpheno.words import DAY
 
 OUTCOME_NAMES = {"outcome": UNNAMED} | dict.fromkeys(("died", "dead", "mortality"), "death")
@@ -78,13 +78,13 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     row, code, value = _results(sheet, names, labs, owner, time, ledger)
     events = Events.build(owner[row], time[row], code, value)
     check_one_scale(path, events, ledger)
-    no_clock = ""
+    date_only_error = ""
     if window_hours is not None:
         start = stays.pop("start").to_numpy()
         if dated:
             check_zones((sheet, names.time_column), (listed or sheet, names.start_column))
-            start, no_clock = _by_the_day(sheet, listed or sheet, names, time, start)
-        events = around(events, owner_of_stay, start, window_hours, ledger.counts)
+            start, date_only_error = _by_the_day(sheet, listed or sheet, names, time, start)
+        events = cut_into_stays(events, owner_of_stay, start, window_hours, ledger.counts)
     events, found = define_labs(events, "table", reading, ledger.units)
     found = {code: Lab() for code in ledger.unread} | found
     _leave_out(ledger, "as their results are words", ledger.wordy)
@@ -115,7 +115,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         dated,
         censored=bool(censored),
         unread=ledger.unread,
-        no_clock=no_clock,
+        date_only_error=date_only_error,
     )
 
 
@@ -384,4 +384,4 @@ def _by_the_day(
 
 
 def _leave_out(ledger: Ledger, why: str, names: Sequence[str]) -> None:
-    ledger.counts[left_out(why, names)] = len(names)
+    ledger.counts[unused_columns_label(why, names)] = len(names)

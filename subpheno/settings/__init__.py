@@ -1,0 +1,1 @@
+"""Every flag of the command line, in a module for each group of steps."""

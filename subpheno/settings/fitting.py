@@ -1,0 +1,86 @@
+"""The flags of steps 01 and 02, which fit the method."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from subpheno.parameters import (
+    DEFAULT_HIDDEN_DIMS,
+    DEFAULT_K_MAX,
+    DEFAULT_K_MIN,
+    MAX_HIDDEN_DIM,
+    MAX_K,
+    Training,
+    Voting,
+    Workers,
+    parameter,
+)
+from subpheno.settings.base import Settings
+from subpheno.settings.files import DataFiles, Edits
+
+PAPER_TRAINING: dict[str, Any] = {
+    "hidden_dims": list(range(3, 13)),
+    "n_layers": 2,
+    "pre_epoch": 1,
+    "epoch": 300,
+    "epoch_patients": 10**9,
+    "batch_size": 32,
+    "lr": 1e-4,
+    "schedule": "constant",
+    "weight_decay": 0.0,
+    "lambda_AE": 1.0,
+    "lambda_outcome": 10.0,
+    "keep_epoch": "best",
+    "views": "level",
+    "out_of_bag": 0,
+}
+PAPER_VOTING = {"votes": 1, "scale": "raw"}
+PRESET_HELP = "the published hyperparameters, where no flag says otherwise (default: none)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepresentSettings(Settings):
+    """Step 01: the networks"""
+
+    hidden_dims: tuple[int, ...] = parameter(
+        DEFAULT_HIDDEN_DIMS,
+        "one network each; further calls add members",
+        low=1,
+        high=MAX_HIDDEN_DIM,
+    )
+    preset: str | None = parameter(None, PRESET_HELP, choices=("paper",))
+    input_dim: int | None = parameter(
+        None, "only checked against the data (default: not checked)", low=1
+    )
+    accept_feature: tuple[str, ...] = parameter(
+        (), "features that truly all but give the outcome away", metavar="NAME"
+    )
+    log_path: str = parameter("runs", "for TensorBoard runs and text logs", metavar="FOLDER")
+    cuda: int = parameter(1, "1: the GPUs, if there are any; 0: the CPU", choices=(0, 1))
+    files: DataFiles = DataFiles()
+    training: Training = Training()
+    workers: Workers = Workers()
+    edits: Edits = Edits()
+
+    paper = PAPER_TRAINING
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSettings(Settings):
+    """Step 02: the consensus"""
+
+    k_min: int = parameter(DEFAULT_K_MIN, "the fewest groups to try", low=2, high=MAX_K)
+    k_max: int = parameter(DEFAULT_K_MAX, "the most groups to try", low=2, high=MAX_K)
+    k: int | None = parameter(
+        None,
+        "the number of groups (default: the natural clusters, or else by stability)",
+        low=2,
+        high=MAX_K,
+    )
+    preset: str | None = parameter(None, PRESET_HELP, choices=("paper",))
+    save_matrix: bool = parameter(False, "also write m_<k>.pkl, the patient-by-patient matrix")
+    voting: Voting = Voting()
+    files: DataFiles = DataFiles()
+    workers: Workers = Workers()
+    edits: Edits = Edits()
+
+    paper = PAPER_VOTING
