@@ -212,7 +212,7 @@ def test_rounding_is_not_a_gap():
 def test_the_gap_test_sees_course(kind):
     X, _, truth = courses.cohort(kind, 1500, seed=7)
     gaps = find_gaps(X, truth, np.arange(1500) < 500, truth.max() + 1)
-    assert gaps.verdict == "clusters" and len(gaps.islands) == truth.max() + 1
+    assert gaps.verdict == "clusters" and len(gaps.clusters) == truth.max() + 1
 
 
 @pytest.mark.parametrize(
