@@ -18,7 +18,7 @@ def run(data: Path) -> None:
         X, classes = _read(data / "uea", name)
         model = Subphenotyper(k := len(set(classes))).fit(X)
         scores.append(adjusted_rand_score(classes, model.labels_))
-        found = f"{scores[-1]:.2f} (votes on the {model.choice_.sources[k][0]})"
+        found = f"{scores[-1]:.2f} ({model.kind_})"
         show(f"{name}, {len(X)} series, k = {k}", found, f"DTW K-means {published:.2f}")
     mean, target = np.mean(scores), np.mean(list(PUBLISHED_DTW.values()))
     show("mean ARI", f"{mean:.3f}", f"DTW K-means {target:.2f}", f"{target:.2f}", mean >= target)

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-SHAPES = ("gaussian", "skewed", "heavy-tailed", "random slopes", "uneven measuring", "one peak")
+SHAPES = (
+    "gaussian",
+    "skewed",
+    "heavy-tailed",
+    "random slopes",
+    "uneven measuring",
+    "one peak",
+    "flat-topped",
+)
 FACTORS = 3
 SITE_LABS = {  # a typical value, the factor to the second unit, and both units
     "creatinine": (1.2, 88.4, "mg/dL", "µmol/L"),
@@ -29,6 +37,8 @@ def cluster_free(
         "skewed": (rng.gamma(2, size=(n, FACTORS)) - 2) / 2**0.5,
         "heavy-tailed": rng.standard_t(3, size=(n, FACTORS)) / 3**0.5,
     }.get(shape, normal)
+    if shape == "flat-topped":
+        factors = rng.uniform(-(3**0.5), 3**0.5, (n, FACTORS))
     level = factors @ rng.normal(size=(FACTORS, labs)) + 0.5 * rng.normal(size=(n, labs))
     slope = 0.5 * factors @ rng.normal(size=(FACTORS, labs))
     if shape == "random slopes":  # of each patient's own, whatever their level

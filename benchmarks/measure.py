@@ -12,18 +12,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
 import psutil
 
 from subpheno import Subphenotyper
-from subpheno.analysis.validation.gaps import find_gaps
+from subpheno.analysis.validation.verdict import find_structure
 from subpheno.sampling import draw_split
 
 ROOT = Path(__file__).resolve().parent.parent
-RELEASE = "8378de7"  # the commit of version 0.1.0
+RELEASE = "0609556"  # the commit of version 0.2.0
 
 
 @dataclass(frozen=True, order=True)
@@ -73,7 +73,7 @@ def show_ratio(name: str, ours: Cost | float, theirs: Cost | float, target: floa
     shown = [c if isinstance(c, Cost) else f"{c:.3g} s" for c in (ours, theirs)]
     ratio = seconds[1] / seconds[0]
     goal = (f"{target:g}x", ratio >= target) if target else ()
-    show(name, f"{shown[0]}; {ratio:.2f}x", f"0.1.0: {shown[1]}", *goal)
+    show(name, f"{shown[0]}; {ratio:.2f}x", f"0.2.0: {shown[1]}", *goal)
 
 
 def _memory(process: psutil.Process) -> int:
@@ -103,13 +103,28 @@ def held_out(y: np.ndarray) -> np.ndarray:
     return draw_split(y, np.arange(len(y)), seed=0) == "test"
 
 
-def fit_and_judge(X: np.ndarray, y: np.ndarray, **parameters: Any) -> tuple[np.ndarray, int, str]:
-    """Steps 01 to 03 in memory, on one core: everyone's labels, k and the verdict."""
-    test, model = held_out(y), Subphenotyper(n_jobs=1, **parameters)
+def physionet2012(data: Path) -> tuple[np.ndarray, np.ndarray]:
+    """X and y, as step 00 builds them by default."""
+    with study() as folder:
+        subpheno(folder, "cohort", "physionet2012", data / "physionet2012")
+        return pickle.loads((folder / "dataset/data.pkl").read_bytes())
+
+
+class Judged(NamedTuple):
+    labels: np.ndarray  # of all patients
+    k: int
+    kind: str  # that step 02 chose
+    verdict: str  # of step 03
+
+
+def fit_and_judge(X: np.ndarray, y: np.ndarray, **parameters: Any) -> Judged:
+    """Run steps 01 to 03 in memory, on one core."""
+    test = held_out(y)
+    model = Subphenotyper(n_jobs=1, **parameters)
     labels = np.empty(len(y), int)
-    labels[~test], labels[test] = (
-        model.fit_predict(X[~test], y[~test], labels_only=True),
-        model.predict(X[test]),
-    )
-    known, k = labels >= 0, model.n_clusters_
-    return labels, k, find_gaps(X[known], labels[known], test[known], k).verdict
+    labels[~test] = model.fit_predict(X[~test], y[~test], labels_only=True)
+    labels[test] = model.predict(X[test])
+    rows = np.flatnonzero(labels >= 0)
+    k = model.n_clusters_
+    structure = find_structure(X[rows], labels[rows], test[rows], k, rows, model.kind_)
+    return Judged(labels, k, model.choice_.kind, structure.verdict)

@@ -1,7 +1,7 @@
 """Refit ARI, seed ARI, group AUROC and level R² on PhysioNet 2012 test patients."""
 
 import itertools
-import pickle
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.measure import held_out, show, study, subpheno
+from benchmarks.measure import held_out, physionet2012, show
+from benchmarks.mixtures import PEERS, peer_labels
 from subpheno import Subphenotyper
 from subpheno.analysis.validation.refits import reduced_ensemble
 from subpheno.analysis.validation.scoring import Scorer
@@ -24,7 +25,7 @@ from subpheno.analysis.validation.simple_groupings import (
 from subpheno.assignment.table import labels_of
 from subpheno.method.preprocess import Scaler
 from subpheno.outcomes.binary import Binary
-from subpheno.parameters import LEVEL
+from subpheno.parameters import VIEWS
 from subpheno.sampling import draw_folds
 from subpheno.settings.fitting import RepresentSettings
 
@@ -33,9 +34,7 @@ HALVINGS, REFIT_KS = 4, (3, 4, 5)
 
 
 def run(data: Path) -> None:
-    with study() as folder:
-        subpheno(folder, "cohort", "physionet2012", data / "physionet2012")
-        X, y = pickle.loads((folder / "dataset/data.pkl").read_bytes())
+    X, y = physionet2012(data)
     development = np.flatnonzero(~held_out(y))
     sides = [draw_folds(y[development], development, 2, seed) for seed in range(HALVINGS)]
     fits = [
@@ -45,16 +44,34 @@ def run(data: Path) -> None:
     runs = pd.DataFrame(Parallel(-1)(delayed(_labels)(X, y, *fit) for fit in fits))
     _refits(runs[: 2 * HALVINGS], held_out(y))
     _whole(runs[2 * HALVINGS :], X, y)
+    _classes(X, y, [rows for rows, _ in fits[: 2 * HALVINGS]])
+
+
+def _classes(X: np.ndarray, y: np.ndarray, halves: list[np.ndarray]) -> None:
+    """The refit ARI of `--groups classes`, at the k that the development patients choose."""
+    test = held_out(y)
+    k = Subphenotyper(kind="classes").fit(X[~test], labels_only=True).n_clusters_
+    labels = defaultdict(list)
+    for seed, rows in enumerate(halves):
+        model = Subphenotyper(k, kind="classes", k_max=k, random_state=seed)
+        labels["ours"].append(model.fit(X[rows], labels_only=True).predict(X))
+        for peer, found in peer_labels(X, np.isin(np.arange(len(X)), rows), k, seed).items():
+            labels[peer].append(found)
+    ari = {
+        name: _ari(zip(fits[::2], fits[1::2], strict=True), test) for name, fits in labels.items()
+    }
+    peers = "; ".join(f"{peer} {ari[peer]:.2f}" for peer in PEERS)
+    name = f"refit ARI of classes, at the chosen k = {k}"
+    show(name, f"{ari['ours']:.2f}", peers, "0.70", ari["ours"] >= 0.7)
 
 
 def _labels(X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int) -> dict[Any, np.ndarray]:
     """By method and k: everyone's labels after a fit on `rows`."""
-    model = Subphenotyper(random_state=seed, n_jobs=1).fit(X[rows], y[rows], labels_only=True)
+    model = Subphenotyper(kind="strata", random_state=seed, n_jobs=1)
+    model.fit(X[rows], y[rows], labels_only=True)
     assigned, others = model.assign(X), ~np.isin(np.arange(len(y)), rows)
     inputs, found = Scaler.fit(X[rows]).transform(X), {}
-    few = reduced_ensemble(
-        model.set_params(hidden_dims=RepresentSettings.hidden_dims), [LEVEL], natural=False
-    )
+    few = reduced_ensemble(model.set_params(hidden_dims=RepresentSettings.hidden_dims), list(VIEWS))
     quick = few.fit(X[rows], y[rows], labels_only=True).assign(X)
     for k in {*KS, *REFIT_KS}:
         found["few", k] = labels_of(quick[f"k{k}"])

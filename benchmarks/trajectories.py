@@ -42,7 +42,7 @@ def _peers(rows: pd.DataFrame) -> str:
 
 def _scores(kind: str, seed: int) -> dict[Any, Any]:
     X, y, truth = courses.cohort(kind, seed=seed)
-    labels, k, verdict = fit_and_judge(X, y, random_state=seed)
+    labels, k, _, verdict = fit_and_judge(X, y, random_state=seed)
     test, true_k = held_out(y), truth.max() + 1
     found: dict[Any, np.ndarray] = {"ari": labels[test]}
     for view in VIEWS:

@@ -18,6 +18,7 @@ from subpheno.frames import column_names, in_column_order
 from subpheno.outcomes.base import Outcome
 from subpheno.parameters import (
     DEFAULT_HIDDEN_DIMS,
+    GROUP_KINDS,
     MAX_HIDDEN_DIM,
     MAX_K,
     MAX_SEED,
@@ -40,6 +41,7 @@ class Parameters:
     """The estimator's parameters for one fit, checked and with their defaults filled in."""
 
     n_clusters: int | None
+    kind: str
     k_min: int
     k_max: int
     hidden_dims: list[int]
@@ -66,6 +68,7 @@ def check_parameters(given: Mapping[str, Any]) -> Parameters:
     seed = _seed(given["random_state"])
     return Parameters(
         n_clusters=n_clusters,
+        kind=check_choice("kind", given["kind"], GROUP_KINDS),
         k_min=k_min,
         k_max=k_max,
         hidden_dims=_hidden_dims(given["hidden_dims"]),

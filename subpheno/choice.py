@@ -1,42 +1,108 @@
-"""The choice of k, with its reason in words."""
+"""What kind of group was chosen, and how many, with the reason in words."""
 
-from subpheno.method.select import Rule, Selection
+from dataclasses import dataclass
+
+from subpheno.method.solution import CLASSES, CLUSTERS, STRATA, Evidence
 from subpheno.words import listing
 
-STRATA_REASONS = {
-    Rule.REPRODUCIBLE_STRATA: "so the most strata that all come back in separate halves of the "
-    "patients",
-    Rule.CLOSEST_STRATA: "and no k holds up in separate halves of the patients: this one comes "
-    "closest",
-    Rule.UNTESTED_STRATA: "and too few members to compare strata",
+KIND_NAMES = {
+    CLUSTERS: "separate clusters",
+    CLASSES: "latent classes",
+    STRATA: "strata of a continuum",
 }
 
 
-class Choice(Selection):
-    """A `Selection` that can say why it was made."""
+@dataclass(frozen=True)
+class Choice:
+    """What the development patients showed.
+
+    Attributes
+    ----------
+    k : int
+        The number of groups that the data suggest, within the range that was allowed.
+    evidence : Evidence
+        For the chosen groups.
+    other : Evidence or None
+        For the other answer: the mixtures' if the networks' was chosen, and the reverse.
+    imposed : bool
+        Whether the kind of group was set by the user.
+    searched : bool
+        Whether clusters were sought.
+    """
+
+    k: int
+    evidence: Evidence
+    other: Evidence | None
+    imposed: bool
+    searched: bool
+
+    @property
+    def kind(self) -> str:
+        """ "clusters", "classes" or "strata"."""
+        return self.evidence.kind
+
+    @property
+    def natural(self) -> int:
+        """The number of separate clusters, or 0 if the groups are of another kind."""
+        return self.evidence.n_groups if self.kind == CLUSTERS else 0
+
+    @property
+    def mixtures(self) -> Evidence | None:
+        """The evidence from the mixtures, whether or not they were chosen."""
+        both = (self.evidence, self.other)
+        return next((e for e in both if e and e.source.is_mixture), None)
 
     @property
     def reason(self) -> str:
-        """Why the data suggest `k` groups."""
-        if self.rule is not Rule.NATURAL_CLUSTERS:
-            return f"{self._no_clusters}, {STRATA_REASONS[self.rule]}"
-        views = listing(self.sources[self.k].views)
-        clusters = (
-            f"{self.natural} natural clusters, with gaps between them in the {views} of the "
-            "measurements"
-        )
-        return clusters if self.k == self.natural else f"the nearest allowed to the {clusters}"
+        """Why the data suggest `k` groups of this kind."""
+        reason = self._finding(self._rule())
+        if self.k != self.evidence.n_groups:
+            return f"{reason}; {self.k} is the nearest number that was allowed"
+        return reason
 
     def reason_for(self, n_clusters: int | None) -> str:
         """Why the groups are as they are, when the user may have set their number."""
         if n_clusters is None:
             return self.reason
-        if self.natural:
-            return f"set with --k; the data show {self.natural} natural clusters"
-        if self.searched:
-            return f"set with --k; the data show {self._no_clusters}, so these are strata"
-        return f"set with --k; {self._no_clusters}, so these are strata"
+        return f"the number was set with --k; {self._finding('so the groups are strata')}"
 
-    @property
-    def _no_clusters(self) -> str:
-        return "no natural clusters" if self.searched else "no natural clusters were sought"
+    def _finding(self, strata_rule: str) -> str:
+        n_groups = self.evidence.n_groups
+        if self.kind == CLUSTERS:
+            finding = f"the data show {n_groups} natural clusters, with gaps between them"
+            if self.evidence.source.is_mixture:
+                return finding
+            return f"{finding} in the {listing(self.evidence.source.views)} of the measurements"
+        if self.kind == CLASSES and self.evidence.supported:
+            return (
+                f"the data show {n_groups} overlapping classes, which is the largest number that "
+                "was reproducible and that patients outside the fit confirmed as distinct"
+            )
+        if self.kind == CLASSES:
+            return (
+                "classes were requested, but no number of them was both reproducible and confirmed "
+                f"by patients outside the fit, and {n_groups} was the most reproducible number"
+            )
+        return f"{self._why_strata()}, {strata_rule}"
+
+    def _why_strata(self) -> str:
+        if self.imposed:
+            return "strata were requested"
+        if not self.searched:
+            return "no clusters or classes were sought"
+        if self.other is None or self.other.supported:  # such classes were not allowed to win
+            return "the data show no natural clusters"
+        return "the data show no natural clusters and no confirmed classes"
+
+    def _rule(self) -> str:
+        if self.evidence.supported:
+            return (
+                "so we chose the largest number of strata that was reproducible between random "
+                "halves of the patients"
+            )
+        if self.evidence.by_k["min_jaccard"].isna().all():
+            return "and there were too few networks or values of k to compare numbers of strata"
+        return (
+            "and no number of strata was reproducible between random halves of the patients, so "
+            "we chose the one that came closest"
+        )

@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from subpheno.arrays import pad_steps, without_codes, without_padding
-from subpheno.assignment.classifier import Classifier, confidence
+from subpheno.assignment.classifier import Classifier, MixtureClassifier, NetworkClassifier
 from subpheno.assignment.confidence import ConfidenceModel
+from subpheno.assignment.labelling import label_study
 from subpheno.assignment.reference import Reference
 from subpheno.assignment.table import assignment_table, labels_of, named_groups
 from subpheno.checks import (
@@ -27,20 +28,22 @@ from subpheno.checks import (
     range_of_k,
 )
 from subpheno.choice import Choice
-from subpheno.data import Description
+from subpheno.data import NO_GROUP, Description
 from subpheno.descriptive import feature_medians
 from subpheno.errors import InputError, TooFewPatientsError
-from subpheno.method.cluster import Consensus
+from subpheno.method.consensus import Consensus
 from subpheno.method.ensemble import Ensemble, train_members
+from subpheno.method.latent import LatentClasses
 from subpheno.method.members import Network, member_configs
-from subpheno.method.preprocess import fit_scaler
-from subpheno.method.select import choose
+from subpheno.method.preprocess import fit_scaler, with_usable_views
+from subpheno.method.select import find_groups
+from subpheno.method.solution import CLASSES
 from subpheno.method.spaces import DevelopmentSet
 from subpheno.outcomes import group_table
 from subpheno.parallel import run_tasks, within_memory
 from subpheno.parameters import DEFAULT_K_MAX, DEFAULT_K_MIN
 from subpheno.patients import BLOCK
-from subpheno.sampling import MAX_CALIBRATED, MAX_FITTED, MAX_PROFILED, sample
+from subpheno.sampling import MAX_CALIBRATED, MAX_DESCRIBED, MAX_FITTED, MAX_PROFILED, sample
 from subpheno.study import Study
 from subpheno.summaries import patient_means
 
@@ -56,6 +59,10 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         The number of groups. None chooses it from `k_min` to `k_max`.
     hidden_dims : sequence of int or None, default=None
         One network is trained for each of these sizes. None is 5 to 36.
+    kind : {"auto", "classes", "strata"}, default="auto"
+        "auto" takes separate clusters or overlapping classes if patients outside the fit confirm
+        them, and otherwise the networks' strata. "classes" always fits a latent class model, and
+        trains no network. "strata" always cuts strata.
     k_min, k_max : int, default=2 and 9
         The range of the numbers of groups that are fitted.
     outcome_type : {"binary", "survival", "continuous", "none"} or None, default=None
@@ -83,10 +90,16 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         for a row with no measurement.
     n_clusters_ : int
         The number of groups.
+    kind_ : {"clusters", "classes", "strata"}
+        The kind of group that was found.
     choice_ : Choice
         The `k` that the data suggest, its `reason`, and the number of `natural` clusters.
+        `choice_.mixtures.by_k` has the log-likelihood, BIC and entropy of each latent class model.
+    other_labels_ : ndarray of shape (n_patients,), or None
+        The labels under the other answer: the mixtures' if the networks' was chosen, and the
+        reverse. In a large cohort only a sample has them, and the others have -1.
     out_of_bag_ : bool
-        Whether every label comes from networks that never saw that row's outcome.
+        Whether every label comes from a model that never saw that row's outcome.
     n_features_in_ : int
         The number of features, which is the last axis of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -97,8 +110,8 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         The seed that `random_state` gave.
     ensemble_ : Ensemble
         The trained networks.
-    consensus_ : Consensus
-        The partition at each k.
+    consensus_ : Consensus or LatentClasses
+        The groups at each k.
 
     Examples
     --------
@@ -115,6 +128,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         n_clusters: int | None = None,
         hidden_dims: Sequence[int] | None = None,
         *,
+        kind: str = "auto",
         k_min: int = DEFAULT_K_MIN,
         k_max: int = DEFAULT_K_MAX,
         outcome_type: str | None = None,
@@ -129,6 +143,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         self.n_clusters = n_clusters
         self.hidden_dims = hidden_dims
+        self.kind = kind
         self.k_min = k_min
         self.k_max = k_max
         self.outcome_type = outcome_type
@@ -175,25 +190,34 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         parameters = check_parameters(self.get_params())
         study = check_study(X, y, groups, valid, self.outcome_type, self.zeros, parameters.seed)
         range_of_k(parameters, study, len(parameters.hidden_dims))  # to refuse before the wait
-        training = parameters.training
         workers = within_memory(parameters.workers, len(study))
 
         # 1. Scale.
-        scaler = fit_scaler(study, training)
+        scaler = fit_scaler(study, parameters.training)
+        training = with_usable_views(parameters.training, scaler)
 
-        # 2. Train.
-        configs = member_configs(parameters.hidden_dims, training)
-        results = train_members(
-            study, scaler, configs, training, self.network, workers, parameters.cuda, curves=False
-        )
-        trained = sorted(results, key=lambda result: result.member.hidden_dim)
+        # 2. Train. Latent classes need no network.
+        trained = []
+        if parameters.kind != CLASSES:
+            configs = member_configs(parameters.hidden_dims, training)
+            results = train_members(
+                study,
+                scaler,
+                configs,
+                training,
+                self.network,
+                workers,
+                parameters.cuda,
+                curves=False,
+            )
+            trained = sorted(results, key=lambda result: result.member.hidden_dim)
         ensemble = Ensemble(scaler, [result.member for result in trained], self.network)
         representations = {result.member.hidden_dim: result.representation for result in trained}
 
         # 3 to 5. Vote, cluster and choose.
         self.fit_consensus(study, ensemble, representations, parameters, labels_only)
         if not labels_only:
-            self.calibrate(study, ensemble, representations)
+            self.calibrate(study, representations)
         return self
 
     def fit_consensus(
@@ -210,30 +234,48 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         """
         self._forget_fit()
         ks = range_of_k(parameters, study, len(representations))
+        voting = parameters.voting
         workers = within_memory(parameters.workers, len(study), limit=2)
-        with_k = not (labels_only and parameters.n_clusters)
+        out_of_bag = ensemble.out_of_bag(representations) if ensemble else {}
+        label = partial(
+            label_study,
+            study=study,
+            representations=representations,
+            out_of_bag=out_of_bag,
+            workers=workers,
+        )
         with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
             rows = sample(study.development, MAX_FITTED)
             patients = DevelopmentSet.of(study, rows, ensemble, representations)
-            partitions, selection = choose(patients, ks, parameters.voting, workers, with_k)
-            consensus = Consensus(parameters.n_clusters or selection.k, partitions)
-            self.votes_ = consensus.votes(representations)
-            out_of_bag = ensemble.out_of_bag(representations) if ensemble else {}
-            self.consensus_, labels = _number_by_risk(consensus, self.votes_, out_of_bag, study)
+            chosen, other = find_groups(
+                patients, ks, parameters.kind, parameters.training, voting, workers, not labels_only
+            )
+            labelling = label(
+                replace(chosen.grouping, k=parameters.n_clusters or chosen.grouping.k)
+            )
+            self.other_labels_ = None
+            if other and not labels_only:
+                rows = sample(np.flatnonzero(study.cohort.measured), MAX_DESCRIBED)
+                self.other_labels_ = np.full(len(study), NO_GROUP, np.int8)
+                self.other_labels_[rows] = label(other.grouping, rows=rows).labels[other.grouping.k]
 
-        cohort = study.cohort
-        self.choice_ = Choice(**vars(selection))
-        self.seed_ = parameters.seed
-        self.out_of_bag_ = bool(out_of_bag) or not study.supervision.present
-        _, self.n_steps_, self.n_features_in_ = cohort.X.shape
-        if cohort.description.features:
-            self.feature_names_in_ = np.array(cohort.description.features, object)
-        self.zeros_ = cohort.description.zeros
+        self.choice_ = Choice(
+            k=chosen.grouping.k,
+            evidence=chosen.evidence,
+            other=other.evidence if other else None,
+            imposed=parameters.kind != "auto",
+            searched=bool(voting.search),
+        )
+        self.kind_: str | None = chosen.evidence.kind
+        self.consensus_ = labelling.grouping
+        self.votes_ = labelling.votes
+        self.placement_ = labelling.placement
+        saw_no_outcome = chosen.evidence.source.is_mixture or not study.supervision.present
+        self.out_of_bag_ = saw_no_outcome or bool(out_of_bag)
         self.confidence_model_: ConfidenceModel | None = None
-        if ensemble:
-            self.ensemble_ = ensemble
-            self.reference_ = Reference.fit(cohort.X, ensemble.scaler, cohort.patient)
-        self.describe_groups(study, labels)
+        self.seed_ = parameters.seed
+        self._describe_input(study, ensemble)
+        self.describe_groups(study, labelling.labels)
 
     def describe_groups(self, study: Study, labels_by_k: dict[int, np.ndarray]) -> None:
         """Set the attributes that describe the chosen k, from everyone's labels at each k."""
@@ -260,24 +302,43 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             means, labels[rows], k, cohort.features, cohort.patient[rows]
         )
 
-    def calibrate(
-        self, study: Study, ensemble: Ensemble | None, representations: Mapping[int, np.ndarray]
-    ) -> None:
-        """The last part of `fit`: the confidence in a group. It needs every voter's network."""
+    def calibrate(self, study: Study, representations: Mapping[int, np.ndarray]) -> None:
+        """The last part of `fit`: the probability of each patient's group.
+
+        A mixture gives probabilities by itself, but the networks' votes must be calibrated.
+        """
         X = study.cohort.X
         consensus = self.consensus_
+        ensemble = getattr(self, "ensemble_", None)
         has_all_networks = ensemble and len(ensemble.members) == len(representations)
-        if ensemble and has_all_networks and self.confidence_model_ is None:
+        if isinstance(consensus, Consensus) and ensemble and has_all_networks:
             rows = sample(study.development, MAX_CALIBRATED)
             voting = {n: representations[n][rows] for n in consensus.voting_members}
             with threadpool_limits(1):
                 self.confidence_model_ = ConfidenceModel.fit(
                     X[rows], voting, ensemble, consensus, self.seed_
                 )
-        partition = consensus.partitions[consensus.k]
-        out_of_bag = ensemble.out_of_bag(representations) if ensemble else {}
-        placement = partition.assign(partition.votes(representations), out_of_bag)
-        self.assignments_["confidence"] = confidence(self.confidence_model_, X, placement)
+        self.assignments_["confidence"] = self._classifier().confidence(X, self.placement_)
+
+    def change_k(
+        self,
+        n_clusters: int | None,
+        study: Study,
+        representations: Mapping[int, np.ndarray],
+        out_of_bag: Mapping[int, np.ndarray],
+        labels_by_k: dict[int, np.ndarray],
+    ) -> None:
+        """Report another of the fitted k for the study's patients, without fitting anything."""
+        self.n_clusters = n_clusters
+        self.consensus_ = replace(self.consensus_, k=n_clusters or self.choice_.k)
+        if isinstance(self.consensus_, LatentClasses):
+            self.placement_ = self._classifier().place(study.cohort.X)
+        else:
+            partition = self.consensus_.partitions[self.consensus_.k]
+            self.placement_ = partition.assign(partition.votes(representations), out_of_bag)
+        self.describe_groups(study, labels_by_k)
+        confidence = self._classifier().confidence(study.cohort.X, self.placement_)
+        self.assignments_["confidence"] = confidence
 
     def fit_predict(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """Call `fit` and return `labels_`. Unlike scikit-learn's default, this passes y on."""
@@ -297,10 +358,14 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         labels : ndarray of shape (n_patients,)
             -1 for a patient with no measurement.
         """
-        return np.concatenate(self._in_blocks(Classifier.predict, self._check_input(X)))
+        return np.concatenate(self._in_blocks(self._classifier().predict, self._check_input(X)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Give each patient's membership of each group.
+        """Give each patient's probability of each group.
+
+        For latent classes it is the posterior probability. For the networks' clusters and strata
+        it is the calibrated probability that a complete record would be given that group. Both
+        allow for missing values. After a fit with `labels_only`, the networks' is not calibrated.
 
         Parameters
         ----------
@@ -311,10 +376,14 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         probabilities : ndarray of shape (n_patients, n_clusters_)
             NaN for a patient with no measurement.
         """
-        return np.concatenate(self._in_blocks(Classifier.predict_proba, self._check_input(X)))
+        return np.concatenate(
+            self._in_blocks(self._classifier().predict_proba, self._check_input(X))
+        )
 
     def transform(self, X: Any) -> np.ndarray:
         """Give every network's representation of each patient, side by side.
+
+        With `kind="classes"` there is no network, and it gives the terms that the mixtures see.
 
         Parameters
         ----------
@@ -324,7 +393,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         -------
         representations : ndarray of shape (n_patients, 2 * sum(hidden_dims))
         """
-        return np.concatenate(self._in_blocks(Classifier.transform, self._check_input(X)))
+        return np.concatenate(self._in_blocks(self._classifier().transform, self._check_input(X)))
 
     def over_time(self, X: Any) -> pd.DataFrame:
         """Give each patient's likeliest final group after every time step, from earlier values.
@@ -342,7 +411,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         X = self._as_series(X)
         n_steps = X.shape[1]
         follow = partial(
-            Classifier.over_time, n_steps=n_steps, zero_padded=self.zeros_ == "padding"
+            self._classifier().over_time, n_steps=n_steps, zero_padded=self.zeros_ == "padding"
         )
         block_size = int(np.clip(STEPS_PER_TASK // (n_steps * self.n_steps_), 256, BLOCK))
         results = np.concatenate(self._in_blocks(follow, self._check_input(X), block_size))
@@ -358,8 +427,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
 
     def assign(self, X: np.ndarray) -> pd.DataFrame:
         """Give the columns of `assignments.csv`, for an array that has been checked already."""
-        check_is_fitted(self)
-        return pd.concat(self._in_blocks(Classifier.assign, X), ignore_index=True)
+        return pd.concat(self._in_blocks(self._classifier().assign, X), ignore_index=True)
 
     def save(self, folder: str | Path, **description: Any) -> None:
         """Write the frozen model that `FrozenModel.load` and step 05 read.
@@ -386,6 +454,24 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+    def _classifier(self) -> Classifier:
+        check_is_fitted(self)
+        ensemble = getattr(self, "ensemble_", None)
+        if isinstance(self.consensus_, LatentClasses):
+            return MixtureClassifier(ensemble, self.consensus_)
+        return NetworkClassifier(ensemble, self.consensus_, self.confidence_model_)
+
+    def _describe_input(self, study: Study, ensemble: Ensemble | None) -> None:
+        """Set the attributes against which new patients' data are checked."""
+        cohort = study.cohort
+        _, self.n_steps_, self.n_features_in_ = cohort.X.shape
+        if cohort.description.features:
+            self.feature_names_in_ = np.array(cohort.description.features, object)
+        self.zeros_ = cohort.description.zeros
+        if ensemble:
+            self.ensemble_ = ensemble
+            self.reference_ = Reference.fit(cohort.X, ensemble.scaler, cohort.patient)
 
     def _forget_fit(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -417,28 +503,9 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         self, method: Callable[..., Any], X: np.ndarray, block_size: int = BLOCK
     ) -> list[Any]:
         """Apply a method of `Classifier` to blocks of patients, which run in parallel."""
-        classifier = Classifier(self.ensemble_, self.consensus_, self.confidence_model_)
         starts = range(0, len(X), block_size)
-        tasks = [partial(method, classifier, X[start : start + block_size]) for start in starts]
+        tasks = [partial(method, X[start : start + block_size]) for start in starts]
         if len(tasks) == 1 and not self.scheduler:
             return [tasks[0]()]
         workers = within_memory(check_workers(self.n_jobs, self.scheduler), len(X))
         return list(run_tasks(tasks, workers, "Assigning"))
-
-
-def _number_by_risk(
-    consensus: Consensus,
-    votes: dict[int, np.ndarray],
-    out_of_bag: dict[int, np.ndarray],
-    study: Study,
-) -> tuple[Consensus, dict[int, np.ndarray]]:
-    """Number the groups at every k by development patients' outcomes, and label everyone."""
-    rows = study.development
-    partitions = {}
-    labels = {}
-    for k, partition in consensus.partitions.items():
-        unordered = partition.assign(votes[k], out_of_bag).labels
-        ranks = study.supervision[rows].ranks(unordered[rows], k)
-        partitions[k] = partition.relabelled(ranks)
-        labels[k] = ranks.astype(np.int8)[unordered]
-    return replace(consensus, partitions=partitions), labels

@@ -20,6 +20,7 @@ MAX_HIDDEN_DIM = 512
 DEFAULT_HIDDEN_DIMS = tuple(range(5, 37))
 DEFAULT_K_MIN = 2
 DEFAULT_K_MAX = 9
+GROUP_KINDS = ("auto", "classes", "strata")
 OUTCOME_TYPES = ("binary", "survival", "continuous", "none")
 
 # What a network is shown: the measurements as they are, or less the patient's own mean of each.
@@ -139,8 +140,9 @@ class Training:
     )
     views: str = parameter(
         "both",
-        "half the members see each lab's course, or all see its level",
-        choices=("both", "level"),
+        "level: the values as they are; trajectory: less the patient's mean, so that patients are "
+        "grouped by shape alone; both: half of the members see each",
+        choices=("both", *VIEWS),
     )
     out_of_bag: int = parameter(
         1, "1: hide half the patients from each member; 0: train on the train split", choices=(0, 1)
@@ -155,7 +157,7 @@ class Training:
 
 @dataclass(frozen=True, kw_only=True)
 class Voting:
-    """K-means on each representation"""
+    """The votes"""
 
     votes: int = parameter(2, "K-means runs on each representation", low=1, high=50)
     scale: str = parameter(
@@ -166,5 +168,10 @@ class Voting:
     risk_weight: float = parameter(
         0.375, "of log-odds on the common scale: more trades labs for prognosis", low=0
     )
-    search: int = parameter(1, "1: look for natural clusters first; 0: cut strata", choices=(0, 1))
-    seed: int = parameter(0, "of the K-means starts", low=0, high=MAX_SEED)
+    search: int = parameter(
+        1, "1: look for clusters and classes; 0: only cut strata, which is quicker", choices=(0, 1)
+    )
+    mixtures: int = parameter(
+        1, "1: fit mixtures in that search; 0: use the networks alone", choices=(0, 1)
+    )
+    seed: int = parameter(0, "of the starts and the imputations", low=0, high=MAX_SEED)

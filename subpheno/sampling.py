@@ -9,7 +9,7 @@ from subpheno.data import SPLITS
 MAX_TRAINING = 100_000  # training patients of the networks
 MAX_VALIDATION = 2_000  # validation patients of the networks
 MAX_FITTED = 20_000  # development patients to whom K-means is fitted
-MAX_SEARCHED = 3_000  # of those, patients in the search for distinct clusters and the choice of k
+MAX_SEARCHED = 5_000  # of those, patients in the search for clusters and classes, and for k
 MAX_CALIBRATED = 5_000  # of those, patients on whom the confidence in a group is calibrated
 MAX_REFERENCE = 20_000  # patients against whom a new cohort's units are checked
 MAX_PROFILED = 100_000  # patients in the frozen model's feature medians

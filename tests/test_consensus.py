@@ -11,9 +11,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import adjusted_rand_score
 
 from subpheno.analysis.clustering.agreement import cluster_consensus, pair_counts
-from subpheno.method.cluster import Partition, consensus_kmeans, embedding, similarity_matrix
-from subpheno.method.select import Rule, choose_k
+from subpheno.method.consensus import Partition, consensus_kmeans, embedding, similarity_matrix
 from subpheno.method.spaces import common_scale, out_of_bag_risk
+from subpheno.method.strata import choose_k
 from subpheno.method.vote import Voter
 from subpheno.outcomes import no_outcome
 from subpheno.outcomes.binary import Binary
@@ -90,7 +90,7 @@ def test_groups_are_numbered_by_rising_risk_and_then_by_size():
 
 def test_only_the_votes_of_members_that_did_not_see_a_patient_count():
     votes, rng = noisy_votes(0, 90, 4), np.random.default_rng(0)
-    voters = dict.fromkeys((5, 6), Voter(np.zeros((1, 2, 3)), np.zeros((2, 3))))
+    voters = dict.fromkeys([(5,), (6,)], Voter(np.zeros((1, 2, 3)), np.zeros((2, 3))))
     partition = Partition.from_labels(voters, votes, labels := np.arange(90) % 3, 3)
     unseen = {5: (half := rng.random(90) < 0.5), 6: ~half}
     placed, _ = partition.assign(votes, unseen)
@@ -121,20 +121,18 @@ def test_the_common_scale_is_distance_in_predictions_whatever_the_axes():
     predicted = LinearRegression().fit(z, inputs).predict(z)
     expected = pdist(np.column_stack([predicted / 6**0.5, 0.25 * risk]))
     for turned in (z, z @ (np.eye(4) + 0.3 * rng.normal(size=(4, 4)))):
-        scale = common_scale(turned, inputs.reshape(300, 2, 3), 0.25 * risk)
+        scale = common_scale(turned, np.column_stack([inputs / 6**0.5, 0.25 * risk]))
         assert np.allclose(pdist(turned @ scale), expected, rtol=0.03)
 
 
 @pytest.mark.parametrize(
-    ("natural", "jaccard", "smallest", "expected", "rule"),
+    ("jaccard", "smallest", "expected"),
     [
-        (3, [1, 1, 0.8, 0.8], 0.1, 3, Rule.NATURAL_CLUSTERS),
-        (7, [1, 1, 0.8, 0.8], 0.1, 5, Rule.NATURAL_CLUSTERS),
-        (0, [0.97, 0.5, 0.8, 0.5], 0.1, 4, Rule.REPRODUCIBLE_STRATA),
-        (0, [0.97, 0.5, 0.8, 0.9], [0.4, 0.2, 0.1, 0.01], 4, Rule.REPRODUCIBLE_STRATA),
-        (0, [0.5, 0.55, 0.4, 0.4], 0.1, 3, Rule.CLOSEST_STRATA),
+        ([0.97, 0.5, 0.8, 0.5], 0.1, (4, True)),
+        ([0.97, 0.5, 0.8, 0.9], [0.4, 0.2, 0.1, 0.01], (4, True)),
+        ([0.5, 0.55, 0.4, 0.4], 0.1, (3, False)),
     ],
 )
-def test_the_rule_for_k(natural, jaccard, smallest, expected, rule):
+def test_the_rule_for_the_number_of_strata(jaccard, smallest, expected):
     table = pd.DataFrame({"min_jaccard": jaccard, "smallest_share": smallest}, index=[2, 3, 4, 5])
-    assert choose_k(table, natural) == (expected, rule)
+    assert choose_k(table) == expected

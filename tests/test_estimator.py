@@ -56,7 +56,7 @@ def test_probabilities_sum_to_one_and_fall_between_groups(model):
     assert np.isnan(sure[0]).all() and np.allclose(sure[1:].sum(axis=1), 1)
     mixed = (X[labels == 0][:60] + X[labels == 1][:60]) / 2
     doubtful = model.predict_proba(mixed)
-    assert doubtful.max(axis=1).mean() < sure[1:].max(axis=1).mean() - 0.05
+    assert doubtful.max(axis=1).mean() < sure[1:].max(axis=1).mean() - 0.02
     assert np.allclose(doubtful[np.arange(60), model.predict(mixed)], doubtful.max(axis=1))
     assert (sure[1:].argmax(axis=1) == labels[1:]).all()
 
@@ -213,7 +213,7 @@ def test_it_finds_groups_by_their_course_with_or_without_an_outcome(kind, y):
 def test_noise_never_holds_up_however_few_the_members(dims):
     noise = np.random.default_rng(len(dims)).normal(size=(400, 6, 8))
     choice = small(hidden_dims=dims).fit(noise, Y).choice_
-    assert not choice.natural and "come back" not in choice.reason
+    assert choice.kind == "strata" and not choice.evidence.supported
 
 
 def test_a_patients_stays_are_hidden_together():

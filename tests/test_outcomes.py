@@ -200,7 +200,8 @@ def test_a_continuous_outcome_orders_the_groups_by_its_mean():
 
 def test_with_no_outcome_groups_go_by_size_and_a_hidden_one_changes_nothing():
     alone = fit(X)
-    assert alone["subphenotype"].value_counts().index.tolist() == ["S1", "S2", "S3"]
+    development = alone[alone["split"] != "test"]
+    assert development["subphenotype"].value_counts().index.tolist() == ["S1", "S2", "S3"]
     step("validate", resamples=1)
     step("interpret")
     step("assign", file="dataset/data.pkl")

@@ -277,7 +277,6 @@ def test_another_k_gives_the_files_of_a_run_from_the_start(said):
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
     monkeypatch.setattr("subpheno.estimator.MAX_FITTED", 100)
-    monkeypatch.setattr("subpheno.steps.cluster.MAX_FITTED", 100)
     X, y, truth = planted(0, 3, 500)
     assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95
     assert json.loads(Path("results/clustering.json").read_text())["fitted_patients"] == 100

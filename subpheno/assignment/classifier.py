@@ -1,5 +1,9 @@
-"""Everything that places a patient: the networks, the consensus, and the confidence in it."""
+"""The part of a fitted model that places patients, which is all that workers need of it.
 
+Each method takes an X that is laid out as the study's, and treats its rows independently.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,95 +14,170 @@ from subpheno.assignment.confidence import ConfidenceModel
 from subpheno.assignment.table import assignment_table
 from subpheno.data import NO_GROUP, has_values
 from subpheno.errors import InputError
-from subpheno.method.cluster import Consensus, Placement
+from subpheno.method.consensus import Consensus, Placement
 from subpheno.method.ensemble import Ensemble
+from subpheno.method.latent import LatentClasses
 from subpheno.patients import BLOCK
 
 
-@dataclass(frozen=True)
-class Classifier:
-    """The part of a fitted model that workers need.
+class Classifier(ABC):
+    """What is the same whether networks or mixtures made the groups."""
 
-    Each method takes an X that is laid out as the study's, and treats its rows independently.
-    """
+    @property
+    @abstractmethod
+    def k(self) -> int:
+        """The chosen number of groups."""
 
-    ensemble: Ensemble
-    consensus: Consensus
-    confidence_model: ConfidenceModel | None
+    @abstractmethod
+    def place(self, X: np.ndarray) -> Placement:
+        """The patients' groups at the chosen k."""
+
+    @abstractmethod
+    def place_at_every_k(self, X: np.ndarray) -> dict[int, Placement]:
+        """By k, the patients' groups."""
+
+    @abstractmethod
+    def probabilities(self, X: np.ndarray, placement: Placement) -> np.ndarray:
+        """[N, k] each group's probability, once the window has closed."""
+
+    @abstractmethod
+    def forecast(self, X: np.ndarray, n_steps: int, placement: Placement) -> np.ndarray:
+        """[N, k] each group's probability, when only the first `n_steps` are known so far."""
+
+    @abstractmethod
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        """[N, d] what the model sees of each patient."""
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         """[N] each patient's group."""
-        return np.where(has_values(X), self._place(X).labels, NO_GROUP)
+        return np.where(has_values(X), self.place(X).labels, NO_GROUP)
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        """[N, k] each group's probability, or NaN for a patient with no measurement."""
+        return _if_measured(self.probabilities(X, self.place(X)), X)
+
+    def confidence(self, X: np.ndarray, placement: Placement) -> np.ndarray:
+        """[N] the probability of the group that each patient was given."""
+        probabilities = self.probabilities(X, placement)[np.arange(len(X)), placement.labels]
+        return np.where(has_values(X), probabilities.round(4), np.nan)
 
     def assign(self, X: np.ndarray) -> pd.DataFrame:
         """The columns of `assignments.csv`."""
-        k = self.consensus.k
-        placements = self.consensus.place(self.ensemble.transform(X, self.consensus.voting_members))
-        labels = {n_groups: placement.labels for n_groups, placement in placements.items()}
-        confidences = confidence(self.confidence_model, X, placements[k])
-        return assignment_table(labels, k, has_values(X), confidences)
-
-    def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        """[N, k] each patient's fuzzy membership of each group."""
-        partition = self.consensus.partitions[self.consensus.k]
-        votes = partition.votes(self.ensemble.transform(X, partition.voters))
-        return np.where(has_values(X)[:, None], partition.membership(votes), np.nan)
-
-    def transform(self, X: np.ndarray) -> np.ndarray:
-        """Every member's representation, side by side."""
-        joined = np.hstack(list(self.ensemble.transform(X).values()))
-        return np.where(has_values(X)[:, None], joined, np.nan)
+        placements = self.place_at_every_k(X)
+        labels = {k: placement.labels for k, placement in placements.items()}
+        confidence = self.confidence(X, placements[self.k])
+        return assignment_table(labels, self.k, has_values(X), confidence)
 
     def over_time(self, X: np.ndarray, n_steps: int, zero_padded: bool) -> np.ndarray:
         """[N, n_steps, 2] the likeliest final group and its probability after each time step.
 
         All later values are blanked before anything else is done, even the search for padding.
         """
-        if self.confidence_model is None:
-            raise InputError(
-                "this model is from a version that could not follow patients over time. Run step "
-                "02 again in its study."
-            )
         results = np.empty((len(X), n_steps, 2))
-        placement = Placement(np.zeros(len(X), int), np.zeros((len(X), self.consensus.k)))
+        placement = Placement(np.zeros(len(X), int), np.zeros((len(X), self.k)))
         for step in range(n_steps):
             past = X.copy()
             past[:, step + 1 :] = np.nan
             if zero_padded:
                 past, _ = without_padding(past)
-            updated = has_values(X[:, step : step + 1])  # the other patients' votes stand
+            updated = has_values(X[:, step : step + 1])  # nothing changes for the other patients
             if updated.any():
-                new = self._place(past[updated])
-                placement.labels[updated] = new.labels
-                placement.similarity[updated] = new.similarity
+                placement.labels[updated], placement.scores[updated] = self.place(past[updated])
             if step + 1 == X.shape[1]:
-                probabilities = self.confidence_model.predict_proba(past, placement)
+                probabilities = self.probabilities(past, placement)
                 labels = placement.labels
             else:
-                scaler = self.ensemble.scaler
-                probabilities = self.confidence_model.forecast_proba(
-                    past, step + 1, scaler, placement
-                )
+                probabilities = self.forecast(past, step + 1, placement)
                 labels = probabilities.argmax(axis=1)
             results[:, step, 0] = labels
             results[:, step, 1] = probabilities[np.arange(len(X)), labels]
             results[~has_values(past), step] = NO_GROUP, np.nan
         return results
 
-    def _place(self, X: np.ndarray) -> Placement:
-        partition = self.consensus.partitions[self.consensus.k]
-        return partition.assign(partition.votes(self.ensemble.transform(X, partition.voters)))
 
+@dataclass(frozen=True)
+class NetworkClassifier(Classifier):
+    """Places patients by the networks' votes.
 
-def confidence(model: ConfidenceModel | None, X: np.ndarray, placement: Placement) -> np.ndarray:
-    """[N] the probability of each patient's group.
-
-    Where there are no networks to calibrate a `model` with, it is the mean similarity to the group.
+    A group's probability is that of being the group that a complete record would give. Where there
+    is no `confidence_model` to calibrate it, the mean similarity to the group stands in.
     """
-    if model is None:
-        scores = placement.similarity.clip(0, 1)
-    else:
+
+    ensemble: Ensemble | None  # None if other software made every representation
+    consensus: Consensus
+    confidence_model: ConfidenceModel | None
+
+    @property
+    def k(self) -> int:
+        return self.consensus.k
+
+    def place(self, X: np.ndarray) -> Placement:
+        partition = self.consensus.partitions[self.k]
+        return partition.assign(partition.votes(self._networks.transform(X, partition.members)))
+
+    def place_at_every_k(self, X: np.ndarray) -> dict[int, Placement]:
+        return self.consensus.place(self._networks.transform(X, self.consensus.voting_members))
+
+    def probabilities(self, X: np.ndarray, placement: Placement) -> np.ndarray:
+        model = self.confidence_model
+        if model is None:
+            return placement.scores.clip(0, 1)
         blocks = [slice(start, start + BLOCK) for start in range(0, len(X), BLOCK)]
-        scores = np.vstack([model.predict_proba(X[rows], placement.take(rows)) for rows in blocks])
-    of_own_group = scores[np.arange(len(X)), placement.labels]
-    return np.where(has_values(X), of_own_group.round(4), np.nan)
+        return np.vstack([model.predict_proba(X[rows], placement.take(rows)) for rows in blocks])
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        probabilities = super().predict_proba(X).clip(1e-12)
+        return probabilities / probabilities.sum(axis=1, keepdims=True)  # similarities do not sum
+
+    def forecast(self, X: np.ndarray, n_steps: int, placement: Placement) -> np.ndarray:
+        if self.confidence_model is None:
+            raise InputError(
+                "this model is from a version that could not follow patients over time. Run step "
+                "02 again in its study."
+            )
+        return self.confidence_model.forecast_proba(X, n_steps, self._networks.scaler, placement)
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        return _if_measured(np.hstack(list(self._networks.transform(X).values())), X)
+
+    @property
+    def _networks(self) -> Ensemble:
+        if self.ensemble is None:
+            raise InputError("other software made the representations, so it must place patients.")
+        return self.ensemble
+
+
+@dataclass(frozen=True)
+class MixtureClassifier(Classifier):
+    """Places patients by their posterior probabilities, which allow for what is not yet known."""
+
+    ensemble: Ensemble | None
+    classes: LatentClasses
+
+    @property
+    def k(self) -> int:
+        return self.classes.k
+
+    def place(self, X: np.ndarray) -> Placement:
+        return self.place_at_every_k(X)[self.k]
+
+    def place_at_every_k(self, X: np.ndarray) -> dict[int, Placement]:
+        placements, _ = self.classes.place(X)
+        return placements
+
+    def probabilities(self, X: np.ndarray, placement: Placement) -> np.ndarray:
+        return placement.scores
+
+    def forecast(self, X: np.ndarray, n_steps: int, placement: Placement) -> np.ndarray:
+        return placement.scores
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        """The networks' representations or, if none were trained, the expected terms."""
+        if self.ensemble and self.ensemble.members:
+            return _if_measured(np.hstack(list(self.ensemble.transform(X).values())), X)
+        blocks = self.classes.terms.impute_for_prediction(X)
+        return _if_measured(np.vstack([block.mean(axis=0) for block in blocks]), X)
+
+
+def _if_measured(rows: np.ndarray, X: np.ndarray) -> np.ndarray:
+    return np.where(has_values(X)[:, None], rows, np.nan)

@@ -17,7 +17,7 @@ from sklearn.utils.extmath import randomized_svd
 from subpheno.assignment.calibration import calibrated_probabilities, fit_calibration
 from subpheno.data import has_values
 from subpheno.learners import linear_discriminants
-from subpheno.method.cluster import Consensus, Placement
+from subpheno.method.consensus import Consensus, Placement
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.gaps import TRAJECTORY_SHRINKAGE
 from subpheno.method.preprocess import Scaler
@@ -118,14 +118,14 @@ class ConfidenceModel:
 
     def predict_proba(self, X: np.ndarray, placement: Placement) -> np.ndarray:
         """[N, k] for records whose window has closed, and that the votes gave this `placement`."""
-        weights = self.closed_weights[placement.similarity.shape[1]]
+        weights = self.closed_weights[placement.scores.shape[1]]
         return calibrated_probabilities(self._completeness(X), _evidence(placement), weights)
 
     def forecast_proba(
         self, X: np.ndarray, n_steps: int, scaler: Scaler, placement: Placement
     ) -> np.ndarray:
         """[N, k] for records of which only the first `n_steps` are known so far."""
-        k = placement.similarity.shape[1]
+        k = placement.scores.shape[1]
         if len(self.open_weights[k]) == 0:
             return self.predict_proba(X, placement)
         nearest = abs(self.forecast_steps - n_steps).argmin()
@@ -234,8 +234,8 @@ def _fit_forecast(predictors: np.ndarray, targets: np.ndarray) -> _Forecast:
 
 def _evidence(placement: Placement, forecast_odds: np.ndarray | None = None) -> np.ndarray:
     """[N, k, kinds] for each group: whether the votes give it, the similarity, and the forecast."""
-    k = placement.similarity.shape[1]
-    kinds = [np.eye(k)[placement.labels], placement.similarity]
+    k = placement.scores.shape[1]
+    kinds = [np.eye(k)[placement.labels], placement.scores]
     if forecast_odds is not None:
         kinds.append(log_softmax(forecast_odds, axis=1).clip(-12) / 4)
     return np.dstack(kinds)

@@ -25,6 +25,12 @@ def assignment_table(
     return pd.DataFrame({"subphenotype": columns[f"k{k}"], "confidence": confidence} | columns)
 
 
+def probability_table(probabilities: np.ndarray, measured: np.ndarray) -> pd.DataFrame:
+    """The [N, k] probabilities with a column for each group, and none if not `measured`."""
+    rounded = np.where(measured[:, None], probabilities.round(4), np.nan)
+    return pd.DataFrame(rounded, columns=group_names(probabilities.shape[1]))
+
+
 def named_groups(labels: np.ndarray, k: int) -> pd.Categorical:
     """Labels from 0 as "S1", "S2" and so on."""
     return pd.Categorical.from_codes(labels, dtype=_group_dtype(k))

@@ -1,1 +1,4 @@
-"""The whole method, arrays in and out. Start with `estimator.py`."""
+"""The algorithm, with arrays in and out: scale, train, vote, cluster and choose.
+
+`Subphenotyper.fit` calls these steps in order, and `docs/code.md` gives a reading order.
+"""

@@ -7,7 +7,6 @@ creates modes of its own.
 import itertools
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
 
 import diptest
 import numpy as np
@@ -40,25 +39,12 @@ class Separation:
     ----------
     dips : dict
         By pair of groups, Hartigan's dip statistic and its p-value.
-    misplaced : ndarray of shape (k, k)
-        The share of all patients who lie nearer to the other group of the pair.
-    valleys : ndarray of shape (k, k)
-        The lowest density between two groups, as a share of the lower peak. It is infinite where
-        the dip is not significant.
-    max_valley : float
-        A higher valley does not count as a gap.
+    cluster_of_group : ndarray of shape (k,)
+        The cluster, from 0, to which each group belongs.
     """
 
     dips: dict[tuple[int, int], tuple[float, float]]
-    misplaced: np.ndarray
-    valleys: np.ndarray
-    max_valley: float = 1.0
-
-    @cached_property
-    def cluster_of_group(self) -> np.ndarray:
-        """[k] the cluster, from 0, to which each group belongs."""
-        _, clusters = connected_components(self.valleys > self.max_valley, directed=False)
-        return clusters
+    cluster_of_group: np.ndarray
 
     @property
     def n_clusters(self) -> int:
@@ -139,32 +125,37 @@ def cross_fitted_positions(summaries: np.ndarray, labels: np.ndarray, k: int) ->
     return positions
 
 
-def separation(positions: np.ndarray, labels: np.ndarray, alpha: float) -> Separation:
-    """Test each pair of groups for a dip in their `positions`, at the significance level alpha."""
+def separation(
+    positions: np.ndarray, labels: np.ndarray, alpha: float, max_valley: float = 1.0
+) -> Separation:
+    """Merge the pairs of groups that have no gap between their `positions`.
+
+    A gap is a dip that is significant at the level `alpha`, and in which the density falls to
+    `max_valley` of the lower peak.
+    """
     k = positions.shape[1]
     sizes = np.bincount(labels, minlength=k)
     is_large = sizes >= max(MIN_GROUP_SIZE, MIN_GROUP_SHARE * len(labels))
     dips = {}
-    misplaced = np.zeros((k, k))
-    valleys = np.zeros((k, k))
+    is_merged = np.zeros((k, k), bool)
     for a, b in itertools.combinations(range(k), 2):
         first = positions[labels == a, a, b]
         second = positions[labels == b, a, b]
         both = np.sort(np.concatenate([first, second]))
-        misplaced[a, b] = ((first > 0.5).sum() + (second < 0.5).sum()) / len(labels)
         # A large group would swamp the mode of a small one, so only its near side counts. Any
         # interval of a unimodal distribution is still unimodal.
         reach = 2 * min(sizes[a], sizes[b])
         dip, p_value = _dip_test(both[max(0, sizes[a] - reach) : sizes[a] + reach])
         dips[a, b] = dip, p_value
         if is_large[a] and is_large[b]:
-            valleys[a, b] = _valley(both) if p_value < alpha else np.inf
+            is_merged[a, b] = not (p_value < alpha and _valley(both) <= max_valley)
     for small in np.flatnonzero(~is_large):
         # Its neighbour is the group on whose discriminant its patients vary most.
         closeness = positions[labels == small, small].std(axis=0) if sizes[small] else sizes
         neighbour = np.where(is_large, closeness, -1).argmax()
-        valleys[small, neighbour] = np.inf
-    return Separation(dips, misplaced, valleys)
+        is_merged[small, neighbour] = True
+    _, cluster_of_group = connected_components(is_merged, directed=False)
+    return Separation(dips, cluster_of_group)
 
 
 def _dip_test(values: np.ndarray) -> tuple[float, float]:

@@ -121,6 +121,18 @@ def fit_scaler(study: Study, training: Training) -> Scaler:
     return scaler
 
 
+def with_usable_views(training: Training, scaler: Scaler) -> Training:
+    """Where nothing changes over time, as with a single time step, every member sees the levels."""
+    if np.isfinite(scaler.within_sd).any():
+        return training
+    if training.views == TRAJECTORY:
+        raise InputError(
+            "no feature changes over time within a patient, so there are no trajectories to group. "
+            "Leave out --views trajectory."
+        )
+    return replace(training, views=LEVEL)
+
+
 class _FeatureScale(NamedTuple):
     logged: bool
     shift: float

@@ -1,11 +1,11 @@
-"""The spaces in which the members vote: one view of the measurements, on one scale.
+"""The spaces in which the networks vote: one or both views of the measurements, on one scale.
 
 K-means depends on the scale of what it is given, and a network's axes are arbitrary. So each
-representation is first mapped linearly to one of three scales, with its longest axes first.
+representation is first mapped linearly to a scale, with its longest axes first.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +13,18 @@ from sklearn.linear_model import Ridge
 
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.members import Member
-from subpheno.method.preprocess import Scaler
+from subpheno.method.preprocess import MIN_SD, Scaler
 from subpheno.outcomes.base import Outcome
-from subpheno.parameters import LEVEL, Voting
+from subpheno.parameters import LEVEL, VIEWS, Voting
 from subpheno.study import Study
 
 OWN_SCALE = "own"  # the representation's principal components, as they are
-WHITENED_SCALE = "whitened"  # the first few of them, with equal variance
 COMMON_SCALE = "common"  # the inputs and the risk that the representation predicts
+TERMS = "terms"  # no representation, but the terms to which mixtures are fitted
 MAX_OWN_AXES = 24
-N_WHITENED_AXES = 8
 CHANCE_CHI2 = 9.0  # a prediction whose chi-squared statistic is lower is put down to chance
+
+VoterKey = tuple[int, ...]  # the hidden dimensions of the members that vote as one
 
 
 class Source(NamedTuple):
@@ -32,28 +33,29 @@ class Source(NamedTuple):
     views: tuple[str, ...]
     scale: str
 
+    @property
+    def is_mixture(self) -> bool:
+        return self.scale == TERMS
+
 
 @dataclass(frozen=True)
 class Space:
-    """Representations of the same patients, each with its map to the scale of `source`.
-
-    The dicts are by hidden dimension.
-    """
+    """Each voter's representation of the same patients, with its map to the scale of `source`."""
 
     source: Source
-    representations: dict[int, np.ndarray]  # [N, d]
-    maps: dict[int, np.ndarray]  # [d, m]
-    on_common_scale: frozenset[int]  # representations from other software cannot be
+    representations: dict[VoterKey, np.ndarray]  # [N, d]
+    maps: dict[VoterKey, np.ndarray]  # [d, m]
+    on_common_scale: frozenset[VoterKey]  # representations from other software cannot be
 
-    def axes(self, hidden_dim: int, k: int) -> np.ndarray:
+    def axes(self, voter: VoterKey, k: int) -> np.ndarray:
         """[d, m] the map on which K-means seeks k clusters.
 
         k centres span fewer than k dimensions, and on the common scale further axes only make the
         result less stable.
         """
-        if hidden_dim in self.on_common_scale:
-            return self.maps[hidden_dim][:, :k]
-        return self.maps[hidden_dim]
+        if voter in self.on_common_scale:
+            return self.maps[voter][:, :k]
+        return self.maps[voter]
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,11 @@ class DevelopmentSet:
 
     X: np.ndarray  # [N, T, F] in clinical units
     scaler: Scaler
-    outcome: Outcome
+    strata: np.ndarray  # [N] of the outcome, which random halves keep in balance
     patient: np.ndarray  # [N] a number that one patient's rows share
+    risk: np.ndarray  # [N] log-odds of the outcome, from the members that did not see the patient
     representations: dict[int, np.ndarray]
     members: dict[int, Member]  # none for the representations of other software
-    out_of_bag: dict[int, np.ndarray]  # [N] whom each never saw; empty if no one was hidden
 
     @classmethod
     def of(
@@ -79,96 +81,146 @@ class DevelopmentSet:
         """The study's `rows`. There is no `ensemble` if other software made all representations."""
         X = study.cohort.X[rows]
         members = ensemble.members if ensemble else []
+        outcome = study.supervision[rows]
+        of_rows = {n: z[rows] for n, z in representations.items()}
         return cls(
             X=X,
             scaler=ensemble.scaler if ensemble else Scaler.fit(X),
-            outcome=study.supervision[rows],
+            strata=outcome.strata,
             patient=study.cohort.patient[rows],
-            representations={n: z[rows] for n, z in representations.items()},
+            risk=_risk(members, of_rows, rows, outcome),
+            representations=of_rows,
             members={member.hidden_dim: member for member in members},
-            out_of_bag={m.hidden_dim: ~m.in_bag[rows] for m in members if m.in_bag is not None},
         )
 
     def __len__(self) -> int:
         return len(self.X)
 
-    def take(self, rows: np.ndarray, hidden_dims: Iterable[int] | None = None) -> "DevelopmentSet":
-        """Some of the patients, with all the representations or only some."""
-        kept = self.representations if hidden_dims is None else hidden_dims
-        return DevelopmentSet(
+    def take(self, rows: np.ndarray) -> "DevelopmentSet":
+        """Some of the patients."""
+        return replace(
+            self,
             X=self.X[rows],
-            scaler=self.scaler,
-            outcome=self.outcome[rows],
+            strata=self.strata[rows],
             patient=self.patient[rows],
-            representations={n: self.representations[n][rows] for n in kept},
-            members=self.members,
-            out_of_bag={n: mask[rows] for n, mask in self.out_of_bag.items()},
+            risk=self.risk[rows],
+            representations={n: z[rows] for n, z in self.representations.items()},
         )
 
-    def hidden_dims(self, view: str) -> list[int]:
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The views that there are representations of."""
+        return tuple(view for view in VIEWS if self._in_view(view))
+
+    def voters(self, views: Sequence[str]) -> list[VoterKey]:
+        """Each member of the first view, with one of the second that trained on the same fold.
+
+        So a voter sees both the levels and the trajectories, and is still out of bag for half of
+        the patients. A member that has no such partner votes alone.
+        """
+        partners = [n for view in views[1:] for n in self._in_view(view)]
+        voters: list[VoterKey] = []
+        for n in self._in_view(views[0]):
+            partner = next((other for other in partners if self._share_fold(n, other)), None)
+            if partner is None:
+                voters.append((n,))
+            else:
+                partners.remove(partner)
+                voters.append((n, partner))
+        return voters
+
+    def space(self, source: Source, voters: Sequence[VoterKey], voting: Voting) -> Space:
+        """Map the representations of `voters` to the source's scale."""
+        representations = {key: joined(self.representations, key) for key in voters}
+        maps = {}
+        if source.scale == COMMON_SCALE:
+            targets = self._common_targets(source.views, voting.risk_weight)
+            for key, z in representations.items():
+                if key[0] in self.members:
+                    maps[key] = common_scale(z, targets)
+        on_common_scale = frozenset(maps)
+        for key in representations.keys() - on_common_scale:
+            maps[key] = own_scale(representations[key])
+        return Space(source, representations, maps, on_common_scale)
+
+    def _common_targets(self, views: Sequence[str], risk_weight: float) -> np.ndarray:
+        """[N, columns] whose distances are root-mean-square differences in inputs, and in risk."""
+        inputs = [_between_patients(self.scaler.transform(self.X, view)) for view in views]
+        cells = np.hstack(inputs).reshape(len(self), -1)
+        risk = (risk_weight * self.risk).astype(np.float32)
+        return np.column_stack([cells / cells.shape[1] ** 0.5, risk])
+
+    def _in_view(self, view: str) -> list[int]:
         """The representations of one view. Those of other software count as levels."""
         views = {n: member.view for n, member in self.members.items()}
         return [n for n in self.representations if views.get(n, LEVEL) == view]
 
-    def space(self, source: Source, voting: Voting) -> Space:
-        """Map the representations of the source's view to its scale."""
-        [view] = source.views
-        representations = {n: self.representations[n] for n in self.hidden_dims(view)}
-        maps = {}
-        if source.scale == COMMON_SCALE:
-            inputs = self.scaler.transform(self.X, view)
-            risk = voting.risk_weight * self._risk()
-            for n in representations.keys() & self.members.keys():
-                maps[n] = common_scale(representations[n], inputs, risk)
-        on_common_scale = frozenset(maps)
-        for n in representations.keys() - on_common_scale:
-            maps[n] = own_scale(representations[n], whiten=source.scale == WHITENED_SCALE)
-        return Space(source, representations, maps, on_common_scale)
-
-    def _risk(self) -> np.ndarray:
-        """[N] each patient's log-odds of the outcome, from the members that did not see them."""
-        members = [self.members[n] for n in self.representations if n in self.members]
-        if not members or not self.outcome.present:
-            return np.zeros(len(self))
-        columns = []
-        for member in members:
-            z = self.representations[member.hidden_dim]
-            columns.append((z - z.mean(axis=0)) @ member.risk_direction)
-        log_odds = np.column_stack(columns)
-        if not self.out_of_bag:
-            return log_odds.mean(axis=1)
-        out_of_bag = np.column_stack([self.out_of_bag[member.hidden_dim] for member in members])
-        views = np.array([member.view for member in members])
-        return out_of_bag_risk(log_odds, out_of_bag, views, self.outcome)
+    def _share_fold(self, first: int, second: int) -> bool:
+        if first not in self.members:
+            return False
+        in_bag = self.members[first].in_bag
+        other_in_bag = self.members[second].in_bag
+        if in_bag is None or other_in_bag is None:
+            return in_bag is other_in_bag
+        return np.array_equal(in_bag, other_in_bag)
 
 
-def own_scale(z: np.ndarray, whiten: bool = False) -> np.ndarray:
-    """[d, m] the leading principal axes of z, scaled to equal variance with `whiten`."""
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(z, rowvar=False)))
-    variances = variances[::-1]
-    axes = axes[:, ::-1]
-    if not whiten:
-        return axes[:, :MAX_OWN_AXES]
-    variances = variances.clip(1e-6 * variances[0] + 1e-30)
-    return (axes / np.sqrt(variances))[:, :N_WHITENED_AXES]
+def joined(representations: Mapping[int, np.ndarray], voter: VoterKey) -> np.ndarray:
+    """[N, d] the representations of a voter's members, side by side."""
+    parts = [representations[n] for n in voter]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
-def common_scale(z: np.ndarray, inputs: np.ndarray, risk: np.ndarray) -> np.ndarray:
+def _between_patients(inputs: np.ndarray) -> np.ndarray:
+    """[N, T, F] deviations from the mean trajectory, scaled to each feature's former size.
+
+    Otherwise a feature with a steep trend that every patient shares would count for little.
+    """
+    deviations = inputs - inputs.mean(axis=0)
+    variances = np.square(deviations).mean(axis=(0, 1)).clip(MIN_SD**2)
+    return deviations * np.sqrt(np.square(inputs).mean(axis=(0, 1)) / variances)
+
+
+def own_scale(z: np.ndarray) -> np.ndarray:
+    """[d, m] the leading principal axes of z."""
+    _, axes = np.linalg.eigh(np.atleast_2d(np.cov(z, rowvar=False)))
+    return axes[:, ::-1][:, :MAX_OWN_AXES]
+
+
+def common_scale(z: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """[d, m] a map after which distance means the same in every representation.
 
-    That distance is the root-mean-square difference in the inputs that the representation
-    predicts, with the `risk` that it predicts as one more coordinate.
+    That distance is the one between the `targets` that the representation predicts.
     """
-    z = z - z.mean(axis=0, dtype=float)
-    gram = z.T @ z
-    cells = inputs.reshape(len(inputs), -1)
-    targets = np.column_stack([cells / np.sqrt(cells.shape[1]), risk])
+    z = (z - z.mean(axis=0)).astype(targets.dtype)
+    gram = (z.T @ z).astype(float)
     penalty = 1e-3 * gram.diagonal().mean() + 1e-12
-    coefficients = Ridge(penalty, fit_intercept=False).fit(z, targets).coef_.T
+    coefficients = Ridge(penalty, fit_intercept=False).fit(z, targets).coef_.T.astype(float)
     basis, lengths, _ = np.linalg.svd(coefficients, full_matrices=False)
     scale = basis * lengths  # it gives the predictions' distances, in at most d coordinates
     _, principal_axes = np.linalg.eigh(scale.T @ gram @ scale)
     return scale @ principal_axes[:, ::-1]
+
+
+def _risk(
+    members: list[Member],
+    representations: Mapping[int, np.ndarray],
+    rows: np.ndarray,
+    outcome: Outcome,
+) -> np.ndarray:
+    """[N] the log-odds of the outcome that the members give the study's `rows`."""
+    if not members or not outcome.present:
+        return np.zeros(len(rows))
+    columns = []
+    for member in members:
+        z = representations[member.hidden_dim]
+        columns.append((z - z.mean(axis=0)) @ member.risk_direction)
+    log_odds = np.column_stack(columns)
+    out_of_bag = [~member.in_bag[rows] for member in members if member.in_bag is not None]
+    if not out_of_bag:
+        return log_odds.mean(axis=1)
+    views = np.array([member.view for member in members])
+    return out_of_bag_risk(log_odds, np.column_stack(out_of_bag), views, outcome)
 
 
 def out_of_bag_risk(

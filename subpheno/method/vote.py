@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from subpheno.learners import fit_kmeans
-from subpheno.method.spaces import Space
+from subpheno.method.spaces import Space, VoterKey, joined
 from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 
@@ -67,22 +67,27 @@ class Voter:
         return votes
 
 
-def vote(space: Space, k: int, n_votes: int, n_init: int, seed: int) -> dict[int, Voter]:
-    """By hidden dimension: `n_votes` K-means results on each representation of `space`."""
+def vote(space: Space, k: int, n_votes: int, n_init: int, seed: int) -> dict[VoterKey, Voter]:
+    """`n_votes` K-means results on each voter's representation of `space`."""
     return {
-        n: Voter.fit(z, space.axes(n, k), k, n_votes, n_init, derive_seed(seed, k, n))
-        for n, z in space.representations.items()
+        key: Voter.fit(z, space.axes(key, k), k, n_votes, n_init, derive_seed(seed, k, *key))
+        for key, z in space.representations.items()
     }
 
 
-def trial_vote(space: Space, k: int, seed: int) -> dict[int, Voter]:
+def trial_vote(space: Space, k: int, seed: int) -> dict[VoterKey, Voter]:
     """A quicker `vote`, for a partition that is to be compared with others."""
     n_votes = math.ceil(MIN_TRIAL_VOTES / len(space.representations))
     return vote(space, k, n_votes, n_init=1, seed=seed)
 
 
 def cast_votes(
-    voters: Mapping[int, Voter], representations: Mapping[int, np.ndarray]
+    voters: Mapping[VoterKey, Voter], representations: Mapping[int, np.ndarray]
 ) -> np.ndarray:
     """[N, R] each patient's cluster in each of the R votes of all `voters`."""
-    return np.hstack([voter.predict(representations[n]) for n, voter in voters.items()])
+    return np.hstack([voter.predict(joined(representations, key)) for key, voter in voters.items()])
+
+
+def space_votes(voters: Mapping[VoterKey, Voter], space: Space) -> np.ndarray:
+    """`cast_votes` for the patients of `space`."""
+    return np.hstack([voter.predict(space.representations[key]) for key, voter in voters.items()])

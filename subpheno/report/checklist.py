@@ -1,5 +1,7 @@
 """What a trajectory study must report, and where this one does. A {name} is a cross-reference."""
 
+from typing import Any
+
 CHECKLIST_SOURCE = (
     "The numbers follow GRoLTS (van de Schoot et al., Structural Equation Modeling, 2017), which "
     "was written for growth mixture models. The wording is adapted to this method."
@@ -7,9 +9,20 @@ CHECKLIST_SOURCE = (
 AUTHORS = "to be written by the authors"
 
 
-def checklist(timed: bool, validated: bool) -> list[list[str]]:
-    """`timed` is whether the width of a time step is known."""
-    audited = "{audit} relates the amount to the groups; other correlates are " * validated
+def checklist(clustering: dict[str, Any], timed: bool, validated: bool) -> list[list[str]]:
+    """List each item with its answer, from the record of step 02.
+
+    `timed` is whether the width of a time step is known, and `validated` whether step 03 has run.
+    """
+    audited = "{audit} relates the amount to the groups; other correlates are " if validated else ""
+    within_groups = f"None is modelled; any comparison with a mixture model is {AUTHORS}"
+    certainty = "{cluster_consensus} and {consensus_cdf}, in place of entropy"
+    shapes = "Methods, second paragraph: none is imposed"
+    if clustering["other"]:
+        within_groups = "{alternative} compares a latent class model with the networks' groups"
+    if clustering["from_mixtures"]:
+        certainty = "{mixture_fit} gives the entropy"
+        shapes = "Methods, third paragraph"
     return [
         ["1", "The time axis and its origin", "Methods, first paragraph" if timed else AUTHORS],
         ["2", "How the times of measurement vary within a step", AUTHORS],
@@ -21,14 +34,14 @@ def checklist(timed: bool, validated: bool) -> list[list[str]]:
         [
             "6a",
             "Other assumptions about variation within groups",
-            f"None is modelled; any comparison with a mixture model is {AUTHORS}",
+            within_groups,
         ],
         [
             "6b",
             "Other assumptions about how that variation differs between groups",
             "{baselines} has other ways to split the patients" if validated else AUTHORS,
         ],
-        ["7", "Which shapes of course were allowed", "Methods, second paragraph: none is imposed"],
+        ["7", "Which shapes of course were allowed", shapes],
         ["8", "The role of covariates", "Methods, third paragraph: none shapes the groups"],
         ["9", "Random starts, and the length of fitting", "Methods, second and third paragraphs"],
         ["10", "How the number of groups was chosen", "Methods, third paragraph; {k_stability}"],
@@ -41,7 +54,7 @@ def checklist(timed: bool, validated: bool) -> list[list[str]]:
         [
             "13",
             "How sharply patients are classified",
-            "{cluster_consensus} and {consensus_cdf}, in place of entropy",
+            certainty,
         ],
         ["14a", "A plot of each final group's course", "{trajectories}"],
         [

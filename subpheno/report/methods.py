@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from subpheno.data import UNNAMED
-from subpheno.method.spaces import COMMON_SCALE, N_WHITENED_AXES, WHITENED_SCALE
+from subpheno.method.classes import N_VOTERS
+from subpheno.method.solution import MIN_JACCARD
+from subpheno.method.spaces import COMMON_SCALE
+from subpheno.method.terms import MIN_MEASURED_SHARE
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
+from subpheno.parameters import TRAJECTORY
 from subpheno.sampling import RESAMPLES
 from subpheno.study import Study
 from subpheno.words import format_count, format_duration, listing, readable_names
@@ -147,50 +151,83 @@ def _training(record: Record, hidden_dims: list[int], supervision: Outcome) -> l
         sentences.append("Each was trained on a random half of the development patients.")
     if training["views"] == "both":
         sentences.append("Half of the networks saw each feature less the patient's own mean of it.")
+    elif training["views"] == TRAJECTORY:
+        sentences.append("They saw each feature less the patient's own mean of it.")
     return sentences
 
 
 def _consensus(record: Record, supervision: Outcome) -> str:
-    voting = record["voting"]
     ks = record["ks"]
-    sentences = [
-        f"We tried k = {ks[0]} to {ks[-1]} on {record['fitted_patients']:,} development patients."
-    ]
-    if voting["search"]:
-        sentences.append(
-            "Natural clusters were sought first, by cross-fitted dip tests on summaries of each "
-            "feature's level and trajectory."
-        )
-    runs = f"seed {voting['seed']}"
-    if not record["natural_clusters"]:
-        runs = f"{format_count(voting['votes'], 'vote')} a network; {runs}"
+    sentences = [f"We fitted k = {ks[0]} to {ks[-1]} groups in the development patients."]
+    other = record["other"]
+    networks = other if record["from_mixtures"] else record
+    if record["mixtures"]:
+        mixtures = record if record["from_mixtures"] else other
+        sentences.append(_mixtures(mixtures["votes_from"]["views"]))
+    if networks:
+        sentences += _network_votes(networks, record, supervision)
+    model = "the mixtures" if record["from_mixtures"] else "the networks"
+    votes = f", with {format_count(record['votes'], 'vote')}" if record["votes"] else ""
     sentences.append(
-        f"K-means was run on each representation of the {listing(record['votes_from']['views'])} "
-        f"of the features, on {_scale(record, supervision)}, from independent random starts "
-        f"({runs}). K-means on the rows of the co-clustering similarity matrix gave the groups, "
-        "and other patients were assigned to them."
-    )
-    if record["out_of_bag"] and supervision.present:
-        sentences.append(
-            "A development patient was placed by the votes of the networks that had not seen them."
-        )
-    sentences.append(
-        f"We used k = {record['k']}: {record['reason']}. Groups are numbered by "
+        f"The reported groups come from {model}, in {record['fitted_patients']:,} patients{votes} "
+        f"(seed {record['voting']['seed']}), and other patients were assigned to them. We used "
+        f"k = {record['k']}: {record['reason']}. Groups are numbered by "
         f"{wording_of(supervision).ordering} in development patients. No covariate took part in "
         "making them."
     )
     return " ".join(sentences)
 
 
-def _scale(record: Record, supervision: Outcome) -> str:
-    scale = record["votes_from"]["scale"]
-    if scale == WHITENED_SCALE:
-        return f"its first {N_WHITENED_AXES} principal components, whitened"
+def _mixtures(views: list[str]) -> str:
+    terms = (
+        "each continuous feature was summarised by its level and by orthogonal polynomials of "
+        "time, and each yes-or-no or ordinal feature by a latent normal score"
+    )
+    if views == [TRAJECTORY]:
+        terms = "each continuous feature was summarised by orthogonal polynomials of time"
+    return (
+        f"For the latent class models, {terms}. Features that fewer than {MIN_MEASURED_SHARE:.0%} "
+        f"of the patients had were left out, and missing values were imputed {N_VOTERS} times from "
+        f"a linear mixed model. {N_VOTERS} Gaussian mixtures with a shared covariance matrix were "
+        "fitted to the leading principal components of these terms, each without one fifth of the "
+        "patients and without the outcome. K-means on their co-clustering similarity matrix gave "
+        "the start of a final mixture. Classes counted as confirmed if each was reproduced in the "
+        f"held-out patients with a Jaccard index of at least {MIN_JACCARD:g}, and if for each pair "
+        "two normal distributions fitted those patients better than one sinh-arcsinh distribution. "
+        "At least as many classes had to remain distinct in every finer reproducible solution."
+    )
+
+
+def _network_votes(answer: Record, record: Record, supervision: Outcome) -> list[str]:
+    """Describe the networks' answer, whether it was the chosen one or the other."""
+    sentences = []
+    if record["voting"]["search"] and record["groups"] != "strata":
+        sentences.append(
+            "Separate clusters were sought in the networks' partitions, by cross-fitted dip tests "
+            "on summaries of each feature's level and trajectory."
+        )
+    source = answer["votes_from"]
+    scale = _scale(source["scale"], record["voting"]["risk_weight"], supervision)
+    sentences.append(
+        f"K-means was run on the networks' representations of the {listing(source['views'])} of "
+        f"the features, on {scale}, from independent random starts. K-means on the rows of the "
+        "co-clustering similarity matrix gave the networks' groups."
+    )
+    if answer["out_of_bag"] and supervision.present:
+        sentences.append(
+            "A development patient was placed by the votes of the networks that had not seen them."
+        )
+    return sentences
+
+
+def _scale(scale: str, risk_weight: float, supervision: Outcome) -> str:
+    if scale == "whitened":  # in results that were stored in format 2
+        return "their first 8 principal components, whitened"
     if scale != COMMON_SCALE:
-        return "its own scale"
+        return "their own scales"
     text = "the first k axes of a common scale of predicted features"
     if supervision.present:
-        text += f" and predicted outcome (weight {record['voting']['risk_weight']:g})"
+        text += f" and predicted outcome (weight {risk_weight:g})"
     return text
 
 
@@ -199,12 +236,15 @@ def _validation(findings: Record) -> str:
         "Gaps between groups were sought with Hartigan's dip test on "
         f"{findings['test_patients']:,} test patients."
     ]
+    if findings["class_tests"]:
+        sentences.append("The test of two classes against one was repeated in those patients.")
     if findings["refit_ari"] is not None:
         repeats = format_count(len(findings["stability"]["reruns"]), "halving")
+        if n_networks := findings["refit_members"]:
+            repeats += f", with {format_count(n_networks, 'network')} a fit"
         sentences.append(
             "Stability was measured by fitting the whole method afresh on two disjoint halves of "
-            f"the development patients ({repeats}, with "
-            f"{format_count(findings['refit_members'], 'network')} a fit)."
+            f"the development patients ({repeats})."
         )
     if findings["sites"]:
         sentences.append("It was also refitted with sites held out.")

@@ -7,6 +7,7 @@ from subpheno.parameters import (
     DEFAULT_HIDDEN_DIMS,
     DEFAULT_K_MAX,
     DEFAULT_K_MIN,
+    GROUP_KINDS,
     MAX_HIDDEN_DIM,
     MAX_K,
     Training,
@@ -33,7 +34,7 @@ PAPER_TRAINING: dict[str, Any] = {
     "views": "level",
     "out_of_bag": 0,
 }
-PAPER_VOTING = {"votes": 1, "scale": "raw"}
+PAPER_VOTING = {"votes": 1, "scale": "raw", "mixtures": 0}
 PRESET_HELP = "the published hyperparameters, where no flag says otherwise (default: none)"
 
 
@@ -72,9 +73,15 @@ class ClusterSettings(Settings):
     k_max: int = parameter(DEFAULT_K_MAX, "the most groups to try", low=2, high=MAX_K)
     k: int | None = parameter(
         None,
-        "the number of groups (default: the natural clusters, or else by stability)",
+        "the number of groups (default: the most that are reproducible)",
         low=2,
         high=MAX_K,
+    )
+    groups: str = parameter(
+        "auto",
+        "classes: a latent class model; strata: the networks' cuts through the cohort; auto: "
+        "clusters or classes if the data confirm them, and otherwise strata",
+        choices=GROUP_KINDS,
     )
     preset: str | None = parameter(None, PRESET_HELP, choices=("paper",))
     save_matrix: bool = parameter(False, "also write m_<k>.pkl, the patient-by-patient matrix")

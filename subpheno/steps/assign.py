@@ -8,6 +8,7 @@ from subpheno.analysis.external.cohorts import cohorts_part
 from subpheno.analysis.external.comparison import NewCohort, groups_part, save_comparison
 from subpheno.analysis.external.replication import replication_part
 from subpheno.analysis.external.timing import timing_part
+from subpheno.assignment.table import probability_table
 from subpheno.data import SYNTHETIC, Cohort
 from subpheno.errors import errors_about
 from subpheno.outcomes import new_outcome
@@ -62,6 +63,9 @@ def assign(settings: AssignSettings) -> None:
             "described": is_reportable,
         }
         write_csv(outputs.path("assignments.csv"), cohort.table[["id"]].join(assignments))
+        if model.from_mixtures:
+            posteriors = probability_table(model.estimator.predict_proba(cohort.X), cohort.measured)
+            write_csv(outputs.path("probabilities.csv"), cohort.table[["id"]].join(posteriors))
         new = NewCohort(path.stem, model, cohort, outcome, assignments, settings, outputs)
         save_comparison(new)
         sections = []
@@ -94,7 +98,7 @@ def _further_notes(
         notes.append(
             f"Patients with no measurement, and so no group: {(~cohort.measured).sum():,}."
         )
-    if model.estimator.confidence_model_ is None:
+    if model.estimator.confidence_model_ is None and not model.from_mixtures:
         notes.append(
             "The model is from an earlier version: its confidence is a similarity, and no "
             "probability."

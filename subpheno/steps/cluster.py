@@ -12,18 +12,19 @@ from threadpoolctl import threadpool_limits
 from subpheno.analysis.clustering.agreement import consensus_statistics
 from subpheno.analysis.clustering.embedding import representations_drawing
 from subpheno.analysis.interpretation.profile import cohort_profile
-from subpheno.assignment.table import labels_of
+from subpheno.assignment.table import labels_of, probability_table
 from subpheno.checks import check_parameters, range_of_k
+from subpheno.choice import KIND_NAMES
 from subpheno.data import SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.estimator import Subphenotyper
-from subpheno.method.cluster import similarity_matrix
+from subpheno.method.consensus import similarity_matrix
+from subpheno.method.solution import nearest_allowed
 from subpheno.outcome_wording import wording_of
 from subpheno.parallel import within_memory
 from subpheno.parameters import Workers
 from subpheno.report.style import start_drawing
 from subpheno.report.terminal import log_groups
-from subpheno.sampling import MAX_FITTED
 from subpheno.settings.files import DataFiles
 from subpheno.settings.fitting import ClusterSettings
 from subpheno.store.clustering import estimator_for, member_hashes
@@ -45,6 +46,7 @@ from subpheno.store.plan import check_finished
 from subpheno.store.results import (
     CLUSTERING,
     INTERPRETATION,
+    OTHER_LABELS,
     REPORT,
     VALIDATION,
     Outputs,
@@ -72,21 +74,27 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     representations = Representations(members, study)
     network = read_network(settings.edits) if shared_record(members).get("model") else None
     ensemble = read_ensemble(members, network)
+    out_of_bag = ensemble.out_of_bag(representations) if ensemble else {}
     model = _estimator(members, study, settings)
     parameters = check_parameters(model.get_params())
 
     # Everything but the choice of k follows from these, so a fit with the same is not repeated.
     ks = range_of_k(parameters, study, len(members))
-    inputs = [study.id, member_hashes(members), asdict(settings.voting), ks, FORMAT]
+    inputs = [
+        study.id,
+        member_hashes(members),
+        asdict(settings.voting),
+        settings.groups,
+        ks,
+        FORMAT,
+    ]
     fit_id = digest(
         *inputs, study.cohort.patient, description.zeros, description.synthetic, versions()
     )
     earlier = None if settings.save_matrix else read_fit(fit_id, settings.k)
     if earlier:
         model, labels = earlier
-        model.n_clusters = settings.k
-        model.consensus_ = replace(model.consensus_, k=settings.k or model.choice_.k)
-        model.describe_groups(study, labels)
+        model.change_k(settings.k, study, representations, out_of_bag, labels)
         workers = Workers(n_jobs=1)  # one figure is not worth starting any
     else:
         sizes = ", ".join(map(str, representations))
@@ -105,11 +113,14 @@ def consensus_clustering(settings: ClusterSettings) -> None:
             selection, more_drawings = consensus_statistics(model, study, workers)
             drawings += more_drawings
         finish_drawing = start_drawing(outputs, drawings, workers)
-        model.calibrate(study, ensemble, representations)
+        if not earlier:
+            model.calibrate(study, representations)
         outputs.record |= {
             "format": FORMAT,
             "id": model_id,
-            **_findings(model, study),
+            **_findings(model),
+            "other": _other_answer(model, bool(out_of_bag) or not study.supervision.present),
+            "groups": settings.groups,
             "voting": asdict(settings.voting),
             "data_files": asdict(files),
             "study": study.id,
@@ -154,6 +165,7 @@ def _estimator(
 ) -> Subphenotyper:
     return estimator_for(members, asdict(settings.voting)).set_params(
         n_clusters=settings.k,
+        kind=settings.groups,
         k_min=settings.k_min,
         k_max=settings.k_max,
         outcome_type=None if study.supervision.present else "none",
@@ -162,19 +174,41 @@ def _estimator(
     )
 
 
-def _findings(model: Subphenotyper, study: Study) -> dict[str, Any]:
+def _findings(model: Subphenotyper) -> dict[str, Any]:
     """What `clustering.json` says about the groups."""
-    ks = list(model.consensus_.partitions)
+    ks = model.consensus_.ks
+    choice = model.choice_
+    mixtures = choice.mixtures.by_k.reset_index().to_dict("records") if choice.mixtures else []
     return {
         "k": model.n_clusters_,
-        "reason": model.choice_.reason_for(model.n_clusters),
-        "natural_clusters": model.choice_.natural,
-        "votes_from": model.choice_.sources[model.n_clusters_]._asdict(),
+        "kind": choice.kind,
+        "reason": choice.reason_for(model.n_clusters),
+        "natural_clusters": choice.natural,
+        "from_mixtures": choice.evidence.source.is_mixture,
+        "votes_from": choice.evidence.source._asdict(),
+        "votes": choice.evidence.n_votes,
         "out_of_bag": model.out_of_bag_,
         "ks": ks,
         "sizes": {k: model.assignments_[f"k{k}"].value_counts(sort=False).tolist() for k in ks},
-        "fitted_patients": min(len(study.development), MAX_FITTED),
+        "fitted_patients": choice.evidence.n_patients,
+        "mixtures": mixtures,
         "labels": digest(model.labels_),
+    }
+
+
+def _other_answer(model: Subphenotyper, networks_out_of_bag: bool) -> dict[str, Any] | None:
+    """What `clustering.json` says about the answer that was not chosen."""
+    other = model.choice_.other
+    if other is None:
+        return None
+    return {
+        "kind": other.kind,
+        "k": nearest_allowed(other.n_groups, model.consensus_.ks),
+        "supported": other.supported,
+        "from_mixtures": other.source.is_mixture,
+        "votes_from": other.source._asdict(),
+        "out_of_bag": other.source.is_mixture or networks_out_of_bag,
+        "labels": digest(model.other_labels_),
     }
 
 
@@ -187,11 +221,16 @@ def _save_tables(
     )
     patients = study.cohort.table[["id"]].assign(split=study.split)
     write_csv(outputs.path("assignments.csv"), patients.join(model.assignments_))
+    if model.choice_.evidence.source.is_mixture:
+        posteriors = probability_table(model.placement_.scores, study.cohort.measured)
+        write_csv(outputs.path("probabilities.csv"), patients[["id"]].join(posteriors))
     outputs.table("tables/groups.csv", model.groups_)
 
 
 def _save_labels(outputs: Outputs, model: Subphenotyper, with_matrix: bool) -> None:
-    for k in model.consensus_.partitions:
+    if model.other_labels_ is not None:
+        write_pickle(outputs.path(OTHER_LABELS), model.other_labels_)
+    for k in model.consensus_.ks:
         labels = labels_of(model.assignments_[f"k{k}"])
         write_pickle(outputs.path(f"consensus_cluster_{k}.pkl"), labels)
         if with_matrix:
@@ -203,7 +242,14 @@ def _save_labels(outputs: Outputs, model: Subphenotyper, with_matrix: bool) -> N
 
 def _log_results(model: Subphenotyper, study: Study, foreign: list[str]) -> None:
     log.info("Wrote results/assignments.csv and results/figures/.\n")
-    log.info(f"k = {model.n_clusters_}: {model.choice_.reason_for(model.n_clusters)}.")
+    choice = model.choice_
+    reason = choice.reason_for(model.n_clusters)
+    log.info(textwrap.fill(f"k = {model.n_clusters_}, {KIND_NAMES[choice.kind]}: {reason}.", 100))
+    if other := choice.other:
+        other_k = nearest_allowed(other.n_groups, model.consensus_.ks)
+        log.info(
+            f"The report sets these beside the alternative, {other_k} {KIND_NAMES[other.kind]}."
+        )
     if foreign:
         log.info(
             f"{', '.join(foreign)} came from other software. So there is no frozen model, and "

@@ -1,7 +1,7 @@
 """Step 01: for each hidden dimension, a trained network and its representation of every patient."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from subpheno.data import SPLITS, SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.method.ensemble import train_members
 from subpheno.method.members import Network
-from subpheno.method.preprocess import Scaler, fit_scaler
+from subpheno.method.preprocess import Scaler, fit_scaler, with_usable_views
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import leaking_features
 from subpheno.outcomes.base import Outcome
@@ -44,6 +44,7 @@ def get_representations(settings: RepresentSettings) -> None:
         )
     accepted_leakage = _check_leakage(study, settings)
     scaler = fit_scaler(study, settings.training)
+    settings = replace(settings, training=with_usable_views(settings.training, scaler))
     _log_study(study, scaler)
 
     recipe = {

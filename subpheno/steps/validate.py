@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from subpheno.analysis.validation.audit import (
@@ -22,11 +23,12 @@ from subpheno.analysis.validation.baselines import (
     measure_names,
     plot_baselines,
 )
-from subpheno.analysis.validation.gaps import find_gaps, plot_gaps, verdict_sentence
+from subpheno.analysis.validation.gaps import plot_gaps
 from subpheno.analysis.validation.refits import (
     RefitPlan,
     RefitResults,
     reduced_ensemble,
+    same_kind,
     skipped_refits,
 )
 from subpheno.analysis.validation.stability import (
@@ -34,9 +36,11 @@ from subpheno.analysis.validation.stability import (
     sites_sentence,
     stability_sentence,
 )
+from subpheno.analysis.validation.verdict import find_structure, verdict_sentence
 from subpheno.data import SYNTHETIC
 from subpheno.method.ensemble import limit_to_gpus
 from subpheno.parallel import run_tasks, within_memory
+from subpheno.parameters import TRAJECTORY
 from subpheno.report import Drawing
 from subpheno.report.style import draw
 from subpheno.report.terminal import wrapped
@@ -74,7 +78,11 @@ def validate(settings: ValidateSettings) -> None:
     covariates = cohort.table.iloc[rows]
 
     wait_for_refits = _start_refits(clustering, rows, settings)
-    gaps = find_gaps(X, labels, study.split[rows] == "test", k, cohort.patient[rows])
+    kind = clustering.record["kind"]
+    shape_only = clustering.views == [TRAJECTORY]
+    is_test = study.split[rows] == "test"
+    structure = find_structure(X, labels, is_test, k, cohort.patient[rows], kind, shape_only)
+    gaps = structure.gaps
     baselines, added_value = compare_baselines(clustering, rows, settings.seed)
     audit_table = audit(X, study.outcome[rows], covariates, labels)
     by_site = pd.DataFrame()
@@ -84,10 +92,12 @@ def validate(settings: ValidateSettings) -> None:
     stability = refit_findings["stability"]
 
     findings = {
-        "verdict": gaps.verdict,
+        "verdict": structure.verdict,
+        "kind": kind,
         "refit_ari": stability.get("ari"),
         "k": k,
-        "islands": gaps.clusters,
+        "islands": structure.distinct,
+        "class_tests": structure.class_tests.to_dict("records"),
         "pairs": gaps.pairs["gap"].tolist(),
         "gaps_by_flags": [cohort.features[f] for f in gaps.separating_binary_features],
         "development_patients": len(development),
@@ -102,6 +112,7 @@ def validate(settings: ValidateSettings) -> None:
     }
     tables = {
         "gap_tests": gaps.pairs,
+        "class_tests": structure.class_tests,
         "added_value": added_value,
         "reruns": stability.get("reruns", []),
         "sites": findings["sites"],
@@ -137,17 +148,31 @@ def _start_refits(
         return partial(skipped_refits, "representations from other software cannot be retrained")
     if settings.resamples == 0:
         return partial(skipped_refits, "--resamples is 0")
-    k = clustering.k
-    model = unfitted_estimator(clustering, settings.edits)
-    model.set_params(n_clusters=k, k_min=k, k_max=k, cuda=settings.cuda)
-    if not settings.all_members:
-        model = reduced_ensemble(model, clustering.views, clustering.record["natural_clusters"] > 0)
-    plan = RefitPlan.of(model, clustering.study, rows, settings.resamples, settings.seed)
+    model = unfitted_estimator(clustering, settings.edits).set_params(cuda=settings.cuda)
+
+    def plan_refits(answer: dict[str, Any]) -> RefitPlan:
+        k = answer["k"]
+        kind = same_kind(answer["kind"], answer["from_mixtures"])
+        refit = clone(model).set_params(n_clusters=k, k_min=k, k_max=k, kind=kind)
+        if not (settings.all_members or answer["from_mixtures"]):
+            refit = reduced_ensemble(refit, answer["votes_from"]["views"])
+        return RefitPlan.of(refit, clustering.study, rows, settings.resamples, settings.seed)
+
+    plan = plan_refits(clustering.record)
+    other = clustering.record["other"]
+    other_tasks = plan_refits(other).half_tasks if other else []
     workers = within_memory(settings.workers, len(clustering.study))
     if settings.cuda:
         workers = limit_to_gpus(workers)
-    results = run_tasks(plan.tasks, workers, "Refitting")
-    return partial(plan.findings, results, clustering.labels)
+    pending = run_tasks([*plan.tasks, *other_tasks], workers, "Refitting")
+
+    def wait() -> RefitResults:
+        results = list(pending)
+        findings, labels = plan.findings(results[: len(plan.tasks)], clustering.labels)
+        findings["other_refit_ari"] = plan.refit_ari(results[len(plan.tasks) :]) if other else None
+        return findings, labels
+
+    return wait
 
 
 def _log_findings(findings: dict[str, Any], clustering: Clustering) -> None:

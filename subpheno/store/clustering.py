@@ -15,7 +15,7 @@ from subpheno.store.datasets import Loader, read_study
 from subpheno.store.files import digest, read_json
 from subpheno.store.members import MemberFiles, find_members, shared_record
 from subpheno.store.pickles import read_pickle
-from subpheno.store.results import CLUSTERING, REFIT_LABELS, RESULTS, VALIDATION
+from subpheno.store.results import CLUSTERING, OTHER_LABELS, REFIT_LABELS, RESULTS, VALIDATION
 from subpheno.store.upgrade import upgrade_clustering, upgrade_validation
 from subpheno.study import Study
 
@@ -37,13 +37,18 @@ class Clustering:
 
     @property
     def out_of_bag(self) -> bool:
-        """Whether every label comes from networks that never saw that patient's outcome."""
+        """Whether every label comes from a model that never saw that patient's outcome."""
         return self.record["out_of_bag"]
 
     @property
     def views(self) -> list[str]:
         """The views whose members gave the groups."""
         return self.record["votes_from"]["views"]
+
+    @property
+    def from_mixtures(self) -> bool:
+        """Whether mixtures gave the groups, and not the networks."""
+        return self.record["from_mixtures"]
 
     @property
     def voting_members(self) -> list[MemberFiles]:
@@ -74,10 +79,7 @@ def read_clustering(loader: Loader | None) -> Clustering:
     members = find_members()
     if member_hashes(members) != record["members"]:
         raise InputError(f"{CLUSTERING} is stale: representations/ has changed since. {RUN_AGAIN}")
-    path = RESULTS / f"consensus_cluster_{record['k']}.pkl"
-    labels = np.array(read_pickle(path) if path.exists() else [])
-    if digest(labels) != record["labels"]:
-        raise InputError(f"{path} is missing or was changed. {RUN_AGAIN}")
+    labels = _read_labels(RESULTS / f"consensus_cluster_{record['k']}.pkl", record["labels"])
     return Clustering(record, study, labels, members)
 
 
@@ -92,6 +94,18 @@ def read_validation(clustering: Clustering) -> dict[str, Any] | None:
             "03_validate.py again, or delete that file."
         )
     return upgrade_validation(findings)
+
+
+def read_other_labels(clustering: Clustering) -> np.ndarray:
+    """[N] the labels under the answer that was not chosen, with -1 for those who have none."""
+    return _read_labels(RESULTS / OTHER_LABELS, clustering.record["other"]["labels"])
+
+
+def _read_labels(path: Path, expected_hash: str) -> np.ndarray:
+    labels = np.array(read_pickle(path) if path.exists() else [])
+    if digest(labels) != expected_hash:
+        raise InputError(f"{path} is missing or was changed. {RUN_AGAIN}")
+    return labels
 
 
 def read_refit_labels() -> np.ndarray:

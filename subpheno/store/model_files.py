@@ -10,9 +10,14 @@ from subpheno.assignment.confidence import ConfidenceModel
 from subpheno.assignment.reference import Reference
 from subpheno.data import Description
 from subpheno.estimator import Subphenotyper
-from subpheno.method.cluster import Consensus, Partition
+from subpheno.method.consensus import Consensus, Partition
 from subpheno.method.ensemble import Ensemble
+from subpheno.method.items import ItemModel
+from subpheno.method.latent import LatentClasses
+from subpheno.method.mixture import Mixture
 from subpheno.method.preprocess import Scaler
+from subpheno.method.series import SeriesModel
+from subpheno.method.terms import TermModel
 from subpheno.method.vote import Voter
 from subpheno.outcomes import pack_outcome, unpack_outcome
 from subpheno.store.files import section
@@ -20,6 +25,7 @@ from subpheno.store.members import pack_member, unpack_member
 
 SAVED_PARAMETERS = (
     "n_clusters",
+    "kind",
     "k_min",
     "k_max",
     "outcome_type",
@@ -39,7 +45,8 @@ def pack_content(model: Subphenotyper, description: Description) -> dict[str, An
         profile = profile.assign(feature=description.features * model.n_clusters_)
     return {
         "k": model.n_clusters_,
-        "ks": list(model.consensus_.partitions),
+        "kind": model.kind_,
+        "ks": model.consensus_.ks,
         "steps": model.n_steps_,
         "hidden_dims": [member.hidden_dim for member in model.ensemble_.members],
         "parameters": {name: parameters[name] for name in SAVED_PARAMETERS},
@@ -57,13 +64,16 @@ def pack_arrays(model: Subphenotyper) -> dict[str, Any]:
     for i, member in enumerate(model.ensemble_.members):
         weights = {name: w for name, w in member.weights.items() if name.startswith("encoder.")}
         members[i] = pack_member(replace(member, weights=weights, in_bag=None))
-    return {
+    arrays = {
         "scaler": asdict(model.ensemble_.scaler),
         "reference": asdict(model.reference_),
         "member": members,
         "confidence": asdict(model.confidence_model_) if model.confidence_model_ else {},
-        "partition": {k: asdict(partition) for k, partition in model.consensus_.partitions.items()},
     }
+    if isinstance(model.consensus_, LatentClasses):
+        return arrays | {"classes": _pack_classes(model.consensus_)}
+    partitions = model.consensus_.partitions
+    return arrays | {"partition": {k: _pack_partition(partitions[k]) for k in partitions}}
 
 
 def unpack_estimator(
@@ -74,17 +84,23 @@ def unpack_estimator(
     ks = content["ks"]
     saved = content["parameters"]
     parameters = {name: saved[name] for name in SAVED_PARAMETERS if name in saved}
-    model = Subphenotyper(hidden_dims=hidden_dims, n_jobs=1, **parameters)
+    model = Subphenotyper(hidden_dims=hidden_dims or None, n_jobs=1, **parameters)
 
     scaler = Scaler(**section(arrays, "scaler"))
     members = [unpack_member(section(arrays, f"member/{i}")) for i in range(len(hidden_dims))]
-    partitions = {k: _unpack_partition(section(arrays, f"partition/{k}")) for k in ks}
     model.ensemble_ = Ensemble(scaler, members)
-    model.consensus_ = Consensus(content["k"], partitions)
+    if classes := section(arrays, "classes"):
+        model.consensus_ = _unpack_classes(classes, content["k"], ks, scaler)
+    else:
+        partitions = {k: _unpack_partition(section(arrays, f"partition/{k}")) for k in ks}
+        model.consensus_ = consensus = Consensus(content["k"], partitions)
+        if not set(consensus.voting_members) <= set(hidden_dims):
+            raise ValueError("its hidden_dims are not those of arrays.npz")
     model.confidence_model_ = _unpack_confidence(section(arrays, "confidence"), ks)
     model.reference_ = Reference(**section(arrays, "reference"))
 
     model.n_clusters_ = content["k"]
+    model.kind_ = content["kind"]
     model.n_steps_ = int(content["steps"])
     model.n_features_in_ = len(scaler.mean)
     if description.features:
@@ -99,8 +115,8 @@ def unpack_estimator(
     listed = {len(description.features), len(description.units)} - {0}
     if listed - {model.n_features_in_} or model.n_steps_ < 1:
         raise ValueError("its features or steps are not those of arrays.npz")
-    if model.n_clusters_ not in ks or not set(model.consensus_.voting_members) <= set(hidden_dims):
-        raise ValueError("its k or hidden_dims are not those of arrays.npz")
+    if model.n_clusters_ not in ks:
+        raise ValueError("its k is not one of those in arrays.npz")
     return model
 
 
@@ -113,10 +129,42 @@ def unpack_table(columns: dict[str, list[Any]]) -> pd.DataFrame:
     return pd.DataFrame(series)
 
 
+def _pack_classes(classes: LatentClasses) -> dict[str, Any]:
+    terms = asdict(classes.terms)
+    del terms["scaler"]  # it is the ensemble's
+    return {
+        "terms": terms,
+        "mixture": {k: mixture._asdict() for k, mixture in classes.mixtures.items()},
+        "voter": {k: asdict(voter) for k, voter in classes.voters.items()},
+    }
+
+
+def _unpack_classes(
+    arrays: dict[str, np.ndarray], chosen_k: int, ks: list[int], scaler: Scaler
+) -> LatentClasses:
+    saved = section(arrays, "terms")
+    terms = TermModel(
+        scaler=scaler,
+        series=SeriesModel(**section(saved, "series")),
+        items=ItemModel(**section(saved, "items")),
+        **{name: array for name, array in saved.items() if "/" not in name},
+    )
+    mixtures = {k: Mixture(**section(arrays, f"mixture/{k}")) for k in ks}
+    voters = {k: Voter(**section(arrays, f"voter/{k}")) for k in ks}
+    return LatentClasses(chosen_k, terms, mixtures, voters)
+
+
+def _pack_partition(partition: Partition) -> dict[str, Any]:
+    """A voter is named by its members' hidden dimensions, as in "5+7"."""
+    voters = {"+".join(map(str, key)): asdict(voter) for key, voter in partition.voters.items()}
+    return vars(partition) | {"voters": voters}
+
+
 def _unpack_partition(arrays: dict[str, np.ndarray]) -> Partition:
-    # The voters' order is that of the columns of the votes.
-    hidden_dims = dict.fromkeys(int(name.split("/")[0]) for name in section(arrays, "voters"))
-    voters = {n: Voter(**section(arrays, f"voters/{n}")) for n in hidden_dims}
+    voters = {}  # in the order in which they were saved, which is that of the columns of the votes
+    for name in dict.fromkeys(path.split("/")[0] for path in section(arrays, "voters")):
+        key = tuple(int(hidden_dim) for hidden_dim in name.split("+"))
+        voters[key] = Voter(**section(arrays, f"voters/{name}"))
     return Partition(voters, arrays["centres"], arrays["projections"], arrays["group"])
 
 

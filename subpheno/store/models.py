@@ -13,10 +13,12 @@ from subpheno.assignment.alignment import align
 from subpheno.assignment.reference import check_values
 from subpheno.checks import check_new_series
 from subpheno.cohort.sources.definitions import built_in_labs
-from subpheno.data import Cohort, Description
+from subpheno.data import Cohort, Description, group_names
 from subpheno.errors import InputError, errors_about
 from subpheno.estimator import Subphenotyper
 from subpheno.frames import column_names
+from subpheno.method.consensus import Consensus
+from subpheno.method.latent import LatentClasses
 from subpheno.settings.files import Edits
 from subpheno.store.code import read_network
 from subpheno.store.files import (
@@ -75,9 +77,7 @@ class FrozenModel:
         shared = replace(
             description, zeros=estimator.zeros_, settings={}, attrition=[], counts={}, provenance={}
         )
-        if not id:
-            id = digest(*(p.projections for p in estimator.consensus_.partitions.values()))
-        return cls(estimator, shared, id)
+        return cls(estimator, shared, id or digest(estimator.labels_, estimator.profile_))
 
     @classmethod
     def load(
@@ -104,9 +104,10 @@ class FrozenModel:
         if model_file and model.needs_model_file:
             estimator.network = read_network(Edits(model=str(model_file)))
         estimator.ensemble_ = replace(estimator.ensemble_, network=estimator.network, cuda=cuda)
-        with errors_about(folder):
-            voting_members = estimator.consensus_.voting_members
-            estimator.ensemble_.check_network(estimator.n_steps_, voting_members)
+        if isinstance(estimator.consensus_, Consensus):
+            with errors_about(folder):
+                voting_members = estimator.consensus_.voting_members
+                estimator.ensemble_.check_network(estimator.n_steps_, voting_members)
         return model
 
     @classmethod
@@ -162,8 +163,15 @@ class FrozenModel:
         return self.estimator.outcome_.present and self.estimator.outcome_type != "none"
 
     @property
+    def from_mixtures(self) -> bool:
+        """Whether mixtures made the groups, and not the networks."""
+        return isinstance(self.estimator.consensus_, LatentClasses)
+
+    @property
     def needs_model_file(self) -> bool:
-        """Whether its networks come from an edited `model.py`."""
+        """Whether the networks that place patients come from an edited `model.py`."""
+        if self.from_mixtures:
+            return False
         return not all(member.built_in for member in self.estimator.ensemble_.members)
 
     def predict(
@@ -198,6 +206,24 @@ class FrozenModel:
         """
         cohort = self._as_cohort(X, features, units, bin_hours)
         return self.estimator.assign(self._conform_and_log(cohort, accept_shift).X)
+
+    def predict_proba(
+        self,
+        X: Any,
+        features: Sequence[str] = (),
+        units: Sequence[str] = (),
+        bin_hours: float | None = None,
+        accept_shift: Sequence[str] = (),
+    ) -> pd.DataFrame:
+        """Give each patient's probability of each group. The parameters are those of `predict`.
+
+        Returns
+        -------
+        table : DataFrame
+            A row for each patient, and a column for each group: "S1", "S2" and so on.
+        """
+        cohort = self._conform_and_log(self._as_cohort(X, features, units, bin_hours), accept_shift)
+        return pd.DataFrame(self.estimator.predict_proba(cohort.X), columns=group_names(self.k))
 
     def over_time(
         self,

@@ -68,6 +68,9 @@ def upgrade_model(content: Record, arrays: Arrays) -> tuple[Record, Arrays]:
         content["covariates"] = {}
         arrays = _model_arrays_of_format_2(arrays, content["hidden_dims"], content["ks"])
     if content["format"] <= 2:
+        parameters = content["parameters"]
+        voting = (parameters.get("voting") or {}) | {"mixtures": 0}
+        content = content | {"kind": None, "parameters": parameters | {"voting": voting}}
         arrays = _renamed(arrays)
     return content, arrays
 
@@ -83,7 +86,15 @@ def upgrade_clustering(record: Record) -> Record:
         record["sizes"] = {}
     view, scale = record["votes_from"]
     record["votes_from"] = {"views": VIEWS_OF_FORMAT_2[view], "scale": scale}
-    record["voting"] = {"search": 0} | record["voting"]
+    record["voting"] = {"search": 0, "mixtures": 0} | record["voting"]
+    record["kind"] = "clusters" if record["natural_clusters"] else "strata"
+    record |= {
+        "groups": "auto",
+        "from_mixtures": False,
+        "votes": None,
+        "other": None,
+        "mixtures": [],
+    }
     record["fit"] = None  # another --k cannot take up the fit of an earlier method
     return record
 
@@ -93,6 +104,8 @@ def upgrade_validation(findings: Record) -> Record:
     findings = dict(findings)
     findings.setdefault("sites", [])  # format 2 left these two out where there was no refit
     findings.setdefault("refit_members", 0)
+    findings.setdefault("other_refit_ari", None)
+    findings.setdefault("class_tests", [])
     if "refit_ari" in findings:
         return findings
     # Format 1 measured stability in another way, and gave no gains over the baselines.

@@ -19,10 +19,11 @@ from subpheno.analysis.clustering.agreement_plots import (
     plot_k_stability,
 )
 from subpheno.analysis.context import Context
+from subpheno.analysis.interpretation.alternative import mixture_fit_part
 from subpheno.assignment.table import labels_of
 from subpheno.data import group_name, group_names
 from subpheno.estimator import Subphenotyper
-from subpheno.method.cluster import Partition, one_hot, similarity_matrix
+from subpheno.method.consensus import one_hot, similarity_matrix
 from subpheno.parallel import run_tasks
 from subpheno.parameters import Workers
 from subpheno.patients import BLOCK
@@ -179,20 +180,21 @@ def consensus_statistics(
         The figures that apply whichever k is used.
     """
     rows = sample(study.development, MAX_FITTED)
-    partitions = model.consensus_.partitions
-    labels = {k: labels_of(model.assignments_[f"k{k}"]) for k in partitions}
+    ks = model.consensus_.ks
+    labels = {k: labels_of(model.assignments_[f"k{k}"]) for k in ks}
 
     tasks = [partial(pair_counts, votes[rows], model.seed_) for votes in model.votes_.values()]
     results = run_tasks(tasks, workers, "Counting")
-    pairs = dict(zip(partitions, results, strict=True))
+    pairs = dict(zip(ks, results, strict=True))
     group_consensus = pd.concat(
-        _group_consensus_table(model.votes_[k][rows], labels[k][rows], k) for k in partitions
+        _group_consensus_table(model.votes_[k][rows], labels[k][rows], k) for k in ks
     )
-    selection = _selection_table(pairs, group_consensus).join(model.choice_.stability, on="k")
+    selection = _selection_table(pairs, group_consensus)
+    selection = selection.join(model.choice_.evidence.by_k["min_jaccard"], on="k")
     selection["chosen"] = selection["k"] == model.choice_.k
 
     drawings = []
-    if len(partitions) > 1:
+    if len(ks) > 1:
         drawings.append(Drawing("k_flow", plot_k_flow, _transitions_table(labels)))
     drawings += [
         Drawing("consensus_cdf", plot_cdf, _cdf_table(pairs)),
@@ -201,8 +203,8 @@ def consensus_statistics(
         Drawing("cluster_consensus", plot_cluster_consensus, group_consensus),
     ]
     pictured_rows = sample(rows, MAX_PICTURED)
-    for k, partition in partitions.items():
-        matrix = _consensus_matrix(model.votes_[k][pictured_rows], partition)
+    for k in ks:
+        matrix = _consensus_matrix(model.votes_[k][pictured_rows], labels[k][pictured_rows])
         drawings.append(
             Drawing(
                 f"consensus_matrix_{k}",
@@ -241,11 +243,12 @@ def _selection_table(pairs: dict[int, PairCounts], group_consensus: pd.DataFrame
     return table.join(mean_consensus.rename("mean_consensus"), on="k")
 
 
-def _consensus_matrix(votes: np.ndarray, partition: Partition) -> pd.DataFrame:
-    """Tabulate the similarities between patients, sorted by group, after a `group` column."""
-    labels, group_similarity = partition.assign(votes)
-    order = np.lexsort((-group_similarity.max(axis=1), labels))
-    table = pd.DataFrame(similarity_matrix(votes[order]).astype(float).round(3))
+def _consensus_matrix(votes: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
+    """Tabulate the similarities between patients after a `group` column, most typical first."""
+    similarity = similarity_matrix(votes).astype(float)
+    similarity_to_own_group = (similarity * (labels[:, None] == labels)).sum(axis=1)
+    order = np.lexsort((-similarity_to_own_group, labels))
+    table = pd.DataFrame(similarity[np.ix_(order, order)].round(3))
     table.insert(0, "group", [group_name(label) for label in labels[order]])
     return table
 
@@ -289,18 +292,23 @@ def choice_part(context: Context) -> Part:
     blocks: Part = [f"k = {k}: {record['reason']}."]
     if sizes_by_k := record["sizes"]:
         blocks.append(_group_sizes_table(sizes_by_k))
+    stability = (
+        "Separate networks were clustered on separate halves of the development patients. For "
+        "strata, k is the largest at which every group is reproduced."
+    )
+    if context.clustering.from_mixtures:
+        stability = (
+            "Each class of the consensus was compared with the class that patients got from the "
+            "mixture that had not seen them."
+        )
     return [
         *blocks,
-        Picture(
-            "k_stability",
-            "Ambiguity and stability by k",
-            "Separate networks were clustered on separate halves of the development patients. "
-            "Where there are no natural clusters, k is the largest whose groups all come back.",
-        ),
+        *mixture_fit_part(context),
+        Picture("k_stability", "Ambiguity and stability by k", stability),
         Picture(
             f"consensus_matrix_{k}",
             f"The consensus matrix at k = {k}",
-            "Dark blocks on the diagonal are groups that the networks agree on.",
+            "Dark blocks on the diagonal are groups that the votes agree on.",
         ),
         Picture(
             "consensus_cdf",

@@ -6,7 +6,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from subpheno.partitions import REPRODUCED_JACCARD
+from subpheno.method.solution import MIN_JACCARD
 from subpheno.report.style import BLUE, GREY, INK, alluvial, group_palette, new_figure
 
 BOUNDARY_COLOUR = "#1f6fff"  # This colours the lines between groups in the consensus matrix.
@@ -41,9 +41,11 @@ def plot_k_stability(table: pd.DataFrame) -> Figure:
     figure = new_figure(2.8)
     pac_axes, jaccard_axes = figure.subplots(1, 2)
     _plot_against_k(pac_axes, table, "pac", "Ambiguous pairs (PAC)")
-    _plot_against_k(jaccard_axes, table, "min_jaccard", "Least Jaccard between halves")
-    threshold_label = f"comes back from {REPRODUCED_JACCARD:g}"
-    jaccard_axes.axhline(REPRODUCED_JACCARD, c=GREY, ls="--", lw=1, label=threshold_label)
+    _plot_against_k(
+        jaccard_axes, table, "min_jaccard", "Jaccard index of the least reproducible group"
+    )
+    threshold_label = f"reproducible from {MIN_JACCARD:g}"
+    jaccard_axes.axhline(MIN_JACCARD, c=GREY, ls="--", lw=1, label=threshold_label)
     for axes in (pac_axes, jaccard_axes):
         axes.legend(
             loc="upper center",

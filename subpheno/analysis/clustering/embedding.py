@@ -58,7 +58,7 @@ def embedding_part(context: Context) -> Part:
     drawing = Drawing("embedding", plot_embedding, points, {"k": context.k}, summary)
     title = f"The representations together, {len(points):,} patients"
     caption = (
-        "The representations that voted, in two dimensions. Groups that overlap here can differ in "
+        "The networks' representations in two dimensions. Groups that overlap here can differ in "
         "other directions."
     )
     return [Picture.of(drawing, title, caption)]

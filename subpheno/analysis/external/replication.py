@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from subpheno.analysis.external.comparison import NewCohort
 from subpheno.analysis.interpretation.answers import NOT_REPRODUCED_ARI, Conclusion
+from subpheno.analysis.validation.refits import same_kind
 from subpheno.data import group_names
 from subpheno.errors import errors_about
 from subpheno.outcomes import no_outcome
@@ -132,13 +133,14 @@ def replication_answer(ari: float, table: pd.DataFrame) -> tuple[Conclusion, str
 def replication_part(new: NewCohort) -> Part:
     """Refit the method to the new cohort, record the result, and build its part of the report."""
     k = new.model.k
-    supervised = new.model.supervised and new.outcome[new.outcome_rows].varies
+    learnt_from_outcome = new.model.supervised and not new.model.from_mixtures
+    supervised = learnt_from_outcome and new.outcome[new.outcome_rows].varies
     eligible_rows = new.outcome_rows if supervised else np.flatnonzero(new.cohort.measured)
     rows = sample(eligible_rows, MAX_TRAINING)
     table, ari = _refit_and_compare(new, rows, supervised)
 
     conclusion, evidence = replication_answer(ari, table)
-    if new.model.supervised and not supervised:
+    if learnt_from_outcome and not supervised:
         evidence += (
             " The model learnt from an outcome and the fresh fit had none, which lowers agreement."
         )
@@ -173,6 +175,7 @@ def _refit_and_compare(
     X = new.cohort.X[rows]
     outcome = new.outcome[rows] if supervised else no_outcome(len(rows))
     refit = clone(new.model.estimator).set_params(n_clusters=k, k_min=k, k_max=k, zeros="values")
+    refit.set_params(kind=same_kind(new.model.estimator.kind_, new.model.from_mixtures))
     with errors_about(f"{new.name}, --replicate"):
         refit.fit(X, outcome, new.cohort.patient[rows], labels_only=True)
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from subpheno.analysis.context import Context
 from subpheno.analysis.validation.baselines import Method, measure_names
-from subpheno.analysis.validation.gaps import Verdict, explain_verdict
+from subpheno.analysis.validation.gaps import Verdict
 from subpheno.analysis.validation.scoring import TRAJECTORY_R2
 from subpheno.analysis.validation.stability import (
     Stability,
@@ -17,6 +17,7 @@ from subpheno.analysis.validation.stability import (
     sites_sentence,
     stability_sentence,
 )
+from subpheno.analysis.validation.verdict import explain_verdict
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
 from subpheno.words import (
@@ -48,6 +49,7 @@ class Conclusion(Enum):
 
     YES = "Yes"
     NO = "No"
+    OVERLAPPING = "Overlapping classes"
     PARTLY = "Partly"
     POSSIBLY = "Possibly"
     WEAKLY = "Weakly"
@@ -80,12 +82,14 @@ def clusters_answer(findings: dict[str, Any]) -> Answer:
     """Answer whether there are natural clusters."""
     conclusions = {
         Verdict.CLUSTERS: Conclusion.YES,
+        Verdict.CLASSES: Conclusion.OVERLAPPING,
         Verdict.CONTINUUM: Conclusion.NO,
         Verdict.UNDECIDED: Conclusion.UNDECIDED,
     }
     verdict = Verdict(findings["verdict"])
     evidence = sentence_case(explain_verdict(findings))
-    if pair_has_gap := findings["pairs"]:
+    pair_has_gap = findings["pairs"]
+    if pair_has_gap and not findings["class_tests"]:
         evidence += (
             f" Pairs of groups with a dip between them: {sum(pair_has_gap)} of "
             f"{len(pair_has_gap)}, in {format_count(findings['test_patients'], 'test patient')}."
@@ -274,14 +278,18 @@ def report_opening(context: Context, groups: pd.DataFrame) -> dict[str, Any]:
         title = f"No subphenotypes were found in {patients}"
         headline = (
             f"Nothing was found: there is no sign of natural clusters; {caveats}. "
-            f"K-means always returns groups, so the {context.k} below are arbitrary. Do not "
+            f"Clustering always returns groups, so the {context.k} below are arbitrary. Do not "
             "interpret them."
         )
         if baselines.conclusion in (Conclusion.YES, Conclusion.PARTLY):
             baselines = replace(baselines, conclusion=Conclusion.IRRELEVANT)
     else:
         title = f"{context.k} subphenotypes in {patients}"
-        if clusters.conclusion is Conclusion.NO:
+        if clusters.conclusion is Conclusion.OVERLAPPING:
+            title += ": overlapping classes"
+        elif findings and findings["class_tests"]:
+            title += ": classes that the test patients did not confirm"
+        elif clusters.conclusion is Conclusion.NO:
             title += ": strata, not natural clusters"
         headline = _cautionary_headline(caveats, refit, outcome)
     if not findings:
@@ -303,7 +311,7 @@ def report_opening(context: Context, groups: pd.DataFrame) -> dict[str, Any]:
 def _is_null_result(clusters: Answer, refit: Answer, outcome: Answer) -> bool:
     """Say whether the groups are neither clusters, nor reproducible, nor different in outcome."""
     return (
-        clusters.conclusion is not Conclusion.YES
+        clusters.conclusion not in (Conclusion.YES, Conclusion.OVERLAPPING)
         and refit.conclusion is Conclusion.NO
         and outcome.conclusion not in (Conclusion.YES, Conclusion.WEAKLY)
     )

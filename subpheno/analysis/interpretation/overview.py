@@ -7,6 +7,7 @@ import pandas as pd
 from subpheno.analysis.clustering.agreement import choice_part
 from subpheno.analysis.clustering.embedding import embedding_part
 from subpheno.analysis.context import Context
+from subpheno.analysis.interpretation.alternative import alternative_part
 from subpheno.analysis.interpretation.answers import report_opening
 from subpheno.analysis.interpretation.characteristics import characteristics_part, follow_up_part
 from subpheno.analysis.interpretation.flow import attrition_part, flow_part
@@ -24,8 +25,8 @@ from subpheno.analysis.interpretation.survival import survival_part
 from subpheno.analysis.interpretation.treatment import treatment_part
 from subpheno.analysis.validation.audit import audit_part
 from subpheno.analysis.validation.baselines import baselines_part
-from subpheno.analysis.validation.gaps import gaps_part
 from subpheno.analysis.validation.stability import refits_part
+from subpheno.analysis.validation.verdict import verdict_part
 from subpheno.data import SYNTHETIC
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import group_table
@@ -74,7 +75,9 @@ def build_report(context: Context) -> Page:
         methods=methods(
             clustering.study, clustering.record, member_records, findings, context.methods
         ),
-        checklist=checklist(bool(context.cohort.description.bin_hours), bool(findings)),
+        checklist=checklist(
+            clustering.record, bool(context.cohort.description.bin_hours), bool(findings)
+        ),
         **report_opening(context, groups),
     )
 
@@ -101,6 +104,7 @@ def _main_parts(context: Context, contrast_table: pd.DataFrame) -> dict[str, Par
             *follow_up_part(context),
         ],
         "Treatment by group": treatment_part(context),
+        "An alternative grouping": alternative_part(context),
     }
 
 
@@ -109,7 +113,7 @@ def _clustering_parts(context: Context) -> dict[str, Part]:
     parts = {"The choice of k": [*choice_part(context), *embedding_part(context)]}
     if findings := context.findings:
         outcome = context.clustering.study.outcome
-        parts["Gaps and refits"] = [*gaps_part(findings), *refits_part(findings)]
+        parts["Gaps and refits"] = [*verdict_part(findings), *refits_part(findings)]
         parts["Baselines and audit"] = [*baselines_part(findings, outcome), *audit_part(findings)]
     return parts
 
@@ -158,7 +162,11 @@ def _subtitle(context: Context) -> str:
     if source := context.cohort.description.source:
         sentences.append(f"From {source}.")
     sentences.append("Test patients took no part in making the groups.")
-    if clustering.study.supervision.present and clustering.out_of_bag:
+    if (
+        clustering.study.supervision.present
+        and clustering.out_of_bag
+        and not clustering.from_mixtures
+    ):
         sentences.append("Every patient's group comes from networks that never saw their outcome.")
     elif clustering.study.outcome.present and clustering.out_of_bag:
         sentences.append("Nor did any patient's outcome.")

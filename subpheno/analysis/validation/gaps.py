@@ -8,7 +8,6 @@ belong to the same cluster.
 import math
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,10 +26,8 @@ from subpheno.method.gaps import (
 )
 from subpheno.method.preprocess import Scaler
 from subpheno.patients import first_row_per_patient
-from subpheno.report import Part, Picture
 from subpheno.report.style import group_palette, new_figure
 from subpheno.summaries import binary_features, patient_means
-from subpheno.words import listing, readable_names
 
 SIGNIFICANCE = 0.05
 # If a pair of groups has fewer test patients than this, finding no dip is not informative.
@@ -42,18 +39,12 @@ MAX_PANELS = 12
 
 
 class Verdict(StrEnum):
-    """What the gaps say about the structure of the cohort. The values are saved in the results."""
+    """The structure that the test patients show. The values are saved in the results."""
 
     CLUSTERS = "clusters"
+    CLASSES = "classes"
     CONTINUUM = "continuum"
     UNDECIDED = "undecided"
-
-
-VERDICT_HEADINGS = {
-    Verdict.CLUSTERS: "Natural clusters",
-    Verdict.CONTINUUM: "A continuum",
-    Verdict.UNDECIDED: "Undecided",
-}
 
 
 @dataclass(frozen=True)
@@ -211,42 +202,6 @@ def _histogram(projections: np.ndarray, is_second: np.ndarray) -> pd.DataFrame:
     second_counts, _ = np.histogram(projections[is_second], edges)
     centres = (edges[:-1] + edges[1:]) / 2
     return pd.DataFrame({"position": centres, "of_first": first_counts, "of_second": second_counts})
-
-
-def gaps_part(findings: dict[str, Any]) -> Part:
-    """Build the part of the report on the gaps, from the findings of step 03."""
-    caption = "Two humps with a valley between them are a gap. One hump cut in two is not."
-    return [
-        verdict_sentence(findings),
-        Picture("gaps", "Gaps between pairs of groups, test patients", caption),
-    ]
-
-
-def verdict_sentence(findings: dict[str, Any]) -> str:
-    """State the verdict in the findings of step 03, and explain it."""
-    heading = VERDICT_HEADINGS[Verdict(findings["verdict"])]
-    return f"{heading}: {explain_verdict(findings)}"
-
-
-def explain_verdict(findings: dict[str, Any]) -> str:
-    """Give the reason for the verdict in the findings of step 03, starting in lower case."""
-    structure = Verdict(findings["verdict"])
-    separating_features = findings["gaps_by_flags"]
-    if structure is Verdict.CLUSTERS:
-        clusters = findings["islands"]
-        members = "; ".join(" + ".join(groups) for groups in clusters)
-        text = f"gaps in the test patients' data separate {len(clusters)} islands ({members})."
-    elif structure is Verdict.CONTINUUM:
-        no_gap = "no gap in the measured values" if separating_features else "no gap"
-        text = f"{no_gap} separates the groups, so they are cuts through one cloud of patients."
-    else:
-        text = "there are too few test patients to tell clusters from a continuum."
-    if separating_features:
-        text += (
-            f" They are also parted by {listing(readable_names(separating_features))}, but a "
-            "yes-or-no feature makes a gap by definition."
-        )
-    return text
 
 
 def plot_gaps(table: pd.DataFrame, k: int) -> Figure:

@@ -3,7 +3,7 @@
 `stability.py` compares the refits with each other and reports the results.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from subpheno.data import NO_GROUP
 from subpheno.errors import TooFewPatientsError
 from subpheno.estimator import Subphenotyper
 from subpheno.method.members import STACK_SIZE
+from subpheno.method.solution import CLASSES, STRATA
 from subpheno.outcomes.base import Outcome
 from subpheno.parameters import LEVEL
 from subpheno.partitions import match_labels
@@ -68,7 +69,14 @@ class Refit:
         return labels
 
 
-def reduced_ensemble(model: Subphenotyper, views: list[str], natural: bool) -> Subphenotyper:
+def same_kind(kind: str | None, from_mixtures: bool) -> str:
+    """The `kind` with which a refit makes its groups in the way that they were made before."""
+    if from_mixtures:
+        return CLASSES
+    return STRATA if kind == STRATA else "auto"
+
+
+def reduced_ensemble(model: Subphenotyper, views: list[str]) -> Subphenotyper:
     """Reduce a large ensemble to what made the study's groups, with four voters of middle size.
 
     On a continuum, refits differ mainly because their patients differ, so more members would add
@@ -80,8 +88,6 @@ def reduced_ensemble(model: Subphenotyper, views: list[str], natural: bool) -> S
         A model with the study's settings.
     views : list of str
         The views that voted in the study. The refits learn from trajectories only if that one did.
-    natural : bool
-        Whether the study found natural clusters. The refits search for them only if it did.
 
     Returns
     -------
@@ -91,19 +97,14 @@ def reduced_ensemble(model: Subphenotyper, views: list[str], natural: bool) -> S
     hidden_dims = sorted(model.hidden_dims or ())
     if len(hidden_dims) <= 3 * STACK_SIZE:
         return model
-    middle_team = len(hidden_dims) // 2 // STACK_SIZE
-    start = (middle_team - 1) * STACK_SIZE
+    start = (len(hidden_dims) // 2 // STACK_SIZE - 1) * STACK_SIZE
     training = dict(model.training or {})
+    n_members = 2 * STACK_SIZE
     if views == [LEVEL]:
         n_members = STACK_SIZE
         training["views"] = LEVEL
-    else:
-        n_members = 2 * STACK_SIZE
-    return clone(model).set_params(
-        hidden_dims=hidden_dims[start : start + n_members],
-        training=training,
-        voting=(model.voting or {}) | {"search": int(natural)},
-    )
+    chosen = hidden_dims[start : start + n_members]
+    return clone(model).set_params(hidden_dims=chosen, training=training)
 
 
 def _split_in_half(study: Study, rows: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -192,6 +193,20 @@ class RefitPlan:
             tasks.append(Refit(unfitted, X, outcome, patient[is_training], is_training))
         return cls(study, rows, tasks, sites)
 
+    @property
+    def half_tasks(self) -> list[Refit]:
+        """The refits to halves, without those that hold out sites."""
+        return self.tasks[: len(self.tasks) - len(self.sites)]
+
+    def refit_ari(self, results: Sequence[np.ndarray | None]) -> float | None:
+        """The mean agreement in test patients between the `results` of the `half_tasks`."""
+        is_test = self.study.split[self.rows] == "test"
+        labels = [result[is_test] for result in results if result is not None]
+        if len(labels) < len(results):
+            return None
+        pairs = zip(labels[::2], labels[1::2], strict=True)
+        return float(np.mean([adjusted_rand_score(first, second) for first, second in pairs]))
+
     def findings(self, results: Iterable[Any], labels: np.ndarray) -> RefitResults:
         """Compare the refits with each other and with the study's groups.
 
@@ -211,7 +226,7 @@ class RefitPlan:
             The labels from each refit to a half, numbered to match `labels`.
         """
         all_results = list(results)
-        n_halves = len(self.tasks) - len(self.sites)
+        n_halves = len(self.half_tasks)
         half_results = all_results[:n_halves]
         site_results = all_results[n_halves:]
         if any(result is None for result in half_results):
@@ -229,7 +244,7 @@ class RefitPlan:
         pairs = list(zip(test_labels[::2], test_labels[1::2], strict=True))
         findings = {
             "stability": split_half_stability(reference[is_test], pairs, k),
-            "refit_members": len(model.hidden_dims or ()),
+            "refit_members": 0 if model.kind == CLASSES else len(model.hidden_dims or ()),
             "sites": self._site_agreement(site_results, reference),
         }
         return findings, refit_labels
@@ -251,4 +266,9 @@ class RefitPlan:
 
 def skipped_refits(reason: str) -> RefitResults:
     """Return the findings that say that stability was not tested, and why."""
-    return {"stability": {"skipped": reason}, "refit_members": 0, "sites": []}, None
+    return {
+        "stability": {"skipped": reason},
+        "refit_members": 0,
+        "sites": [],
+        "other_refit_ari": None,
+    }, None

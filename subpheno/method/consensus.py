@@ -13,7 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from subpheno.learners import fit_kmeans, group_means
-from subpheno.method.vote import Voter, cast_votes
+from subpheno.method.spaces import Space, VoterKey, joined
+from subpheno.method.vote import Voter, cast_votes, space_votes
 from subpheno.patients import BLOCK
 from subpheno.sampling import derive_seed
 
@@ -22,13 +23,13 @@ AXES_PER_GROUP = 4  # the random starts are compared on the longest axes, and th
 
 
 class Placement(NamedTuple):
-    """Where a partition puts some patients."""
+    """Where some patients are put."""
 
     labels: np.ndarray  # [N] each patient's group
-    similarity: np.ndarray  # [N, k] their mean similarity to the patients of each group
+    scores: np.ndarray  # [N, k] their mean similarity to each group, or their probability of it
 
     def take(self, rows: np.ndarray | slice) -> "Placement":
-        return Placement(self.labels[rows], self.similarity[rows])
+        return Placement(self.labels[rows], self.scores[rows])
 
 
 def similarity_matrix(votes: np.ndarray) -> np.ndarray:
@@ -68,11 +69,9 @@ def consensus_kmeans(votes: np.ndarray, k: int, seed: int) -> np.ndarray:
     return fit_kmeans(points, k, seed, init=group_means(points, rough, k), n_init=1, tol=0).labels_
 
 
-def cluster(
-    voters: dict[int, Voter], representations: Mapping[int, np.ndarray], k: int, seed: int
-) -> "Partition":
-    """The consensus of `voters` on the patients whose `representations` are given."""
-    votes = cast_votes(voters, representations)
+def cluster(voters: dict[VoterKey, Voter], space: Space, k: int, seed: int) -> "Partition":
+    """The consensus of `voters` on the patients of `space`."""
+    votes = space_votes(voters, space)
     labels = consensus_kmeans(votes, k, derive_seed(seed, k))
     return Partition.from_labels(voters, votes, labels, k)
 
@@ -87,7 +86,7 @@ class Partition:
     Attributes
     ----------
     voters : dict of Voter
-        By hidden dimension.
+        By the hidden dimensions of their members.
     centres : ndarray of shape (R * c, n_centres)
         The share of each centre's patients in each cluster of each vote: their mean row of B.
     projections : ndarray of shape (R * c, n_centres)
@@ -97,14 +96,14 @@ class Partition:
         The label of each centre.
     """
 
-    voters: dict[int, Voter]
+    voters: dict[VoterKey, Voter]
     centres: np.ndarray
     projections: np.ndarray
     group: np.ndarray
 
     @classmethod
     def from_labels(
-        cls, voters: dict[int, Voter], votes: np.ndarray, labels: np.ndarray, k: int
+        cls, voters: dict[VoterKey, Voter], votes: np.ndarray, labels: np.ndarray, k: int
     ) -> "Partition":
         """The partition whose centres are those of the k groups in `labels`."""
         n_clusters = max((voter.offsets.shape[1] for voter in voters.values()), default=k)
@@ -115,6 +114,11 @@ class Partition:
     @property
     def k(self) -> int:
         return int(self.group.max()) + 1
+
+    @property
+    def members(self) -> set[int]:
+        """The hidden dimensions of the members that vote."""
+        return {n for key in self.voters for n in key}
 
     def votes(self, representations: Mapping[int, np.ndarray]) -> np.ndarray:
         """[N, R] the patients' votes."""
@@ -144,28 +148,13 @@ class Partition:
                 similarity[block, group] = np.maximum(similarity[block, group], to_centre)
         return Placement(labels, similarity)
 
-    def membership(self, votes: np.ndarray) -> np.ndarray:
-        """[N, k] fuzzy memberships (Bezdek 1981), which sum to 1.
-
-        They are in inverse proportion to the squared distance of a patient's row of S from each
-        group's nearest centre, in the space that the centres span.
-        """
-        products = one_hot(votes, len(self.centres) // votes.shape[1]) @ self.projections
-        centre_products = self.centres.T @ self.projections
-        inverse = np.linalg.pinv(centre_products, hermitian=True)
-        squared_norms = (products @ inverse * products).sum(axis=1, keepdims=True)
-        distances = squared_norms - 2 * products + centre_products.diagonal()
-        weights = self.centres.any(axis=0) / distances.clip(1e-9 * centre_products.max())
-        by_group = np.column_stack([weights[:, self.group == g].max(axis=1) for g in range(self.k)])
-        return by_group / by_group.sum(axis=1, keepdims=True)
-
     def relabelled(self, labels: np.ndarray) -> "Partition":
         """The same partition, with `labels[g]` in place of each label g."""
         return replace(self, group=labels[self.group])
 
     def _vote_weights(self, out_of_bag: Mapping[int, np.ndarray], block: slice) -> np.ndarray:
         """[patients, R] 0 for the votes that do not count, and a mean of 1 for each patient."""
-        by_member = np.column_stack([out_of_bag[n][block] for n in self.voters])
+        by_member = np.column_stack([out_of_bag[key[0]][block] for key in self.voters])
         counted = by_member.repeat([voter.n_votes for voter in self.voters.values()], axis=1)
         return counted / counted.mean(axis=1, keepdims=True)
 
@@ -178,22 +167,33 @@ class Consensus:
     partitions: dict[int, Partition]
 
     @property
+    def ks(self) -> list[int]:
+        return list(self.partitions)
+
+    @property
     def voting_members(self) -> list[int]:
         """The hidden dimensions of the members that vote at some k."""
-        return sorted({n for partition in self.partitions.values() for n in partition.voters})
+        return sorted(set().union(*(partition.members for partition in self.partitions.values())))
 
-    def votes(self, representations: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
-        """By k, everyone's votes. Each representation is read once, since it may be on disk."""
-        by_member: dict[int, dict[int, np.ndarray]] = {k: {} for k in self.partitions}
-        for n in self.voting_members:
-            z = representations[n]
+    def votes(
+        self, representations: Mapping[int, np.ndarray], rows: np.ndarray | slice = slice(None)
+    ) -> dict[int, np.ndarray]:
+        """By k, the votes of `rows`. Each representation is read once, since it may be on disk."""
+        by_voter: dict[int, dict[VoterKey, np.ndarray]] = {k: {} for k in self.partitions}
+        for key in {key for partition in self.partitions.values() for key in partition.voters}:
+            z = joined(representations, key)[rows]
             for k, partition in self.partitions.items():
-                if n in partition.voters:
-                    by_member[k][n] = partition.voters[n].predict(z)
+                if key in partition.voters:
+                    by_voter[k][key] = partition.voters[key].predict(z)
         votes = {}
         for k, partition in self.partitions.items():
-            votes[k] = np.hstack([by_member[k].pop(n) for n in partition.voters])
+            votes[k] = np.hstack([by_voter[k].pop(key) for key in partition.voters])
         return votes
+
+    def relabelled(self, labels: dict[int, np.ndarray]) -> "Consensus":
+        """The same groups, with `labels[k][g]` in place of each label g at each k."""
+        partitions = {k: self.partitions[k].relabelled(labels[k]) for k in self.partitions}
+        return replace(self, partitions=partitions)
 
     def place(self, representations: Mapping[int, np.ndarray]) -> dict[int, Placement]:
         """By k, the patients' groups."""

@@ -1,0 +1,142 @@
+"""The search for latent classes, which may overlap.
+
+Five mixtures vote. Each is fitted to four fifths of the patients, and the remaining fifth tests it.
+No outcome takes part.
+"""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse.csgraph import connected_components
+from scipy.special import entr, softmax
+
+from subpheno.method.consensus import consensus_kmeans
+from subpheno.method.gaps import MIN_GROUP_SHARE
+from subpheno.method.latent import LatentClasses
+from subpheno.method.mixture import Components, Mixture, bic, fit_from_labels, grow_mixtures
+from subpheno.method.overlap import HeldOutScores, PairEvidence, pair_evidence
+from subpheno.method.solution import CLASSES, MIN_JACCARD, Evidence, Solution, nearest_allowed
+from subpheno.method.spaces import TERMS, DevelopmentSet, Source
+from subpheno.method.terms import TermModel
+from subpheno.method.vote import Voter
+from subpheno.parallel import run_tasks
+from subpheno.parameters import TRAJECTORY, Workers
+from subpheno.partitions import contingency_table, jaccard_indices
+from subpheno.sampling import derive_seed
+
+N_VOTERS = 5  # and as many imputations
+# A real cohort always departs a little from a smooth model, and a large one shows it. So the
+# statistic that confirms two classes must grow with their number of patients.
+MIN_STATISTIC = 2.0
+MIN_STATISTIC_PER_PATIENT = 1 / 300
+
+
+def find_classes(
+    patients: DevelopmentSet, ks: list[int], views: tuple[str, ...], seed: int, workers: Workers
+) -> Solution:
+    """Fit mixtures for each of `ks`, and take the most classes that are reproducible and distinct.
+
+    If no k passes both tests, the result is the most reproducible k, and is not `supported`.
+    """
+    terms = TermModel.fit(patients.X, patients.scaler, views == (TRAJECTORY,), seed)
+    imputed = terms.impute_for_fit(patients.X, N_VOTERS, derive_seed(seed, 1))
+    expected = imputed[0]
+    imputations = imputed[1:]
+
+    # Vote. Each voter screens its starts on another imputation.
+    fold = np.random.default_rng(seed).permutation(len(patients)) % N_VOTERS
+    tasks = [
+        partial(_vote, np.roll(imputations[:, fold != i], i, axis=0), ks[-1], derive_seed(seed, i))
+        for i in range(N_VOTERS)
+    ]
+    by_voter = list(run_tasks(tasks, workers, "Fitting mixtures"))
+    voters = {k: [of_voter[k] for of_voter in by_voter] for k in ks}
+
+    # Cluster, and test.
+    components = Components(imputations)
+    tests = [partial(_cluster, voters[k], components, imputed, fold, seed) for k in ks]
+    results = dict(zip(ks, run_tasks(tests, workers, "Testing classes"), strict=True))
+    mixtures = {k: mixture for k, (mixture, _) in results.items()}
+    _, one_class = fit_from_labels(components, np.zeros(len(patients), int), 1)
+    rows = [{"k": 1, "log_likelihood": one_class, "smallest_share": 1.0}]
+    by_k = pd.DataFrame(rows + [row for _, row in results.values()]).set_index("k")
+    by_k["bic"] = [bic(value, k, components) for k, value in by_k["log_likelihood"].items()]
+    by_k["confirmed"] = confirmed_ks(by_k["n_distinct"])
+
+    supported = bool(by_k["confirmed"].any())
+    k = int(by_k.index[by_k["confirmed"]].max() if supported else by_k["min_jaccard"].idxmax())
+    evidence = Evidence(CLASSES, k, supported, Source(views, TERMS), len(patients), N_VOTERS, by_k)
+    as_voters = {k: _as_voter(voters[k]) for k in ks}
+    grouping = LatentClasses(nearest_allowed(k, ks), terms, mixtures, as_voters)
+    return Solution(grouping, evidence, mixtures[k].scores(expected).argmax(axis=1))
+
+
+def _vote(imputations: np.ndarray, max_k: int, seed: int) -> dict[int, Mixture]:
+    return dict(enumerate(grow_mixtures(imputations, max_k, seed), start=2))
+
+
+def _as_voter(mixtures: list[Mixture]) -> Voter:
+    """A mixture's rule is linear, as that of K-means is, so mixtures vote in the same way."""
+    weights = np.stack([mixture.weights for mixture in mixtures], axis=1)
+    return Voter(weights, np.stack([mixture.offsets for mixture in mixtures]))
+
+
+def _cluster(
+    voters: list[Mixture], components: Components, imputed: np.ndarray, fold: np.ndarray, seed: int
+) -> tuple[Mixture, dict[str, float]]:
+    """The final mixture at one k, which starts from the voters' consensus, and its statistics."""
+    k = len(voters[0].offsets)
+    expected = imputed[0]
+    votes = _as_voter(voters).predict(expected)
+    consensus = consensus_kmeans(votes, k, derive_seed(seed, k))
+    mixture, log_likelihood = fit_from_labels(components, consensus, k)
+    posterior = softmax(mixture.scores(imputed[1:]), axis=2).mean(axis=0)
+
+    held_out = []
+    held_out_labels = np.empty(len(fold), int)
+    for i, voter in enumerate(voters):
+        _, order = linear_sum_assignment(contingency_table(consensus, votes[:, i], k), True)
+        scores = voter.reordered(order).scores(expected)
+        held_out.append(HeldOutScores(scores[fold != i], scores[fold == i]))
+        held_out_labels[fold == i] = scores[fold == i].argmax(axis=1)
+    min_jaccard = jaccard_indices(consensus, held_out_labels, k).min()
+
+    statistics = {
+        "k": k,
+        "log_likelihood": log_likelihood,
+        "entropy": 1 - entr(posterior).sum(axis=1).mean() / np.log(k),
+        "smallest_share": np.bincount(posterior.argmax(axis=1), minlength=k).min() / len(fold),
+        "min_jaccard": min_jaccard,
+        "min_statistic": np.nan,
+        "n_distinct": np.nan,
+    }
+    is_testable = min_jaccard >= MIN_JACCARD and statistics["smallest_share"] >= MIN_GROUP_SHARE
+    if is_testable and (pairs := pair_evidence(held_out)):
+        statistics["min_statistic"] = np.min([pair.statistic for pair in pairs.values()])
+        statistics["n_distinct"] = _count_distinct(pairs, k)
+    return mixture, statistics
+
+
+def _count_distinct(pairs: dict[tuple[int, int], PairEvidence], k: int) -> int:
+    """The number of classes that are left when those that are not distinct are merged."""
+    is_merged = np.zeros((k, k), bool)
+    for (a, b), pair in pairs.items():
+        threshold = max(MIN_STATISTIC, MIN_STATISTIC_PER_PATIENT * pair.n_patients)
+        is_merged[a, b] = not pair.statistic >= threshold
+    n_distinct, _ = connected_components(is_merged, directed=False)
+    return n_distinct
+
+
+def confirmed_ks(n_distinct: pd.Series) -> pd.Series:
+    """By k, whether all k classes are distinct, and as many remain so in every finer division.
+
+    A flat or curved continuum can look like two classes, but a finer division shows the patients
+    between them. `n_distinct` is NaN where the classes were not reproducible.
+
+    >>> confirmed_ks(pd.Series({2: 2, 3: 3, 4: 2, 5: np.nan})).tolist()
+    [True, False, False, False]
+    """
+    fewest_from_here_on = n_distinct[::-1].cummin()[::-1]
+    return fewest_from_here_on == n_distinct.index

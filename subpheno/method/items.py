@@ -1,0 +1,94 @@
+"""Yes-or-no and ordinal items as latent normal scores.
+
+An item that takes few values has gaps between them, which a mixture would take for classes. Its
+value is therefore treated as an interval of a normal variable, as in probit regression, and a score
+within that interval is drawn given the patient's other terms.
+
+Shapes: N patients, I items, P other terms, Q quantiles.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from subpheno.patients import SMALL_CELL
+
+MAX_ITEM_LEVELS = 7
+MAX_TIED_SHARE = 0.25  # a feature in which one value is commoner than this is an item too
+MAX_QUANTILES = 19
+N_FIT_SWEEPS = 20  # of the Gibbs sampler, with the covariance estimated anew after each
+N_DRAW_SWEEPS = 4
+TIE_TOLERANCE = 1e-4
+
+
+def is_item(cells: np.ndarray) -> bool:
+    """Whether one feature's values are too few or too tied to be treated as continuous."""
+    _, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    return len(counts) <= MAX_ITEM_LEVELS or counts.max() > MAX_TIED_SHARE * counts.sum()
+
+
+@dataclass(frozen=True)
+class ItemModel:
+    """The joint normal distribution of the items' latent scores and the other terms.
+
+    Attributes
+    ----------
+    quantiles : ndarray of shape (Q, I)
+        Evenly spaced quantiles of each item, which give the interval of any value.
+    precision : ndarray of shape (I, P + I)
+        The items' rows of the inverse covariance matrix.
+    """
+
+    quantiles: np.ndarray
+    precision: np.ndarray
+
+    @classmethod
+    def fit(cls, items: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> "ItemModel":
+        """Fit by stochastic EM, to [N, I] items and [N, P] complete, standardised other terms."""
+        n_patients, n_items = items.shape
+        n_quantiles = int(np.clip(n_patients // SMALL_CELL - 1, 1, MAX_QUANTILES))
+        shares = np.arange(1, n_quantiles + 1) / (n_quantiles + 1)
+        quantiles = np.empty((n_quantiles, n_items))
+        for i in range(n_items):
+            quantiles[:, i] = np.nanquantile(items[:, i], shares, method="inverted_cdf")
+
+        terms = np.hstack([others, np.zeros(items.shape)])
+        identity = np.eye(terms.shape[1])
+        shrinkage = terms.shape[1] / (terms.shape[1] + n_patients)
+        model = cls(quantiles, identity[others.shape[1] :])
+        for _ in range(N_FIT_SWEEPS if n_items else 0):
+            model._sweep(terms, model._intervals(items), rng.random(items.shape))
+            covariance = (1 - shrinkage) * terms.T @ terms / n_patients + shrinkage * identity
+            model = cls(quantiles, np.linalg.inv(covariance)[others.shape[1] :])
+        return model
+
+    def impute(self, items: np.ndarray, others: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        """[N, I] a draw of the scores, from [N_DRAW_SWEEPS, N or 1, I] `uniform` random numbers."""
+        terms = np.hstack([others, np.zeros(items.shape)])
+        intervals = self._intervals(items)
+        for numbers in uniform:
+            self._sweep(terms, intervals, numbers)
+        return terms[:, others.shape[1] :]
+
+    def _intervals(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[N, I] each, the limits of the scores. A missing value has none."""
+        n_parts = len(self.quantiles) + 1
+        n_below = (self.quantiles < items[:, None] - TIE_TOLERANCE).sum(axis=1)
+        n_above = (self.quantiles > items[:, None] + TIE_TOLERANCE).sum(axis=1)
+        return ndtri(n_below / n_parts), ndtri(1 - n_above / n_parts)
+
+    def _sweep(
+        self, terms: np.ndarray, intervals: tuple[np.ndarray, np.ndarray], uniform: np.ndarray
+    ) -> None:
+        """Redraw each item's score in place, from its truncated conditional distribution."""
+        low, high = intervals
+        first_item = terms.shape[1] - len(self.precision)
+        for i, row in enumerate(self.precision):
+            column = first_item + i
+            mean = terms[:, column] - terms @ row / row[column]
+            sd = row[column] ** -0.5
+            lowest = ndtr((low[:, i] - mean) / sd)
+            highest = ndtr((high[:, i] - mean) / sd)
+            share = (lowest + uniform[:, i] * (highest - lowest)).clip(1e-6, 1 - 1e-6)
+            terms[:, column] = (mean + sd * ndtri(share)).clip(low[:, i], high[:, i])

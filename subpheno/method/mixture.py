@@ -1,0 +1,231 @@
+"""Gaussian mixtures whose classes share one covariance matrix.
+
+Overlapping classes give the likelihood many local maxima, so the starts matter more than the model.
+The classes are grown one at a time, by splitting each existing class along each independent
+component. Hundreds of such starts are needed. They are run side by side here, because whitened
+data reduce an EM iteration for all of them to two matrix products.
+
+Shapes: N patients, P terms, Q components, D imputations, S starts, k classes.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+
+from subpheno.partitions import contingency_table
+
+RIDGE = 0.02  # added to the variance of every standardised term
+WINSORISED = 2.5  # standard deviations
+DEGREES_OF_FREEDOM = 10  # of the t distribution whose weights limit the influence of outliers
+PATIENTS_PER_COMPONENT = 120  # with more components, chance splits fit as well as weak classes
+MIN_COMPONENTS = 6
+MAX_COMPONENTS = 20
+N_SCREENING_ITERATIONS = 15
+N_FINALISTS = 4  # starts with different solutions, which are run on all imputations
+MAX_ITERATIONS = 40
+TOLERANCE = 2e-5  # in the mean log-likelihood
+
+
+class Mixture(NamedTuple):
+    """A mixture's rule: the log-odds of its classes are `terms @ weights + offsets`."""
+
+    weights: np.ndarray  # [P, k]
+    offsets: np.ndarray  # [k]
+
+    def scores(self, terms: np.ndarray) -> np.ndarray:
+        return terms @ self.weights + self.offsets
+
+    def reordered(self, order: np.ndarray) -> "Mixture":
+        """The same mixture, whose class i is class `order[i]` of this one."""
+        return Mixture(self.weights[:, order], self.offsets[order])
+
+
+class Components:
+    """The leading principal components of imputed terms, whitened, to which mixtures are fitted.
+
+    Classes add to the correlation between the terms in which they differ. So each term is first
+    scaled by the part of it that the others do not explain, as in image factor analysis.
+
+    The search is run on the `narrow` first components, where weak classes stand out from chance,
+    and on twice as many, the `wide` ones, which hold the classes that differ in only a few terms.
+    """
+
+    def __init__(self, imputations: np.ndarray) -> None:
+        self.n_imputations, self.n_patients, n_terms = imputations.shape
+        terms = imputations.reshape(-1, n_terms).clip(-WINSORISED, WINSORISED)
+        terms = _pull_in_outliers(terms)
+        self.mean = terms.mean(axis=0)
+        n_narrow = round(self.n_patients / PATIENTS_PER_COMPONENT)
+        n_narrow = min(max(n_narrow, MIN_COMPONENTS), MAX_COMPONENTS)
+        self.axes = _whitening(terms)[:, : 2 * n_narrow]
+        self.wide = ((terms - self.mean) @ self.axes).astype(np.float32)  # [D * N, Q]
+        self.narrow = np.ascontiguousarray(self.wide[:, :n_narrow])
+
+    def mixture(self, weights: np.ndarray, offsets: np.ndarray) -> Mixture:
+        """The rule in terms of the terms, from its [k, Q] `weights` on the components."""
+        on_terms = self.axes @ weights.T
+        return Mixture(on_terms, offsets - self.mean @ on_terms)
+
+
+class _Fits(NamedTuple):
+    responsibilities: np.ndarray  # [S, k, N]
+    log_likelihood: np.ndarray  # [S] for each patient, up to a constant
+    weights: np.ndarray  # [S, k, Q]
+    offsets: np.ndarray  # [S, k]
+
+
+def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mixture]:
+    """Yield the best mixture that is found for k = 2 to `max_k`, in [D, N, P] imputations."""
+    components = Components(imputations)
+    n_patients = components.n_patients
+    spaces = (components.narrow, components.wide)
+    directions = [_independent_components(points, seed)[:, :n_patients] for points in spaces]
+    # By chance, each further parameter adds a half to the log-likelihood.
+    chance_gain = (components.wide.shape[1] - components.narrow.shape[1]) / 2
+
+    responsibilities = np.ones((1, n_patients), np.float32)
+    for _ in range(2, max_k + 1):
+        found = [
+            _search(points, _splits(responsibilities, cuts))
+            for points, cuts in zip(spaces, directions, strict=True)
+        ]
+        refined = _em(components.wide, np.stack(found), MAX_ITERATIONS // 4)
+        narrow_fit, wide_fit = n_patients * refined.log_likelihood
+        best = int(wide_fit - narrow_fit > chance_gain)
+        responsibilities = refined.responsibilities[best, :, :n_patients]
+        yield components.mixture(refined.weights[best], refined.offsets[best])
+
+
+def _independent_components(points: np.ndarray, seed: int) -> np.ndarray:
+    """[Q, D * N] the positions on the directions along which the points are least normal."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return FastICA(whiten=False, max_iter=50, random_state=seed).fit_transform(points).T
+
+
+def _search(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """[k, D * N] the responsibilities of the best fit. `starts` are screened on one imputation."""
+    screened = _em(points[: starts.shape[2]], starts, N_SCREENING_ITERATIONS)
+    finalists = _best_distinct(screened)
+    scores = screened.weights[finalists] @ points.T + screened.offsets[finalists, :, None]
+    converged = _em(points, softmax(scores, axis=1), MAX_ITERATIONS)
+    return converged.responsibilities[converged.log_likelihood.argmax()]
+
+
+def fit_from_labels(components: Components, labels: np.ndarray, k: int) -> tuple[Mixture, float]:
+    """Fit a mixture to all imputations, starting from the patients' `labels`.
+
+    Also returns its log-likelihood, averaged over the imputations.
+    """
+    points = components.wide.astype(float)
+    indicators = np.eye(k)[np.tile(labels, components.n_imputations)] + 1e-6
+    means = indicators.T @ points / indicators.sum(axis=0)[:, None]
+    # The whitening included the ridge, so what the components lack of unit variance restores it.
+    ridge = max(1e-3, float(1 - points.var(axis=0).max()))
+    within = np.atleast_2d(np.cov(points - indicators @ means, rowvar=False))
+    model = GaussianMixture(
+        k,
+        covariance_type="tied",
+        tol=TOLERANCE,
+        reg_covar=ridge,
+        max_iter=MAX_ITERATIONS,
+        weights_init=indicators.sum(axis=0) / indicators.sum(),
+        means_init=means,
+        precisions_init=np.linalg.pinv(within + ridge * np.eye(len(within)), hermitian=True),
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(points)
+    weights = model.means_ @ model.precisions_
+    offsets = np.log(model.weights_) - (weights * model.means_).sum(axis=1) / 2
+    return components.mixture(weights, offsets), components.n_patients * model.score(points)
+
+
+def bic(log_likelihood: float, k: int, components: Components) -> float:
+    """The Bayesian information criterion of a result of `fit_from_labels`."""
+    n_components = components.wide.shape[1]
+    n_parameters = k - 1 + k * n_components + n_components * (n_components + 1) / 2
+    return -2 * log_likelihood + n_parameters * math.log(components.n_patients)
+
+
+def _whitening(terms: np.ndarray) -> np.ndarray:
+    """[P, P] the map to whitened principal components, with the largest first."""
+    covariance = np.atleast_2d(np.cov(terms, rowvar=False)) + RIDGE * np.eye(terms.shape[1])
+    scale = np.sqrt(np.linalg.inv(covariance).diagonal())
+    variances, axes = np.linalg.eigh(covariance * scale * scale[:, None])
+    return (scale[:, None] * axes / np.sqrt(variances))[:, ::-1]
+
+
+def _pull_in_outliers(terms: np.ndarray) -> np.ndarray:
+    """Scale each row by the root of the weight that a multivariate t distribution would give it."""
+    mean = terms.mean(axis=0)
+    distances = np.square((terms - mean) @ _whitening(terms)).sum(axis=1)
+    weights = (DEGREES_OF_FREEDOM + distances.mean()) / (DEGREES_OF_FREEDOM + distances)
+    return mean + (terms - mean) * np.sqrt(weights)[:, None]
+
+
+def _splits(responsibilities: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """[S, k + 1, N] starts, in which one of the k classes is cut at its mean in one direction."""
+    starts = []
+    for parent, members in enumerate(responsibilities):
+        for position in directions:
+            is_above = position * members.sum() > position @ members
+            start = np.vstack([responsibilities, members * is_above])
+            start[parent] *= ~is_above
+            starts.append(start)
+    return np.array(starts)
+
+
+def _best_distinct(fits: _Fits) -> list[int]:
+    """The starts with the highest likelihood, less those that repeat a better one's solution."""
+    _, k, n_patients = fits.responsibilities.shape
+    chosen: dict[int, np.ndarray] = {}
+    for start in np.argsort(-fits.log_likelihood):
+        labels = fits.responsibilities[start].argmax(axis=0)
+        tables = (contingency_table(labels, other, k) for other in chosen.values())
+        if all(table.max(axis=1).sum() < 0.9 * n_patients for table in tables):
+            chosen[start] = labels
+        if len(chosen) == N_FINALISTS:
+            break
+    return list(chosen)
+
+
+def _em(points: np.ndarray, responsibilities: np.ndarray, max_iterations: int) -> _Fits:
+    """Expectation-maximisation from S starts, on [N, Q] centred and whitened points.
+
+    The total covariance is the identity, so the shared covariance within classes is the identity
+    less that of the class means. By Woodbury's identity, only a k by k matrix is then inverted.
+    """
+    n_starts, k, n_patients = responsibilities.shape
+    log_likelihood = np.full(n_starts, -np.inf)
+    for _ in range(max_iterations):
+        # Maximisation: the classes' shares and means, and from them the linear rule.
+        sizes = responsibilities.sum(axis=2, keepdims=True) + 1e-3
+        shares = sizes / n_patients
+        means = (responsibilities.reshape(-1, n_patients) @ points).reshape(n_starts, k, -1) / sizes
+        shrinkage = np.eye(k, dtype=points.dtype) - shares * (means @ means.mT)
+        weights = np.linalg.solve(shrinkage.mT, means)
+        squared_lengths = (weights * means).sum(axis=2, keepdims=True)
+        offsets = np.log(shares) - squared_lengths / 2
+
+        # Expectation: each patient's probability of each class.
+        scores = (weights.reshape(n_starts * k, -1) @ points.T).reshape(n_starts, k, -1)
+        scores += offsets
+        highest = scores.max(axis=1, keepdims=True)
+        scores -= highest
+        responsibilities = np.exp(scores.clip(-60, out=scores), out=scores)
+        totals = responsibilities.sum(axis=1, keepdims=True)
+        responsibilities /= totals
+
+        previous = log_likelihood
+        log_determinant = np.linalg.slogdet(shrinkage).logabsdet
+        log_likelihood = (np.log(totals) + highest).mean(axis=(1, 2))
+        log_likelihood -= (log_determinant + (shares * squared_lengths).sum(axis=(1, 2))) / 2
+        if (log_likelihood - previous < TOLERANCE).all():
+            break
+    return _Fits(responsibilities, log_likelihood, weights, offsets[:, :, 0])

@@ -1,0 +1,210 @@
+"""Each series as a few polynomial terms, with multiple imputation of what was not measured.
+
+A feature's terms are the coefficients of orthogonal polynomials in time: its level, its slope, its
+curvature, and more for a long series. Where cells are missing, the terms are those of the completed
+record. The missing cells are drawn from a linear mixed model, in which each patient has random
+coefficients that are correlated between features, and each cell has independent noise.
+
+They are drawn, and not replaced by their expected values, because expected values vary less than
+measured ones. A mixture would then group patients by how often they were measured.
+
+Shapes: N patients, T time steps, F features, J terms for each feature, D imputations.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.stats import yeojohnson, yeojohnson_normmax
+
+from subpheno.patients import SMALL_CELL
+from subpheno.sampling import sample
+
+MAX_JOINT_TERMS = 72  # wider data are imputed in blocks of features, since the cost is cubic
+MAX_EM_PATIENTS = 1_000
+N_EM_ITERATIONS = 8
+MIN_NOISE_VARIANCE = 0.002
+
+
+def terms_per_feature(n_steps: int) -> int:
+    """Three for a short series, and up to eight for a long one.
+
+    >>> [terms_per_feature(n_steps) for n_steps in (1, 2, 8, 16, 200)]
+    [1, 2, 3, 4, 8]
+    """
+    return min(n_steps, max(3, round(math.sqrt(n_steps))), 8)
+
+
+@dataclass(frozen=True)
+class SeriesModel:
+    """The linear mixed model of the continuous features.
+
+    Attributes
+    ----------
+    exponents : ndarray of shape (F,)
+        Of the Yeo-Johnson transformation that makes each feature symmetric.
+    step_means : ndarray of shape (T, F)
+        The cohort's mean trajectory after that transformation.
+    scale : ndarray of shape (F,)
+        The standard deviation about it.
+    covariance : ndarray of shape (F * J, F * J)
+        Of a patient's coefficients, ordered by feature and then by degree.
+    noise_variance : ndarray of shape (F,)
+    """
+
+    exponents: np.ndarray
+    step_means: np.ndarray
+    scale: np.ndarray
+    covariance: np.ndarray
+    noise_variance: np.ndarray
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> "SeriesModel":
+        """Fit the model to [N, T, F] standardised values by expectation-maximisation."""
+        _, n_steps, n_features = values.shape
+        exponents = np.array([_exponent(values[:, :, f]) for f in range(n_features)])
+        symmetric = _power_transform(values, exponents)
+        counts = (~np.isnan(symmetric)).sum(axis=0)
+        sums = np.nansum(symmetric, axis=0)
+        overall_means = sums.sum(axis=0) / counts.sum(axis=0)
+        step_means = np.where(counts >= SMALL_CELL, sums / counts.clip(1), overall_means)
+        scale = np.sqrt(np.nanmean(np.square(symmetric - step_means), axis=(0, 1))).clip(1e-6)
+
+        cells = ((symmetric - step_means) / scale)[sample(np.arange(len(values)), MAX_EM_PATIENTS)]
+        blocks = [_fit_block(cells[:, :, block]) for block in _blocks(n_steps, n_features)]
+        covariance = block_diag(np.empty((0, 0)), *(covariance for covariance, _ in blocks))
+        noise_variance = np.concatenate([np.empty(0), *(noise for _, noise in blocks)])
+        return cls(exponents, step_means, scale, covariance, noise_variance)
+
+    @property
+    def degrees(self) -> np.ndarray:
+        """[F * J] the degree of each term. It is 0 for a level."""
+        n_steps, n_features = self.step_means.shape
+        return np.tile(np.arange(terms_per_feature(n_steps)), n_features)
+
+    def ignoring_levels(self) -> "SeriesModel":
+        """The model in which a level can be anything, and so says nothing about other terms."""
+        is_level = self.degrees == 0
+        covariance = np.where(is_level | is_level[:, None], 0, self.covariance)
+        return replace(self, covariance=covariance + np.diag(1000.0 * is_level))
+
+    def impute(self, values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """[D, N, F * J] the terms of each patient's completed record, D times.
+
+        Each of the D items of `noise` is standard normal, of shape [N or 1, T + J, F]. It makes a
+        simulated record, which is then corrected by its expected difference from the patient's,
+        given the measured cells. That is a draw from the conditional distribution. With noise of
+        0, it is the conditional mean.
+        """
+        n_steps, n_features = self.step_means.shape
+        basis = _basis(n_steps)
+        cells = (_power_transform(values, self.exponents) - self.step_means) / self.scale
+        root = np.linalg.cholesky(self.covariance + 1e-9 * np.eye(len(self.covariance)))
+
+        simulated_terms = []
+        differences = []
+        for normal in noise:
+            shape = (len(normal), n_features, basis.shape[1])
+            coefficients = normal[:, n_steps:].reshape(len(normal), len(root)) @ root.T
+            simulated = (coefficients.reshape(shape) @ basis.T).mT
+            simulated += normal[:, :n_steps] * np.sqrt(self.noise_variance)
+            simulated_terms.append(_project(simulated, basis))
+            differences.append(_project(cells - simulated, basis))
+        observed_part = np.stack(differences, axis=-1)  # [N, F, J, D]
+
+        coverage = _coverage(cells, basis)
+        expected = np.empty_like(observed_part)
+        for block in _blocks(n_steps, n_features):
+            terms = slice(block.start * basis.shape[1], block.stop * basis.shape[1])
+            weights = n_steps / self.noise_variance[block, None, None]
+            precision = _precision(self.covariance[terms, terms], weights * coverage[:, block])
+            scores = weights * observed_part[:, block]
+            solved = np.linalg.solve(precision, scores.reshape(len(cells), -1, scores.shape[-1]))
+            expected[:, block] = solved.reshape(scores.shape)
+        missing_part = expected - coverage @ expected
+        completed = np.stack(simulated_terms, axis=-1) + observed_part + missing_part
+        return np.moveaxis(completed, -1, 0).reshape(len(differences), len(cells), len(root))
+
+
+def _exponent(cells: np.ndarray) -> float:
+    measured = cells[~np.isnan(cells)].astype(float)
+    if np.ptp(measured) == 0:
+        return 1.0
+    return float(np.clip(yeojohnson_normmax(sample(measured, 5_000)), -1, 3))
+
+
+def _power_transform(values: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    transformed = values.astype(float)
+    for f, exponent in enumerate(exponents):
+        measured = ~np.isnan(values[:, :, f])
+        transformed[:, :, f][measured] = yeojohnson(transformed[:, :, f][measured], exponent)
+    return transformed
+
+
+def _basis(n_steps: int) -> np.ndarray:
+    """[T, J] orthogonal polynomials with a mean square of 1 and a positive last value."""
+    time = np.linspace(-1, 1, n_steps)
+    basis, _ = np.linalg.qr(np.polynomial.legendre.legvander(time, terms_per_feature(n_steps) - 1))
+    return basis * np.sign(basis[-1]) * math.sqrt(n_steps)
+
+
+def _blocks(n_steps: int, n_features: int) -> list[slice]:
+    n_blocks = math.ceil(n_features * terms_per_feature(n_steps) / MAX_JOINT_TERMS)
+    edges = np.linspace(0, n_features, n_blocks + 1).round().astype(int)
+    return [slice(edges[i], edges[i + 1]) for i in range(n_blocks)]
+
+
+def _project(cells: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """[N, F, J] what the measured cells contribute to the terms."""
+    return np.where(np.isnan(cells), 0, cells).mT @ basis / len(basis)
+
+
+def _coverage(cells: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """[N, F, J, J] the basis's Gram matrix over the measured steps: the identity if all are."""
+    n_steps, n_terms = basis.shape
+    products = (basis[:, :, None] * basis[:, None, :]).reshape(n_steps, -1)
+    sums = (~np.isnan(cells)).mT @ products / n_steps
+    return sums.reshape(*sums.shape[:2], n_terms, n_terms)
+
+
+def _precision(covariance: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """[N, F * J, F * J] of each patient's coefficients, given each feature's `information`."""
+    prior = np.linalg.inv(covariance + 1e-6 * np.eye(len(covariance)))
+    precision = np.tile(prior, (len(information), 1, 1))
+    _diagonal_blocks(precision, information.shape[-1])[...] += information
+    return precision
+
+
+def _diagonal_blocks(matrices: np.ndarray, size: int) -> np.ndarray:
+    """[N, F, J, J] a writable view of the blocks on the diagonals of [N, F * J, F * J] matrices."""
+    n_blocks = matrices.shape[1] // size
+    return np.einsum("nfjfk->nfjk", matrices.reshape(-1, n_blocks, size, n_blocks, size))
+
+
+def _fit_block(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance of the coefficients, and each feature's noise variance."""
+    n_patients, n_steps, n_features = cells.shape
+    basis = _basis(n_steps)
+    n_terms = basis.shape[1]
+    coverage = _coverage(cells, basis)
+    observed_part = _project(cells, basis)
+    n_measured = (~np.isnan(cells)).sum(axis=(0, 1))
+
+    # With as many terms as steps there is no residual, and the coefficients carry all variance.
+    has_residuals = n_steps > n_terms
+    noise_variance = np.full(n_features, 0.3 if has_residuals else MIN_NOISE_VARIANCE)
+    covariance = np.diag(np.tile([0.6] + [0.1] * (n_terms - 1), n_features))
+    for _ in range(N_EM_ITERATIONS):
+        weights = n_steps / noise_variance[:, None, None]
+        uncertainty = np.linalg.inv(_precision(covariance, weights * coverage))
+        scores = (weights[:, 0] * observed_part).reshape(n_patients, -1, 1)
+        expected = (uncertainty @ scores)[:, :, 0]
+        covariance = (expected.T @ expected + uncertainty.sum(axis=0)) / n_patients
+        if has_residuals:
+            fitted = (expected.reshape(observed_part.shape) @ basis.T).mT
+            squares = np.nansum(np.square(cells - fitted), axis=(0, 1))
+            own_uncertainty = _diagonal_blocks(uncertainty, n_terms)
+            squares += n_steps * np.einsum("nfjk,nfjk->f", own_uncertainty, coverage)
+            noise_variance = (squares / n_measured.clip(1)).clip(MIN_NOISE_VARIANCE)
+    return covariance, noise_variance
