@@ -11,8 +11,10 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks import cohorts
 from benchmarks.measure import show, study, subpheno
 from subpheno import FrozenModel, Subphenotyper
+from subpheno.analysis.validation.refits import same_kind
 from subpheno.analysis.validation.simple_groupings import plain_kmeans
 from subpheno.assignment.table import labels_of
+from subpheno.method.latent import LatentClasses
 from subpheno.method.preprocess import Scaler
 
 PAIRS = {  # by source: the two cohorts' files
@@ -32,7 +34,7 @@ def run(data: Path) -> None:
             subpheno(folder, "represent")
             subpheno(folder, "cluster")
             record, model = _replicate(folder), FrozenModel.load(folder / "results/model")
-            (X, _), (new, y) = (
+            (X, first_y), (new, y) = (
                 pickle.loads((folder / f"dataset/{name}.pkl").read_bytes())
                 for name in ("data", "new")
             )
@@ -47,7 +49,7 @@ def run(data: Path) -> None:
             ari >= 0.5,
         )
         frozen = model.estimator.assign(new)
-        fresh = Subphenotyper(k, k_max=max(KS)).fit(new, y, labels_only=True).assignments_
+        fresh = _refit(model.estimator, new, y).assignments_
         for other in (other for other in KS if other != k):
             ari = adjusted_rand_score(*(labels_of(table[f"k{other}"]) for table in (frozen, fresh)))
             show(
@@ -55,6 +57,29 @@ def run(data: Path) -> None:
                 f"{ari:.2f}",
                 f"plain K-means {_plain(X, new, other):.2f}",
             )
+        if source == "physionet2019":
+            _disjoint_samples(X, first_y, new, y)
+
+
+def _refit(model: Subphenotyper, X: np.ndarray, y: np.ndarray) -> Subphenotyper:
+    """A fresh fit with the model's k and kind of group, as `--replicate` makes."""
+    kind = same_kind(model.kind_, isinstance(model.consensus_, LatentClasses))
+    k = model.n_clusters_
+    return Subphenotyper(k, kind=kind, k_max=max(k, *KS)).fit(X, y, labels_only=True)
+
+
+def _disjoint_samples(X: np.ndarray, y: np.ndarray, new: np.ndarray, new_y: np.ndarray) -> None:
+    """Repeat the whole comparison, with the choice of k, in each half of both hospitals."""
+    rng = np.random.default_rng(0)
+    halves = [np.array_split(rng.permutation(len(cohort)), 2) for cohort in (X, new)]
+    for i, (rows, new_rows) in enumerate(zip(*halves, strict=True), start=1):
+        model = Subphenotyper().fit(X[rows], y[rows], labels_only=True)
+        fresh = _refit(model, new[new_rows], new_y[new_rows])
+        ari = adjusted_rand_score(model.predict(new[new_rows]), fresh.labels_)
+        k = model.n_clusters_
+        name = f"physionet2019, A to B, half {i} of each: {k} {model.kind_}"
+        plain = f"plain K-means {_plain(X[rows], new[new_rows], k):.2f}"
+        show(name, f"{ari:.2f}", plain, "0.50", ari >= 0.5)
 
 
 def _replicate(folder: Path) -> dict[str, Any]:

@@ -27,9 +27,10 @@ DEGREES_OF_FREEDOM = 10  # of the t distribution whose weights limit the influen
 PATIENTS_PER_COMPONENT = 120  # with more components, chance splits fit as well as weak classes
 MIN_COMPONENTS = 6
 MAX_COMPONENTS = 20
-N_SCREENING_ITERATIONS = 15
+N_SCREENING_ITERATIONS = 5  # for all starts, and then twice as many for the best quarter
 N_FINALISTS = 4  # starts with different solutions, which are run on all imputations
 MAX_ITERATIONS = 40
+N_REFINING_ITERATIONS = 10  # from a start that has converged already, on other data
 TOLERANCE = 2e-5  # in the mean log-likelihood
 
 
@@ -53,8 +54,9 @@ class Components:
     Classes add to the correlation between the terms in which they differ. So each term is first
     scaled by the part of it that the others do not explain, as in image factor analysis.
 
-    The search is run on the `narrow` first components, where weak classes stand out from chance,
-    and on twice as many, the `wide` ones, which hold the classes that differ in only a few terms.
+    The search is run on the `narrow` first components, where weak classes stand out from chance.
+    Its result is refined on twice as many, the `wide` ones. A small cohort has so few narrow
+    components that a class can lie outside them, so there the wide ones are searched too.
     """
 
     def __init__(self, imputations: np.ndarray) -> None:
@@ -85,10 +87,12 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
     """Yield the best mixture that is found for k = 2 to `max_k`, in [D, N, P] imputations."""
     components = Components(imputations)
     n_patients = components.n_patients
-    spaces = (components.narrow, components.wide)
+    spaces = [components.narrow]
+    if components.narrow.shape[1] < min(MAX_COMPONENTS, components.wide.shape[1]):
+        spaces.append(components.wide)
     directions = [_independent_components(points, seed)[:, :n_patients] for points in spaces]
-    # By chance, each further parameter adds a half to the log-likelihood.
-    chance_gain = (components.wide.shape[1] - components.narrow.shape[1]) / 2
+    # By chance, each further component adds a half to the log-likelihood.
+    chance_gains = np.array([points.shape[1] / 2 for points in spaces])
 
     responsibilities = np.ones((1, n_patients), np.float32)
     for _ in range(2, max_k + 1):
@@ -96,9 +100,8 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
             _search(points, _splits(responsibilities, cuts))
             for points, cuts in zip(spaces, directions, strict=True)
         ]
-        refined = _em(components.wide, np.stack(found), MAX_ITERATIONS // 4)
-        narrow_fit, wide_fit = n_patients * refined.log_likelihood
-        best = int(wide_fit - narrow_fit > chance_gain)
+        refined = _em(components.wide, np.stack(found), N_REFINING_ITERATIONS)
+        best = np.argmax(n_patients * refined.log_likelihood - chance_gains)
         responsibilities = refined.responsibilities[best, :, :n_patients]
         yield components.mixture(refined.weights[best], refined.offsets[best])
 
@@ -111,7 +114,10 @@ def _independent_components(points: np.ndarray, seed: int) -> np.ndarray:
 
 def _search(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """[k, D * N] the responsibilities of the best fit. `starts` are screened on one imputation."""
-    screened = _em(points[: starts.shape[2]], starts, N_SCREENING_ITERATIONS)
+    first = points[: starts.shape[2]]
+    screened = _em(first, starts, N_SCREENING_ITERATIONS)
+    promising = np.argsort(-screened.log_likelihood)[: max(len(starts) // 4, 2 * N_FINALISTS)]
+    screened = _em(first, screened.responsibilities[promising], 2 * N_SCREENING_ITERATIONS)
     finalists = _best_distinct(screened)
     scores = screened.weights[finalists] @ points.T + screened.offsets[finalists, :, None]
     converged = _em(points, softmax(scores, axis=1), MAX_ITERATIONS)
@@ -134,7 +140,7 @@ def fit_from_labels(components: Components, labels: np.ndarray, k: int) -> tuple
         covariance_type="tied",
         tol=TOLERANCE,
         reg_covar=ridge,
-        max_iter=MAX_ITERATIONS,
+        max_iter=N_REFINING_ITERATIONS,
         weights_init=indicators.sum(axis=0) / indicators.sum(),
         means_init=means,
         precisions_init=np.linalg.pinv(within + ridge * np.eye(len(within)), hermitian=True),
