@@ -67,13 +67,12 @@ def released() -> Iterator[Path]:
         yield Path(name)
 
 
-def show_ratio(name: str, ours: Cost | float, theirs: Cost | float, target: float = 0) -> None:
+def show_ratio(name: str, ours: Cost | float, theirs: Cost | float) -> None:
     """Times beside the release's. A plain number is seconds."""
     seconds = [cost.seconds if isinstance(cost, Cost) else cost for cost in (ours, theirs)]
     shown = [c if isinstance(c, Cost) else f"{c:.3g} s" for c in (ours, theirs)]
     ratio = seconds[1] / seconds[0]
-    goal = (f"{target:g}x", ratio >= target) if target else ()
-    show(name, f"{shown[0]}; {ratio:.2f}x", f"0.2.0: {shown[1]}", *goal)
+    show(name, f"{shown[0]}; {ratio:.2f}x", f"0.2.0: {shown[1]}")
 
 
 def _memory(process: psutil.Process) -> int:

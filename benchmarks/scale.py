@@ -38,9 +38,7 @@ def run() -> None:
     with study((X, y)) as folder, released() as root:
         for step in ("01", "02", "05"):
             theirs = subpheno(folder, *COMMANDS[step], root=root)
-            show_ratio(
-                f"step {step}, {n:,} patients, beside the release", before[step][1], theirs, 1
-            )
+            show_ratio(f"step {step}, {n:,} patients, beside the release", before[step][1], theirs)
 
 
 def _show_cost(step: str, n: int, cost: Cost, before: tuple[int, Cost] | None) -> None:

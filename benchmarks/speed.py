@@ -23,7 +23,6 @@ model, X = FrozenModel.load("results/model"), pickle.load(open("dataset/data.pkl
 times = [timeit.repeat(lambda: model.predict(X[:n]), number=1, repeat=5) for n in (1, 5000)]
 json.dump(list(map(statistics.median, times)), open("times.json", "w"))
 """
-TARGETS = {"steps 01 to 05": 2, "another --k": 4, "predict, 1 patient": 10, "predict, 5,000": 3}
 
 
 def run(data: Path) -> None:
@@ -34,10 +33,7 @@ def run(data: Path) -> None:
         for side in zip(*rounds, strict=True)
     )
     for name, cost in ours.items():
-        if name in theirs:
-            show_ratio(name, cost, theirs[name], TARGETS.get(name, 0))
-        else:
-            show(name, cost)
+        show_ratio(name, cost, theirs[name])
     ratios = (old["steps 01 to 05"] / new["steps 01 to 05"] for old, new in rounds)
     show("steps 01 to 05, each round", ", ".join(f"{ratio:.2f}x" for ratio in ratios))
 
@@ -57,7 +53,7 @@ def _times(data: Path, root: Path) -> dict[str, Any]:
         X, _ = pickle.loads((folder / "dataset/data.pkl").read_bytes())
         (folder / "one.pkl").write_bytes(pickle.dumps(X[:1]))
         found["step 05, 1 patient"] = command("assign", "one.pkl")
-        for flag in ("--over_time", "--replicate") if root == ROOT else ():
+        for flag in ("--over_time", "--replicate"):
             found[f"step 05 {flag}"] = command(*STEPS["step 05"], flag)
         found["another --k"] = command("cluster", "--k", 5)
     return found

@@ -12,6 +12,7 @@ from support import QUICK, fit, step
 from benchmarks import overlapping
 from benchmarks.cohorts import cluster_free
 from subpheno import FrozenModel, InputError, Subphenotyper
+from subpheno.analysis.validation.gaps import find_gaps
 from subpheno.partitions import match_labels
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
@@ -84,12 +85,15 @@ def test_the_pattern_of_missing_values_makes_no_classes():
     assert adjusted_rand_score(np.arange(len(X)) % 2, labels) < 0.05
 
 
-@pytest.mark.parametrize("cuts", [[0.3], [-0.5, 1], [-1, 0, 1]])
-def test_an_item_does_not_make_groups_by_itself_in_a_flat_table(cuts):
+@pytest.mark.parametrize(("cuts", "n_steps"), [([0.3], 1), ([-0.5, 1], 1), ([-1, 0, 1], 4)])
+def test_an_item_does_not_make_groups_by_itself(cuts, n_steps):
     rng = np.random.default_rng(len(cuts))
-    table = rng.normal(size=(600, 1)) + rng.normal(size=(600, 6))
-    table[:, :2] = np.digitize(table[:, :2], cuts)
-    assert small().fit(table).kind_ == "strata"
+    X = rng.normal(size=(600, 1, 3)) + 0.5 * rng.normal(size=(600, n_steps, 3))
+    item = np.digitize(X[:, 0, 0] + 0.5 * X[:, 0, 1], cuts)
+    X[:, :, 0] = item[:, None]
+    assert small().fit(X).kind_ == "strata"
+    gaps = find_gaps(X, item, np.arange(600) % 2 == 0, len(cuts) + 1)
+    assert (gaps.verdict, gaps.separating_items) == ("continuum", [0])
 
 
 def test_the_items_of_the_byar_trial_are_not_natural_clusters(real_data):

@@ -7,7 +7,7 @@ from scipy.stats import norm
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
-from subpheno.method.items import N_DRAW_SWEEPS, ItemModel, is_item
+from subpheno.method.items import N_DRAW_SWEEPS, ItemModel, find_items
 from subpheno.method.mixture import Components, _em, bic, fit_from_labels, grow_mixtures
 from subpheno.method.overlap import two_class_statistic
 from subpheno.method.series import SeriesModel, _basis
@@ -66,7 +66,7 @@ def test_an_ordinal_item_gets_a_normal_score_with_its_latent_correlation():
     other = rng.normal(size=(4000, 1))
     latent = 0.7 * other + np.sqrt(1 - 0.7**2) * rng.normal(size=other.shape)
     item = np.digitize(latent, norm.ppf([0.52, 0.82])).astype(float)
-    assert is_item(item) and not is_item(latent)
+    assert find_items(np.dstack([item, latent])).tolist() == [True, False]
 
     model = ItemModel.fit(item, other, rng)
     scores = model.impute(item, other, rng.random((N_DRAW_SWEEPS, *item.shape)))

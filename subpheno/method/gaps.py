@@ -14,9 +14,9 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from subpheno.learners import group_means, linear_discriminants
+from subpheno.method.items import find_items
 from subpheno.method.preprocess import CLIP, MIN_SD, Scaler
 from subpheno.summaries import (
-    binary_features,
     centre_within_patients,
     fill_missing,
     patient_means,
@@ -51,16 +51,16 @@ class Separation:
         return int(self.cluster_of_group.max()) + 1
 
 
-def gap_summaries(X: np.ndarray, scaler: Scaler, with_binary: bool = False) -> np.ndarray:
+def gap_summaries(X: np.ndarray, scaler: Scaler, with_items: bool = False) -> np.ndarray:
     """[N, summaries] each feature's level and trajectory, and how the features move together.
 
     The summaries are standardised, and the mean stands in for an unknown one. None is a logarithm
-    or a ratio, since those give a unimodal cohort a second mode. Yes-or-no features have a gap by
-    definition, so they count only `with_binary`.
+    or a ratio, since those give a unimodal cohort a second mode. Yes-or-no and ordinal items have
+    gaps by definition, so they count only `with_items`.
     """
     values = scaler.standardise(X)
-    if not with_binary:
-        values[:, :, binary_features(X)] = np.nan
+    if not with_items:
+        values[:, :, find_items(X)] = np.nan
     mean_trajectory = patient_means(values.transpose(1, 0, 2))  # [T, F]
     deviations = values - mean_trajectory
     summaries = trajectory_summaries(deviations, TRAJECTORY_SHRINKAGE)

@@ -22,10 +22,16 @@ N_DRAW_SWEEPS = 4
 TIE_TOLERANCE = 1e-4
 
 
-def is_item(cells: np.ndarray) -> bool:
-    """Whether one feature's values are too few or too tied to be treated as continuous."""
-    _, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-    return len(counts) <= MAX_ITEM_LEVELS or counts.max() > MAX_TIED_SHARE * counts.sum()
+def find_items(X: np.ndarray) -> np.ndarray:
+    """[F] whether each feature varies, but has too few or too tied values to be continuous."""
+    is_item = np.zeros(X.shape[2], bool)
+    for f in range(X.shape[2]):
+        cells = X[:, :, f]
+        _, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        if len(counts) > 1:
+            is_tied = counts.max() > MAX_TIED_SHARE * counts.sum()
+            is_item[f] = len(counts) <= MAX_ITEM_LEVELS or is_tied
+    return is_item
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from subpheno.errors import InputError
-from subpheno.method.items import N_DRAW_SWEEPS, ItemModel, is_item
+from subpheno.method.items import N_DRAW_SWEEPS, ItemModel, find_items
 from subpheno.method.preprocess import Scaler
 from subpheno.method.series import SeriesModel, terms_per_feature
 from subpheno.summaries import patient_means
@@ -60,7 +60,7 @@ class TermModel:
         rng = np.random.default_rng(seed)
         values = scaler.standardise(X)
         features = _usable_features(values, scaler)
-        are_items = np.array([is_item(values[:, :, f]) for f in features], bool)
+        are_items = find_items(values[:, :, features])
         series_features = features[~are_items]
         item_features = features[:0] if shape_only else features[are_items]
 

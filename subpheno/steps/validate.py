@@ -99,7 +99,7 @@ def validate(settings: ValidateSettings) -> None:
         "islands": structure.distinct,
         "class_tests": structure.class_tests.to_dict("records"),
         "pairs": gaps.pairs["gap"].tolist(),
-        "gaps_by_flags": [cohort.features[f] for f in gaps.separating_binary_features],
+        "gaps_by_flags": [cohort.features[f] for f in gaps.separating_items],
         "development_patients": len(development),
         "test_patients": len(test),
         **refit_findings,

@@ -24,10 +24,11 @@ from subpheno.method.gaps import (
     gap_summaries,
     separation,
 )
+from subpheno.method.items import find_items
 from subpheno.method.preprocess import Scaler
 from subpheno.patients import first_row_per_patient
 from subpheno.report.style import group_palette, new_figure
-from subpheno.summaries import binary_features, patient_means
+from subpheno.summaries import patient_means
 
 SIGNIFICANCE = 0.05
 # If a pair of groups has fewer test patients than this, finding no dip is not informative.
@@ -63,15 +64,15 @@ class Gaps:
         there are `enough` patients for the absence of a gap to be informative.
     histograms : DataFrame
         The histogram of each pair's test patients along its discriminant.
-    separating_binary_features : list of int
-        The binary features that make further gaps when they are included.
+    separating_items : list of int
+        The yes-or-no and ordinal items that make further gaps when they are included.
     """
 
     verdict: Verdict
     clusters: list[list[str]]
     pairs: pd.DataFrame
     histograms: pd.DataFrame
-    separating_binary_features: list[int]
+    separating_items: list[int]
 
 
 def find_gaps(
@@ -109,22 +110,22 @@ def find_gaps(
     test_labels = labels[is_test]
     sizes = np.bincount(test_labels, minlength=k)
 
-    def find_clusters(include_binary: bool) -> tuple[np.ndarray, Separation]:
-        summaries = gap_summaries(X, scaler, include_binary)
+    def find_clusters(with_items: bool) -> tuple[np.ndarray, Separation]:
+        summaries = gap_summaries(X, scaler, with_items)
         projections = discriminant_positions(
             summaries[~is_test], labels[~is_test], summaries[is_test], k
         )
         return projections, separation(projections, test_labels, SIGNIFICANCE)
 
-    projections, clusters = find_clusters(include_binary=False)
+    projections, clusters = find_clusters(with_items=False)
 
     separating_features = []
-    is_binary = binary_features(X)
-    if is_binary.any():
-        _, clusters_with_binary = find_clusters(include_binary=True)
-        if clusters_with_binary.n_clusters > clusters.n_clusters:
-            cluster_labels = clusters_with_binary.cluster_of_group[labels]
-            separating_features = _separating_features(X, is_binary, cluster_labels)
+    is_item = find_items(X)
+    if is_item.any():
+        _, clusters_with_items = find_clusters(with_items=True)
+        if clusters_with_items.n_clusters > clusters.n_clusters:
+            cluster_labels = clusters_with_items.cluster_of_group[labels]
+            separating_features = _separating_features(X, is_item, cluster_labels)
 
     pairs, histograms, is_continuous = _test_pairs(clusters, projections, test_labels, sizes)
     if clusters.n_clusters > 1:
@@ -143,15 +144,15 @@ def find_gaps(
 
 
 def _separating_features(
-    X: np.ndarray, is_binary: np.ndarray, cluster_labels: np.ndarray
+    X: np.ndarray, is_item: np.ndarray, cluster_labels: np.ndarray
 ) -> list[int]:
-    """Select the binary features that say the most about the clusters.
+    """Select the items that say the most about the clusters.
 
     A feature is selected if its mutual information with them is at least half of the largest.
     """
     means = np.nan_to_num(patient_means(X))
     information = {}
-    for feature in np.flatnonzero(is_binary):
+    for feature in np.flatnonzero(is_item):
         is_above_average = means[:, feature] > np.nanmean(X[:, :, feature])
         information[int(feature)] = mutual_info_score(cluster_labels, is_above_average)
     threshold = max(information.values()) / 2

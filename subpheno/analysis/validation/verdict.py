@@ -89,7 +89,7 @@ def explain_verdict(findings: dict[str, Any]) -> str:
     verdict = Verdict(findings["verdict"])
     sets = findings["islands"]
     members = "; ".join(" + ".join(groups) for groups in sets)
-    binary_features = findings["gaps_by_flags"]
+    items = findings["gaps_by_flags"]
     if verdict is Verdict.CLUSTERS:
         text = f"gaps in the test patients' data separate {len(sets)} clusters ({members})."
     elif verdict is Verdict.CLASSES:
@@ -104,13 +104,13 @@ def explain_verdict(findings: dict[str, Any]) -> str:
     elif findings["class_tests"]:
         text = "the test patients neither confirm nor contradict the classes."
     elif verdict is Verdict.CONTINUUM:
-        no_gap = "no gap in the measured values" if binary_features else "no gap"
+        no_gap = "no gap in the measured values" if items else "no gap"
         text = f"{no_gap} separates the groups, so they are cuts through one cloud of patients."
     else:
         text = "there are too few test patients to tell clusters from a continuum."
-    if binary_features:
+    if items:
         text += (
-            f" They are also parted by {listing(readable_names(binary_features))}, but a yes-or-no "
-            "feature makes a gap by definition."
+            f" They are also parted by {listing(readable_names(items))}, but a yes-or-no "
+            "or ordinal feature makes a gap by definition."
         )
     return text
