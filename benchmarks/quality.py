@@ -95,7 +95,7 @@ def _refits(runs: pd.DataFrame, test: np.ndarray) -> None:
         "0.60",
         bool(np.mean(ours) >= 0.6),
     )
-    show("the same with step 03's four networks", f"{np.mean(by_k('few')):.3f}")
+    show("the same with step 03's eight networks", f"{np.mean(by_k('few')):.3f}")
 
 
 def _whole(runs: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> None:

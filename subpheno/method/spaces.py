@@ -146,9 +146,9 @@ class DevelopmentSet:
     def _common_targets(self, views: Sequence[str], risk_weight: float) -> np.ndarray:
         """[N, columns] whose distances are root-mean-square differences in inputs, and in risk."""
         inputs = [_between_patients(self.scaler.transform(self.X, view)) for view in views]
-        cells = np.hstack(inputs).reshape(len(self), -1)
+        cells = [view.reshape(len(self), -1) / view[0].size ** 0.5 for view in inputs]
         risk = (risk_weight * self.risk).astype(np.float32)
-        return np.column_stack([cells / cells.shape[1] ** 0.5, risk])
+        return np.column_stack([*cells, risk])
 
     def _in_view(self, view: str) -> list[int]:
         """The representations of one view. Those of other software count as levels."""
