@@ -166,7 +166,7 @@ class Voting:
         choices=("common", "raw"),
     )
     risk_weight: float = parameter(
-        0.33, "of log-odds on the common scale: more trades labs for prognosis", low=0
+        0.375, "of log-odds on the common scale: more trades labs for prognosis", low=0
     )
     search: int = parameter(
         1, "1: look for clusters and classes; 0: only cut strata, which is quicker", choices=(0, 1)

@@ -4,6 +4,7 @@ Five mixtures vote. Each is fitted to four fifths of the patients, and the remai
 No outcome takes part.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -33,6 +34,20 @@ MIN_STATISTIC = 2.0
 MIN_STATISTIC_PER_PATIENT = 1 / 300
 
 
+@dataclass
+class _Statistics:
+    """What is known of the classes at one k."""
+
+    k: int
+    log_likelihood: float
+    smallest_share: float = 1.0
+    entropy: float = np.nan
+    min_jaccard: float = np.nan  # of the least reproducible class, under the median voter
+    min_statistic: float = np.nan  # of the least distinct pair
+    distinct: bool = False
+    continuous: bool = False
+
+
 def find_classes(
     patients: DevelopmentSet, ks: list[int], views: tuple[str, ...], seed: int, workers: Workers
 ) -> Solution:
@@ -60,10 +75,12 @@ def find_classes(
     results = dict(zip(ks, run_tasks(tests, workers, "Testing classes"), strict=True))
     mixtures = {k: mixture for k, (mixture, _) in results.items()}
     _, one_class = fit_from_labels(components, np.zeros(len(patients), int), 1)
-    rows = [{"k": 1, "log_likelihood": one_class, "smallest_share": 1.0}]
-    by_k = pd.DataFrame(rows + [row for _, row in results.values()]).set_index("k")
+    rows = [_Statistics(1, one_class), *(statistics for _, statistics in results.values())]
+    by_k = pd.DataFrame(rows).set_index("k")
     by_k["bic"] = [bic(value, k, components) for k, value in by_k["log_likelihood"].items()]
-    by_k["confirmed"] = confirmed_ks(by_k["n_distinct"])
+    # A flat continuum can look like two classes, but a finer division shows the patients between.
+    finest_continuum = max(by_k.index[by_k.pop("continuous")], default=0)
+    by_k["confirmed"] = by_k.pop("distinct") & (by_k.index > finest_continuum)
 
     supported = bool(by_k["confirmed"].any())
     k = int(by_k.index[by_k["confirmed"]].max() if supported else by_k["min_jaccard"].idxmax())
@@ -85,7 +102,7 @@ def _as_voter(mixtures: list[Mixture]) -> Voter:
 
 def _cluster(
     voters: list[Mixture], components: Components, imputed: np.ndarray, fold: np.ndarray, seed: int
-) -> tuple[Mixture, dict[str, float]]:
+) -> tuple[Mixture, _Statistics]:
     """The final mixture at one k, which starts from the voters' consensus, and its statistics."""
     k = len(voters[0].offsets)
     expected = imputed[0]
@@ -94,49 +111,41 @@ def _cluster(
     mixture, log_likelihood = fit_from_labels(components, consensus, k)
     posterior = softmax(mixture.scores(imputed[1:]), axis=2).mean(axis=0)
 
-    held_out = []
-    held_out_labels = np.empty(len(fold), int)
+    # A voter whose search missed the classes cannot test them, so only the others do.
+    jaccards = []
+    reproducing = []
     for i, voter in enumerate(voters):
         _, order = linear_sum_assignment(contingency_table(consensus, votes[:, i], k), True)
         scores = voter.reordered(order).scores(expected)
-        held_out.append(HeldOutScores(scores[fold != i], scores[fold == i]))
-        held_out_labels[fold == i] = scores[fold == i].argmax(axis=1)
-    min_jaccard = jaccard_indices(consensus, held_out_labels, k).min()
+        jaccards.append(jaccard_indices(consensus, scores.argmax(axis=1), k).min())
+        if jaccards[-1] >= MIN_JACCARD:
+            reproducing.append(HeldOutScores(scores[fold != i], scores[fold == i]))
 
-    statistics = {
-        "k": k,
-        "log_likelihood": log_likelihood,
-        "entropy": 1 - entr(posterior).sum(axis=1).mean() / np.log(k),
-        "smallest_share": np.bincount(posterior.argmax(axis=1), minlength=k).min() / len(fold),
-        "min_jaccard": min_jaccard,
-        "min_statistic": np.nan,
-        "n_distinct": np.nan,
-    }
-    is_testable = min_jaccard >= MIN_JACCARD and statistics["smallest_share"] >= MIN_GROUP_SHARE
-    if is_testable and (pairs := pair_evidence(held_out)):
-        statistics["min_statistic"] = np.min([pair.statistic for pair in pairs.values()])
-        statistics["n_distinct"] = _count_distinct(pairs, k)
+    statistics = _Statistics(
+        k,
+        log_likelihood,
+        smallest_share=np.bincount(posterior.argmax(axis=1), minlength=k).min() / len(fold),
+        entropy=1 - entr(posterior).sum(axis=1).mean() / np.log(k),
+        min_jaccard=float(np.median(jaccards)),
+    )
+    is_testable = (
+        statistics.min_jaccard >= MIN_JACCARD and statistics.smallest_share >= MIN_GROUP_SHARE
+    )
+    if is_testable and (pairs := pair_evidence(reproducing)):
+        statistics.min_statistic = np.min([pair.statistic for pair in pairs.values()])
+        statistics.distinct = all(_is_distinct(pair) for pair in pairs.values())
+        statistics.continuous = _is_continuum(pairs, k)
     return mixture, statistics
 
 
-def _count_distinct(pairs: dict[tuple[int, int], PairEvidence], k: int) -> int:
-    """The number of classes that are left when those that are not distinct are merged."""
-    is_merged = np.zeros((k, k), bool)
+def _is_distinct(pair: PairEvidence) -> bool:
+    return pair.statistic >= max(MIN_STATISTIC, MIN_STATISTIC_PER_PATIENT * pair.n_patients)
+
+
+def _is_continuum(pairs: dict[tuple[int, int], PairEvidence], k: int) -> bool:
+    """Whether the pairs that one distribution fits better than two link all k classes."""
+    is_linked = np.zeros((k, k), bool)
     for (a, b), pair in pairs.items():
-        threshold = max(MIN_STATISTIC, MIN_STATISTIC_PER_PATIENT * pair.n_patients)
-        is_merged[a, b] = not pair.statistic >= threshold
-    n_distinct, _ = connected_components(is_merged, directed=False)
-    return n_distinct
-
-
-def confirmed_ks(n_distinct: pd.Series) -> pd.Series:
-    """By k, whether all k classes are distinct, and as many remain so in every finer division.
-
-    A flat or curved continuum can look like two classes, but a finer division shows the patients
-    between them. `n_distinct` is NaN where the classes were not reproducible.
-
-    >>> confirmed_ks(pd.Series({2: 2, 3: 3, 4: 2, 5: np.nan})).tolist()
-    [True, False, False, False]
-    """
-    fewest_from_here_on = n_distinct[::-1].cummin()[::-1]
-    return fewest_from_here_on == n_distinct.index
+        is_linked[a, b] = pair.statistic < 0
+    n_sets, _ = connected_components(is_linked, directed=False)
+    return n_sets == 1

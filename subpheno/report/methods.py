@@ -191,10 +191,10 @@ def _mixtures(views: list[str]) -> str:
         f"a linear mixed model. {N_VOTERS} Gaussian mixtures with a shared covariance matrix were "
         "fitted to the leading principal components of these terms, each without one fifth of the "
         "patients and without the outcome. K-means on their co-clustering similarity matrix gave "
-        "the start of a final mixture. Classes counted as confirmed if each was reproduced in the "
-        f"held-out patients with a Jaccard index of at least {MIN_JACCARD:g}, and if for each pair "
-        "two normal distributions fitted those patients better than one sinh-arcsinh distribution. "
-        "At least as many classes had to remain distinct in every finer reproducible solution."
+        "the start of a final mixture. Classes counted as confirmed if most of the mixtures "
+        f"reproduced each of them with a Jaccard index of at least {MIN_JACCARD:g}, if two normal "
+        "distributions fitted each pair better than one sinh-arcsinh distribution in the patients "
+        "whom those mixtures had not seen, and if no finer reproducible solution was a continuum."
     )
 
 

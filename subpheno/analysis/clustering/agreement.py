@@ -298,8 +298,8 @@ def choice_part(context: Context) -> Part:
     )
     if context.clustering.from_mixtures:
         stability = (
-            "Each class of the consensus was compared with the class that patients got from the "
-            "mixture that had not seen them."
+            "The classes of the consensus were compared with those of each mixture that voted, and "
+            "the figure shows the median over the mixtures."
         )
     return [
         *blocks,

@@ -62,10 +62,11 @@ def mixture_fit_part(context: Context) -> Part:
     caption = (
         "The log-likelihood and the Bayesian information criterion (BIC) are those of the leading "
         "principal components of the terms, averaged over the imputations. An entropy of 1 means "
-        "that every patient's class is certain. The Jaccard index compares each class of the "
-        "consensus with the class that patients got from the mixture that had not seen them. Where "
-        f"it is at least {MIN_JACCARD:g} for every class, each pair was tested in those patients, "
-        "and the last figure is twice the lowest log-likelihood ratio of two classes against one. "
+        "that every patient's class is certain. The Jaccard index compares the classes of the "
+        "consensus with those of each mixture that voted, and is the median over the mixtures. "
+        f"Where it is at least {MIN_JACCARD:g}, each pair of classes was tested in held-out "
+        "patients, and the weakest pair's figure is twice the log-likelihood ratio of two classes "
+        "against one. "
         "BIC was not used to choose k, because it also rewards classes that only describe skewness."
     )
     title = "Fit of the latent class models in development patients"
