@@ -25,7 +25,7 @@ def _transfer(
         subpheno(folder, "cohort", "physionet2012", path)
         subpheno(folder, "cohort", *source, "--name", "new")
         subpheno(folder, "represent")
-        subpheno(folder, "cluster", "--k", K)
+        subpheno(folder, "cluster", "--groups", "strata", "--k", K)
         subpheno(folder, "assign", "dataset/new.pkl")
         table = pd.read_csv(folder / "results/external/new/comparison.csv")
         record = json.loads((folder / "results/external/new/comparison.json").read_text())

@@ -18,7 +18,7 @@ def run(data: Path) -> None:
         subpheno(folder, "cohort", "physionet2012", data / "physionet2012")
         subpheno(folder, "represent")
         X, _ = pickle.loads((folder / "dataset/data.pkl").read_bytes())
-        for flags in ((), ("--k", 4)):
+        for flags in ((), ("--groups", "strata"), ("--groups", "strata", "--k", 4)):
             subpheno(folder, "cluster", *flags)
             test = (pd.read_csv(folder / "results/assignments.csv")["split"] == "test").to_numpy()
             _show(FrozenModel.load(folder / "results/model"), X, test)
@@ -37,7 +37,7 @@ def _show(model: FrozenModel, X: np.ndarray, test: np.ndarray) -> None:
         ours, theirs = ((found == final[test])[labels >= 0].mean() for found in (labels, logistic))
         sure = rows["confidence"].mean()
         show(
-            f"k = {model.k}, {hours:g} h, {(labels >= 0).sum():,} patients",
+            f"{model.k} {model.estimator.kind_}, {hours:g} h, {(labels >= 0).sum():,} patients",
             f"agreement {ours:.3f}; confidence {sure:.3f}",
             f"logistic {theirs:.3f}",
             "at least that; within 0.05",

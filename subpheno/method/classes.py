@@ -78,9 +78,9 @@ def find_classes(
     rows = [_Statistics(1, one_class), *(statistics for _, statistics in results.values())]
     by_k = pd.DataFrame(rows).set_index("k")
     by_k["bic"] = [bic(value, k, components) for k, value in by_k["log_likelihood"].items()]
-    # A flat continuum can look like two classes, but a finer division shows the patients between.
-    finest_continuum = max(by_k.index[by_k.pop("continuous")], default=0)
-    by_k["confirmed"] = by_k.pop("distinct") & (by_k.index > finest_continuum)
+    # A flat continuum can look like two classes, but one more shows the patients between them.
+    next_is_continuous = by_k.pop("continuous").shift(-1, fill_value=False)
+    by_k["confirmed"] = by_k.pop("distinct") & ~next_is_continuous
 
     supported = bool(by_k["confirmed"].any())
     k = int(by_k.index[by_k["confirmed"]].max() if supported else by_k["min_jaccard"].idxmax())

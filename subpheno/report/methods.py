@@ -194,7 +194,7 @@ def _mixtures(views: list[str]) -> str:
         "the start of a final mixture. Classes counted as confirmed if most of the mixtures "
         f"reproduced each of them with a Jaccard index of at least {MIN_JACCARD:g}, if two normal "
         "distributions fitted each pair better than one sinh-arcsinh distribution in the patients "
-        "whom those mixtures had not seen, and if no finer reproducible solution was a continuum."
+        "whom those mixtures had not seen, and if one more class did not reveal a continuum."
     )
 
 
