@@ -133,3 +133,4 @@ def test_the_steps_confirm_classes_and_report_the_other_answer():
     assert pd.read_csv("results/assignments.csv")["subphenotype"].equals(assignments["k2"])
     step("cluster", k_max=4, groups="strata")
     assert FrozenModel.load("results/model").estimator.kind_ == "strata"
+    assert not Path("results/probabilities.csv").exists()

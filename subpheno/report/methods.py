@@ -188,8 +188,8 @@ def _mixtures(views: list[str]) -> str:
     return (
         f"For the latent class models, {terms}. Features that fewer than {MIN_MEASURED_SHARE:.0%} "
         f"of the patients had were left out, and missing values were imputed {N_VOTERS} times from "
-        f"a linear mixed model. {N_VOTERS} Gaussian mixtures with a shared covariance matrix were "
-        "fitted to the leading principal components of these terms, each without one fifth of the "
+        f"a linear mixed model. We fitted {N_VOTERS} Gaussian mixtures with a shared covariance "
+        "matrix to the leading principal components of these terms, each without one fifth of the "
         "patients and without the outcome. K-means on their co-clustering similarity matrix gave "
         "the start of a final mixture. Classes counted as confirmed if most of the mixtures "
         f"reproduced each of them with a Jaccard index of at least {MIN_JACCARD:g}, if two normal "
