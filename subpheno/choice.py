@@ -38,7 +38,7 @@ class Choice:
 
     @property
     def kind(self) -> str:
-        """ "clusters", "classes" or "strata"."""
+        """The kind of group, which is "clusters", "classes" or "strata"."""
         return self.evidence.kind
 
     @property

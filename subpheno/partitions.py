@@ -17,14 +17,22 @@ def contingency_table(first: np.ndarray, second: np.ndarray, k: int) -> np.ndarr
     return np.bincount(cells, minlength=k * k).reshape(k, k)
 
 
+def matching_groups(first: np.ndarray, second: np.ndarray, k: int) -> np.ndarray:
+    """[k] the group of `second` that each group of `first` is paired with, one to one.
+
+    The pairing is the one under which the most patients agree.
+    """
+    _, matched = linear_sum_assignment(contingency_table(first, second, k), maximize=True)
+    return matched
+
+
 def match_labels(labels: np.ndarray, reference: np.ndarray, k: int) -> np.ndarray:
     """`labels`, renumbered one to one so that as many patients as possible agree with `reference`.
 
     >>> match_labels(np.array([1, 1, 1, 0]), np.array([0, 0, 1, 1]), 2).tolist()
     [0, 0, 0, 1]
     """
-    _, matched = linear_sum_assignment(contingency_table(labels, reference, k), maximize=True)
-    return matched[labels]
+    return matching_groups(labels, reference, k)[labels]
 
 
 def jaccard_indices(first: np.ndarray, second: np.ndarray, k: int) -> np.ndarray:

@@ -4,7 +4,7 @@ Each method takes an X that is laid out as the study's, and treats its rows inde
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -159,7 +159,9 @@ class MixtureClassifier(Classifier):
         return self.classes.k
 
     def place(self, X: np.ndarray) -> Placement:
-        return self.place_at_every_k(X)[self.k]
+        at_chosen_k = replace(self.classes, mixtures={self.k: self.classes.mixtures[self.k]})
+        placements, _ = at_chosen_k.place(X)
+        return placements[self.k]
 
     def place_at_every_k(self, X: np.ndarray) -> dict[int, Placement]:
         placements, _ = self.classes.place(X)

@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 from scipy.special import entr, softmax
 
@@ -24,7 +23,7 @@ from subpheno.method.terms import TermModel
 from subpheno.method.vote import Voter
 from subpheno.parallel import run_tasks
 from subpheno.parameters import TRAJECTORY, Workers
-from subpheno.partitions import contingency_table, jaccard_indices
+from subpheno.partitions import jaccard_indices, matching_groups
 from subpheno.sampling import derive_seed
 
 N_VOTERS = 5  # and as many imputations
@@ -45,7 +44,7 @@ class _Statistics:
     min_jaccard: float = np.nan  # of the least reproducible class, under the median voter
     min_statistic: float = np.nan  # of the least distinct pair
     distinct: bool = False
-    continuous: bool = False
+    continuum: bool = False
 
 
 def find_classes(
@@ -79,8 +78,8 @@ def find_classes(
     by_k = pd.DataFrame(rows).set_index("k")
     by_k["bic"] = [bic(value, k, components) for k, value in by_k["log_likelihood"].items()]
     # A flat continuum can look like two classes, but one more shows the patients between them.
-    next_is_continuous = by_k.pop("continuous").shift(-1, fill_value=False)
-    by_k["confirmed"] = by_k.pop("distinct") & ~next_is_continuous
+    next_is_continuum = by_k.pop("continuum").shift(-1, fill_value=False)
+    by_k["confirmed"] = by_k.pop("distinct") & ~next_is_continuum
 
     supported = bool(by_k["confirmed"].any())
     k = int(by_k.index[by_k["confirmed"]].max() if supported else by_k["min_jaccard"].idxmax())
@@ -115,7 +114,7 @@ def _cluster(
     jaccards = []
     reproducing = []
     for i, voter in enumerate(voters):
-        _, order = linear_sum_assignment(contingency_table(consensus, votes[:, i], k), True)
+        order = matching_groups(consensus, votes[:, i], k)
         scores = voter.reordered(order).scores(expected)
         jaccards.append(jaccard_indices(consensus, scores.argmax(axis=1), k).min())
         if jaccards[-1] >= MIN_JACCARD:
@@ -134,7 +133,7 @@ def _cluster(
     if is_testable and (pairs := pair_evidence(reproducing)):
         statistics.min_statistic = np.min([pair.statistic for pair in pairs.values()])
         statistics.distinct = all(_is_distinct(pair) for pair in pairs.values())
-        statistics.continuous = _is_continuum(pairs, k)
+        statistics.continuum = _is_continuum(pairs, k)
     return mixture, statistics
 
 

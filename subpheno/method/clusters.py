@@ -11,12 +11,7 @@ from subpheno.method.consensus import Consensus, Partition, cluster
 from subpheno.method.gaps import Separation, cross_fitted_positions, separation
 from subpheno.method.halves import agreement_between_halves, untested
 from subpheno.method.solution import CLUSTERS, Evidence, Solution, nearest_allowed
-from subpheno.method.spaces import (
-    OWN_SCALE,
-    DevelopmentSet,
-    Source,
-    Space,
-)
+from subpheno.method.spaces import OWN_SCALE, DevelopmentSet, Source, Space
 from subpheno.method.vote import space_votes, trial_vote
 from subpheno.parallel import run_tasks
 from subpheno.parameters import Voting, Workers

@@ -71,7 +71,7 @@ class Components:
         self.narrow = np.ascontiguousarray(self.wide[:, :n_narrow])
 
     def mixture(self, weights: np.ndarray, offsets: np.ndarray) -> Mixture:
-        """The rule in terms of the terms, from its [k, Q] `weights` on the components."""
+        """Convert a rule with [k, Q] `weights` on the components to one on the original terms."""
         on_terms = self.axes @ weights.T
         return Mixture(on_terms, offsets - self.mean @ on_terms)
 
