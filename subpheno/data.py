@@ -32,6 +32,9 @@ INTERNAL_COLUMNS = {
     "end_hours": "when the stay, and so its charting, ends",
     "exit_hours": "when the patient dies or leaves, beside what `hospital_days` says",
     "outcome_hours": "when the outcome happens, or follow-up ends",
+    "left_hours": "the first of any other times that end the stay, which serves only to exclude",
+    "last_row_hours": "the time of the stay's last row in a user's table",
+    "overlaps": "whether the stay starts within the window of the same patient's previous one",
     "start_hours": "when observation starts, if not at the first event",
     "born_hours": "the date of birth on the stay's clock",
 }
@@ -57,12 +60,31 @@ def group_names(k: int) -> list[str]:
     return [group_name(label) for label in range(k)]
 
 
+def names_death(outcome: str) -> bool:
+    """Whether an outcome's name says that it is death."""
+    return re.search(r"(?i)death|died|dead|mortal|expire|deceased|^dth", outcome) is not None
+
+
+def names_later_outcome(name: str) -> bool:
+    """Whether a column's name says that it holds an outcome or a length of follow-up.
+
+    >>> [names_later_outcome(name) for name in ("ICU los", "died_28d", "prothrombin_time", "age")]
+    [True, True, False, False]
+    """
+    pattern = (
+        r"time|days|weeks|months|years|futime|status\d?|event|outcome.*|cens.*|cnsr|surviv.*|"
+        r"(?:time|days)_to_.*|follow_?up.*|(?:.*_)?(?:los|length_of_stay|death|died|dead|mortality|"
+        r"free_days|expire|expired|readmission|discharge)(?:_.*)?|(?:hospital|icu)_days"
+    )
+    return re.fullmatch(pattern, re.sub(r"[\s.-]+", "_", name.lower())) is not None
+
+
 def unused_columns_label(why: str, names: Sequence[str]) -> str:
     """Return the label for a count of unused columns or codes, with the reason and their names."""
     listed = ", ".join(names[:MAX_LISTED_NAMES])
     if len(names) > MAX_LISTED_NAMES:
         listed += f" and {len(names) - MAX_LISTED_NAMES:,} more"
-    return f"left out of X {why}: {listed}"
+    return f"not used as features, {why}: {listed}"
 
 
 def has_values(X: np.ndarray) -> np.ndarray:
@@ -160,6 +182,17 @@ class Description:
         Whether cases were matched with controls, so that outcome rates are not absolute risks.
     zeros : {"values", "padding"} or None
         How to read time steps of all zeros at either end of a record.
+    missing_codes : dict
+        By feature or covariate, the numbers that stand for a missing value in it. Where one is not
+        listed, its codes are found from its values.
+    baseline_features : list of str
+        The features that were made from covariates, and so are constant over time.
+    step_hours : list of float
+        The mean time of the results in each time step.
+    competing_event : str
+        The name of the event that rules the outcome out.
+    accepted : list of str
+        The checks of the cohort whose findings the user has accepted.
     settings : dict
         The settings that the cohort was built with.
     attrition : list of dict
@@ -181,6 +214,11 @@ class Description:
     synthetic: bool = False
     matched: bool = False
     zeros: str | None = None
+    missing_codes: dict[str, list[float]] = field(default_factory=dict)
+    baseline_features: list[str] = field(default_factory=list)
+    step_hours: list[float] = field(default_factory=list)
+    competing_event: str = ""
+    accepted: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     attrition: list[dict[str, Any]] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
@@ -194,8 +232,15 @@ class Description:
 
     def __post_init__(self) -> None:
         self._require("features", _are_distinct_names, "a list of different names")
-        self._require("units", _is_list_of_strings, "a list of texts")
-        for name in ("outcome", "source", "severity"):
+        for name in ("units", "baseline_features", "accepted"):
+            self._require(name, _is_list_of_strings, "a list of texts")
+        self._require("step_hours", _is_list_of_numbers, "a list of numbers")
+        self._require(
+            "missing_codes",
+            lambda value: isinstance(value, dict) and all(map(_is_list_of_numbers, value.values())),
+            'an object such as {"lactate": [-999]}',
+        )
+        for name in ("outcome", "source", "severity", "competing_event"):
             self._require(name, lambda value: isinstance(value, str), "text")
         for name in ("bin_hours", "window_hours"):
             self._require(name, _is_positive_or_none, "a positive number")
@@ -224,6 +269,10 @@ class Description:
 
 def _is_list_of_strings(items: Any) -> bool:
     return isinstance(items, list) and all(isinstance(item, str) for item in items)
+
+
+def _is_list_of_numbers(items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(item, int | float) for item in items)
 
 
 def _are_distinct_names(names: Any) -> bool:
@@ -296,6 +345,16 @@ class Records:
         The reason why many of a code's values could not be read, by code.
     date_only_error : str
         If results have only a date, the error to raise for time steps shorter than a day.
+    codes_removed : bool
+        Whether the reader has already removed the missing-value codes.
+    unused : tuple of str
+        The columns and codes that the reader left out.
+    baseline : bool
+        Whether each patient has one set of measurements, with no time.
+    baseline_features : tuple of str
+        The covariates that the source's plan makes into features.
+    outcome_coding : str
+        A sentence that says what was counted as an event.
     """
 
     stays: pd.DataFrame
@@ -310,6 +369,11 @@ class Records:
     uncut: bool = False
     unread: dict[str, str] = field(default_factory=dict)
     date_only_error: str = ""
+    codes_removed: bool = False
+    unused: tuple[str, ...] = ()
+    baseline: bool = False
+    baseline_features: tuple[str, ...] = ()
+    outcome_coding: str = ""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from subpheno.arrays import pad_steps, without_codes, without_padding
+from subpheno.arrays import codes_beyond, pad_steps, without_codes, without_padding
 from subpheno.assignment.classifier import Classifier, MixtureClassifier, NetworkClassifier
 from subpheno.assignment.confidence import ConfidenceModel
 from subpheno.assignment.labelling import label_study
@@ -496,7 +496,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         X = self._as_series(X)
         if self.zeros_ == "padding":
             X, _ = without_padding(X)
-        X, _ = without_codes(X, self.reference_.limits)
+        X, _ = without_codes(X, codes_beyond(self.reference_.limits))
         return pad_steps(X, self.n_steps_)
 
     def _in_blocks(

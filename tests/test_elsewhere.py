@@ -199,4 +199,6 @@ def test_hospital_a_of_physionet_2019(real_data):
         "cohort", source="physionet2019", path=str(real_data / "physionet2019/training_setA.tar.gz")
     )
     steps = json.loads(Path("dataset/data.json").read_text())["attrition"]
-    assert steps[1]["remaining"] == 7682 and (load("dataset/data.pkl")[1][:, 0] == 1).sum() == 476
+    status, days = load("dataset/data.pkl")[1].T
+    assert steps[2]["remaining"] == 7682 and days.max() == (60 - 24) / 24
+    assert 0 < (status == 1).sum() < 476 and (days[status == 0] == days.max()).all()

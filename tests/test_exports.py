@@ -61,7 +61,7 @@ def test_only_measurements_reach_x_and_the_rest_are_named(said):
     )
     assert found["about"]["features"] == ["crp", "ferritin"]
     assert list(found["table"]) == ["id", "patient", "dead", "height"]
-    assert all(names in said() for names in ("dead, height", "draw, tube", "words: appearance"))
+    assert all(names in said() for names in ("constant for each", "counts rows", "holds words"))
     assert f"100%  {CRP.min():.3g} to {CRP.max():.3g}" in said()
     forced = build(WIDE.assign(height=170), measurements=["height"], leave_out=["crp"])
     assert forced["about"]["features"] == ["height"]
@@ -99,7 +99,10 @@ def test_units_are_brought_to_one_or_stop_it():
     assert found["calcium"][:, 0] == pytest.approx([10, 10.02, 10.02], abs=0.01)
     assert found["about"]["units"] == ["mg/dL", "mg/L", "mg/dL"]
     events.loc[8, "unit"] = "mg/dL"
-    with pytest.raises(InputError, match=r"crp is in .*mg/dL"):
+    events.loc[7, "unit"] = "mg/L"
+    assert build(events, STAYS[:3])["crp"][:, 0] == pytest.approx([3, 4, 50])
+    events.loc[8, "unit"] = "nmol/L"
+    with pytest.raises(InputError, match=r"crp is in .*nmol/L"):
         build(events, STAYS[:3])
     unstated = WIDE.assign(creatinine=WIDE["crp"].clip(40) / 50 * np.resize([1, 88.4], 3 * N))
     with pytest.raises(InputError, match=r"creatinine .* suggests two units"):
@@ -126,7 +129,7 @@ def test_a_date_and_a_clock_in_two_columns():
     taken = start + pd.to_timedelta(WIDE["time"], "h")
     events = WIDE.assign(time=taken.dt.date, clock=taken.dt.strftime("%I:%M %p"))
     stays = STAYS.assign(start=start)
-    with pytest.raises(InputError, match=r"--time_column 'time\+clock'"):
+    with pytest.raises(InputError, match=r'--time_column "time\+clock"'):
         build(events, stays)
     assert is_clean(build(events, stays, time_column="time+clock"))
     assert np.allclose(build(events, stays, bin_hours=24)["crp"][:, 0], CRP[:, 0])
@@ -245,5 +248,5 @@ def test_the_tongji_workbook_as_published(real_data):
     flags |= {"start_column": "Admission time", "end_column": "Discharge time"}
     path = real_data / "tongji/time_series_375_prerpocess_en.xlsx"
     about = build(None, None, path=str(path), **flags)["about"]
-    assert [about["attrition"][0]["remaining"], about["attrition"][1]["excluded"]] == [375, 41]
+    assert [step["remaining"] for step in about["attrition"][:3]] == [375, 342, 334]
     assert not {"outcome", "age", "gender"} & set(about["features"])

@@ -130,6 +130,11 @@ def test_the_slurm_array_gives_each_task_a_team_of_the_default_members():
     assert by_task == member_configs(RepresentSettings().hidden_dims, Training())
 
 
+def test_the_worked_example_of_a_plan(real_data):
+    shutil.copy(real_data / "layouts/aids.csv", ".")
+    assert "403 patients, 2 steps" in follow("tables.md")
+
+
 @pytest.mark.usefixtures("one_process")
 def test_the_pbc_trial_to_a_report(real_data):
     shutil.copy(real_data / "pbc2/pbc2.csv", ".")

@@ -224,6 +224,7 @@ VISITS = pd.DataFrame(
     }
 )
 LONG_STUDY = {"time_unit": "months", "window_days": 365.25, "event_value": "dead"}
+LONG_STUDY["no_event_value"] = "*"
 
 
 def build(table=VISITS, **flags):
@@ -251,6 +252,6 @@ def test_a_table_gives_times_from_the_windows_end(said):
 
 
 def test_a_table_gives_a_continuous_outcome_or_none():
-    flags = {"event_value": None, "outcome_column": "months", "outcome_type": "continuous"}
+    flags = {"event_value": (), "outcome_column": "months", "outcome_type": "continuous"}
     assert build(VISITS.drop(columns="outcome"), **flags)[1].tolist() == [24, 60, 36, 9, 18]
     assert build(VISITS.drop(columns="outcome"), outcome_type="none")[1] is None

@@ -77,7 +77,7 @@ def test_physionet_packed_and_unpacked(study):
         np.array([[1.1, 2.1]] * 3)
     )
     assert X[0, 1, about["features"].index("sodium")] == 140 and np.isfinite(X[0]).sum() == 3
-    assert [s["excluded"] for s in about["attrition"]] == [0, 3, 3, 0, 0, 3]
+    assert [s["excluded"] for s in about["attrition"]] == [0, 3, 3, 0, 0, 0, 3]
     assert about["counts"]["implausible values, dropped (ph 3)"] == 3
     with pytest.raises(InputError, match="exists"):
         step("cohort", source="demo")

@@ -10,7 +10,7 @@ import pyreadstat
 import pytest
 from support import load, step
 
-from subpheno.cohort.sources import cells
+from subpheno.cohort.reading import cells
 from subpheno.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("study")

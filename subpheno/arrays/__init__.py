@@ -6,6 +6,7 @@ numbers that stand for missing values, and replace them with NaN.
 
 from subpheno.arrays.codes import (
     MISSING_CODES,
+    codes_beyond,
     cohort_without_codes,
     missing_codes,
     values_without_codes,
@@ -19,6 +20,7 @@ __all__ = [
     "MISSING_CODES",
     "as_dataset",
     "as_series",
+    "codes_beyond",
     "cohort_without_codes",
     "cohort_without_padding",
     "missing_codes",

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -55,55 +56,55 @@ def _is_implausible(code: float, count: int, other_values: np.ndarray) -> bool:
     return abs(code) > factor * max(0, furthest)
 
 
-def _codes_beyond(low: float, high: float) -> np.ndarray:
-    """Select the `MISSING_CODES` that cannot be values of a feature with these limits."""
-    too_low = low > MISSING_CODES
-    if low < 0:  # -1 and -9 may be genuine in a feature that can be negative.
-        too_low &= ~np.isin(MISSING_CODES, SMALL_CODES)
-    too_high = 1.2 * high < MISSING_CODES
-    codes = MISSING_CODES[too_low | too_high]
-    return codes[(codes < 0) | (codes > 100)]  # A single 99 may be genuine.
+def values_without_codes(values: np.ndarray, codes: list[float] | None = None) -> np.ndarray:
+    """Replace the stated `codes` of one variable, or else its `missing_codes`, with NaN."""
+    if codes is None:
+        codes = missing_codes(values)
+    return np.where(np.isin(values, codes), np.nan, values)
 
 
-def values_without_codes(values: np.ndarray) -> np.ndarray:
-    """Replace the `missing_codes` in one feature's or covariate's values with NaN."""
-    return np.where(np.isin(values, missing_codes(values)), np.nan, values)
+def find_codes(X: np.ndarray, stated: Sequence[list[float] | None]) -> list[list[float]]:
+    """Return the missing-value codes of each feature of X: those `stated`, or else those found."""
+    lowest = np.fmin.reduce(X, axis=(0, 1))
+    highest = np.fmax.reduce(X, axis=(0, 1))
+    may_hold_codes = (lowest <= -1) | (highest >= 99)
+    found = []
+    for feature, codes in enumerate(stated):
+        if codes is None:
+            codes = missing_codes(X[:, :, feature].ravel()) if may_hold_codes[feature] else []
+        found.append(list(codes))
+    return found
 
 
-def without_codes(
-    X: np.ndarray, limits: np.ndarray | None = None
-) -> tuple[np.ndarray, Counter[float]]:
-    """Replace the missing-value codes of every feature with NaN.
+def codes_beyond(limits: np.ndarray) -> list[list[float]]:
+    """Select the `MISSING_CODES` that cannot be values of features with these [2, F] limits.
 
-    Parameters
-    ----------
-    X : ndarray of shape (N, T, F)
-        It is not modified.
-    limits : ndarray of shape (2, F), optional
-        The lower and upper limits of each feature in a fitted study. If they are given, a code is
-        recognised by lying beyond them, so the result does not depend on who else is in `X`.
-
-    Returns
-    -------
-    cleaned : ndarray of shape (N, T, F)
-    counts : Counter
-        The number of cells that held each code.
+    Unlike `find_codes`, the result does not depend on which patients are being assigned.
     """
+    selected = []
+    for low, high in limits.T:
+        too_low = low > MISSING_CODES
+        if low < 0:  # -1 and -9 may be genuine in a feature that can be negative.
+            too_low &= ~np.isin(MISSING_CODES, SMALL_CODES)
+        too_high = 1.2 * high < MISSING_CODES
+        codes = MISSING_CODES[too_low | too_high]
+        selected.append(codes[(codes < 0) | (codes > 100)].tolist())  # A single 99 may be genuine.
+    return selected
+
+
+def without_codes(X: np.ndarray, codes: Sequence[list[float]]) -> tuple[np.ndarray, Counter[float]]:
+    """Replace each feature's `codes` with NaN in a copy of X, and count the cells of each code."""
     counts = Counter[float]()
     cleaned = X  # It is copied only once a code is found.
     lowest = np.fmin.reduce(X, axis=(0, 1))
     highest = np.fmax.reduce(X, axis=(0, 1))
-    may_hold_codes = (lowest <= -1) | (highest >= 99)
-    for feature in np.flatnonzero(may_hold_codes):
-        values = X[:, :, feature]
-        if limits is None:
-            codes = np.array(missing_codes(values.ravel()), X.dtype)
-        else:
-            low, high = limits[:, feature]
-            codes = _codes_beyond(low, high).astype(X.dtype)
-        if not len(codes):
+    for feature, own_codes in enumerate(codes):
+        candidates = np.array(own_codes, X.dtype)
+        candidates = candidates[(candidates >= lowest[feature]) & (candidates <= highest[feature])]
+        if not len(candidates):
             continue
-        is_code = np.isin(values, codes)
+        values = X[:, :, feature]
+        is_code = np.isin(values, candidates)
         if not is_code.any():
             continue
         if cleaned is X:
@@ -115,9 +116,19 @@ def without_codes(
     return cleaned, counts
 
 
-def cohort_without_codes(cohort: Cohort, limits: np.ndarray | None = None) -> Cohort:
-    """Apply `without_codes` to a cohort, and log what was replaced."""
-    X, counts = without_codes(cohort.X, limits)
+def cohort_without_codes(cohort: Cohort, defaults: Sequence[list[float]] | None = None) -> Cohort:
+    """Replace a cohort's missing-value codes with NaN, and record them in its description.
+
+    A feature's codes are those that the description states, or else its `defaults`, or else those
+    that its values show.
+    """
+    description = cohort.description
+    stated = [description.missing_codes.get(name) for name in cohort.features]
+    if defaults is not None:
+        stated = [d if own is None else own for own, d in zip(stated, defaults, strict=True)]
+    codes = find_codes(cohort.X, stated)
+    X, counts = without_codes(cohort.X, codes)
     for code, n in counts.items():
-        log.info(f"{n:,} cells hold {code:g}, read as a code for unmeasured.")
-    return replace(cohort, X=X)
+        log.info(f"{n:,} cells hold {code:g}, which is read as a code for a missing value.")
+    recorded = description.missing_codes | dict(zip(cohort.features, codes, strict=True))
+    return replace(cohort, X=X, description=replace(description, missing_codes=recorded))

@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from subpheno.cohort.attrition import Attrition
-from subpheno.cohort.binning import bin_events, in_windows, n_bins
+from subpheno.cohort.binning import bin_events, in_windows
+from subpheno.cohort.checks import outcome_findings, stay_findings, stop_on
+from subpheno.cohort.grid import Grid, choose_grid, grid_findings, result_times
 from subpheno.cohort.kdigo import stage_columns
 from subpheno.data import (
     CREATININE,
     INTERNAL_COLUMNS,
+    MIN_TRAINING,
     URINE,
     Cohort,
     Events,
@@ -64,20 +67,28 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
     outcome_type = settings.reading.tables.outcome_type
     counts = Counter(records.description.counts)
     features = _choose_features(records, settings, counts)
-    _check_features_usable(records, features, settings.step)
+    times = result_times(records, features, settings.window)
+    grid = choose_grid(records, settings, times)
+    _check_features_usable(records, features, grid.step)
     skipped = _skipped_exclusions(records, settings)
     _check_aki_codes(records)
 
-    X, stays = _bin_and_stage(records, features, settings, counts)
-    y, stays = _outcomes(records, stays, settings.window, outcome_type)
-
+    X, stays = _bin_and_stage(records, features, grid, counts)
+    y, stays = _outcomes(records, stays, grid.window, outcome_type)
     attrition = Attrition(len(stays), f"{_row_noun(stays, records.aki)} in the source")
-    for exclusion in _exclusions(stays, X, y, settings.window, records.aki):
+    for exclusion in _exclusions(stays, X, y, grid.window, records.aki):
         if exclusion.name not in skipped:
             attrition.exclude(exclusion.reason, exclusion.excluded)
-    _check_any_included(attrition, records.description.source)
-
     included = attrition.included
+    stored_y = _stored_outcome(y[included])
+
+    source = records.description.source
+    stop_on(stay_findings(stays, included, records.description.outcome), settings.accept, source)
+    _check_any_included(attrition, source)
+    stop_on(outcome_findings(stored_y), settings.accept, source)
+    if included.sum() >= MIN_TRAINING and len(times) and not records.baseline:
+        stop_on(grid_findings(grid, settings, times), settings.accept, source)
+
     table = stays[included].drop(columns=list(INTERNAL_COLUMNS), errors="ignore")
     table = table.dropna(axis=1, how="all").reset_index(drop=True)
     description = replace(
@@ -85,23 +96,30 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
         outcome_type=outcome_type if _has_outcomes(records) else None,
         features=features,
         units=[records.labs[name].unit for name in features],
-        bin_hours=settings.step,
-        window_hours=settings.window,
+        bin_hours=None if records.baseline else grid.step,
+        window_hours=grid.window or None,
+        step_hours=[] if records.baseline else grid.mean_times(times),
+        accepted=list(settings.accept),
         attrition=attrition.steps,
         counts=dict(counts),
     )
-    return Cohort(X[included], _stored_outcome(y[included]), table, description)
+    return Cohort(X[included], stored_y, table, description)
 
 
 def _choose_features(records: Records, settings: CohortSettings, counts: Counter[str]) -> list[str]:
     """Choose the measurements that X holds, and add those that are left out to `counts`."""
-    unwanted = _resolve_names(settings.leave_out, list(records.labs), "--leave_out")
+    unwanted = _resolve_names(settings.leave_out, [*records.unused, *records.labs], "--leave_out")
     features = [name for name in records.labs if name not in unwanted]
     if settings.features:
-        return _resolve_names(settings.features, features, "--features")
+        chosen = _resolve_names(settings.features, features, "--features")
+        others = [name for name in features if name not in chosen]
+        counts[unused_columns_label("because --features does not name them", others)] = len(others)
+        return chosen
 
     site_specific = [name for name in features if name in records.opt_in_labs]
-    reason = unused_columns_label("as hospitals' scales differ (see --features)", site_specific)
+    reason = unused_columns_label(
+        "because hospitals' scales differ (see --features)", site_specific
+    )
     counts[reason] = len(site_specific)
     features = [name for name in features if name not in site_specific]
     if not features:
@@ -117,8 +135,8 @@ def _choose_features(records: Records, settings: CohortSettings, counts: Counter
     ranked = sorted(features, key=lambda name: -n_stays.get(name, 0))
     most_measured = set(ranked[:max_features])
     least_measured = [name for name in features if name not in most_measured]
-    reason = unused_columns_label("as the least measured, beyond --max_features", least_measured)
-    counts[reason] = len(least_measured)
+    why = "because others are measured more often (see --max_features)"
+    counts[unused_columns_label(why, least_measured)] = len(least_measured)
     return [name for name in features if name in most_measured]
 
 
@@ -182,13 +200,12 @@ def _check_aki_codes(records: Records) -> None:
 
 
 def _bin_and_stage(
-    records: Records, features: list[str], settings: CohortSettings, counts: Counter[str]
+    records: Records, features: list[str], grid: Grid, counts: Counter[str]
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """Return X for all stays, and the stays, with their KDIGO stages in an AKI cohort."""
     stays = records.stays
-    window_hours = settings.window
-    bin_hours = settings.step
-    shape = (len(stays), n_bins(window_hours, bin_hours), len(features))
+    window_hours, bin_hours = grid
+    shape = (len(stays), grid.n_steps, len(features))
     check_size(shape)
     X = np.empty(shape, np.float32)
     batch_stages = []
@@ -239,12 +256,14 @@ def _outcomes(
         hours = hours.drop(columns="followup_days")
     end_hours = hours.bfill(axis=1).iloc[:, 0].to_numpy()  # the first column that is known
     undated = np.isnan(end_hours)
-    if undated[~np.isnan(y)].mean() > 0.5 or undated[y == EVENT].all():
+    has_event = y == EVENT
+    if undated[~np.isnan(y)].mean() > 0.5 or (has_event.any() and undated[has_event].all()):
         raise InputError(
             f"{source}: a survival outcome needs the time of each event, or of the end of "
             "follow-up, and most are missing. Name their column with --outcome_time_column."
         )
-    days = np.where(end_hours > window_hours, (end_hours - window_hours) / DAY, np.nan)
+    is_at_risk = end_hours > window_hours if window_hours else end_hours >= 0
+    days = np.where(is_at_risk, (end_hours - window_hours) / DAY, np.nan)
     return np.column_stack([y, days]), stays.assign(outcome_hours=end_hours)
 
 
@@ -282,13 +301,12 @@ def _exclusions(
     is_survival = y.ndim == 2
     if aki:
         yield from _aki_exclusions(stays, window_hours)
-    if short_stays := _short_stay_exclusion(stays, window_hours, is_survival):
-        yield short_stays
+    if window_hours:
+        yield from _short_stay_exclusions(stays, window_hours, is_survival)
     unknown_outcome = np.isnan(y).any(axis=1) if is_survival else np.isnan(y)
     yield Exclusion("no_outcome", "Outcome unknown", unknown_outcome)
-    yield Exclusion(
-        "no_labs", f"No measurement within {format_duration(window_hours)}", ~has_values(X)
-    )
+    within = f" within {format_duration(window_hours)}" if window_hours else ""
+    yield Exclusion("no_labs", f"No measurement{within}", ~has_values(X))
 
 
 def _aki_exclusions(stays: pd.DataFrame, window_hours: float) -> Iterator[Exclusion]:
@@ -305,29 +323,31 @@ def _aki_exclusions(stays: pd.DataFrame, window_hours: float) -> Iterator[Exclus
     yield Exclusion("no_aki", f"No AKI within {format_duration(window_hours)}", ~has_aki)
 
 
-def _short_stay_exclusion(
+def _short_stay_exclusions(
     stays: pd.DataFrame, window_hours: float, is_survival: bool
-) -> Exclusion | None:
-    """Find the stays that end, or have their outcome, within the window."""
+) -> Iterator[Exclusion]:
+    """Find the stays that have their outcome within the window, and then those that end in it."""
     exit_hours = stays.filter(["hospital_days", "followup_days"]).astype(float) * DAY
-    exit_hours = exit_hours.join(stays.filter(["exit_hours", "outcome_hours"]).astype(float))
+    other_exits = stays.filter(["exit_hours", "left_hours", "outcome_hours"]).astype(float)
+    exit_hours = exit_hours.join(other_exits)
     if exit_hours.columns.empty:
-        if stays["outcome"].isna().all():
-            return None
-        reason = "Outcome in the window: could not be checked, as nothing dates it"
-        return Exclusion("short_stays", reason, np.zeros(len(stays), bool))
+        if stays["outcome"].notna().any():
+            reason = "Outcome in the window: could not be checked, as nothing dates it"
+            yield Exclusion("short_stays", reason, np.zeros(len(stays), bool))
+        return
 
     window = format_duration(window_hours)
-    left_early = exit_hours.min(axis=1) < window_hours
-    if "outcome_hours" not in stays:
-        return Exclusion("short_stays", f"Died or left within {window}", left_early)
-
-    # The window includes its last instant.
-    outcome_in_window = stays["outcome_hours"] <= window_hours
-    if not is_survival:
-        outcome_in_window = outcome_in_window & (stays["outcome"] == 1)
-    reason = f"Had the outcome, died or left within {window}"
-    return Exclusion("short_stays", reason, left_early | outcome_in_window)
+    ended = exit_hours.min(axis=1) < window_hours
+    is_status = stays["outcome"].dropna().isin((CENSORED, EVENT, COMPETING)).all()
+    has_event = (stays["outcome"] == EVENT).fillna(False).astype(bool) & is_status
+    event_in_window = has_event & ended
+    if "outcome_hours" in stays:  # The window includes its last instant.
+        is_dated_within = stays["outcome_hours"] <= window_hours
+        ended |= is_dated_within & (has_event | is_survival)
+        event_in_window = has_event & ended & ~(stays["outcome_hours"] > window_hours)
+    if has_event.any():
+        yield Exclusion("short_stays", f"Had the outcome within {window}", event_in_window)
+    yield Exclusion("short_stays", f"Left follow-up within {window}", ended)
 
 
 def _check_any_included(attrition: Attrition, source: str) -> None:

@@ -68,6 +68,12 @@ def n_bins(window_hours: float, bin_hours: float) -> int:
     return max(1, math.ceil(round(window_hours / bin_hours, 9)))
 
 
+def bin_of(time: np.ndarray, window_hours: float, bin_hours: float) -> np.ndarray:
+    """Return the bin of each time within a window."""
+    position = (time + TIME_TOLERANCE) // bin_hours
+    return np.minimum(position, n_bins(window_hours, bin_hours) - 1).astype(int)
+
+
 def bin_events(
     windowed: Events,
     n_windows: int,
@@ -105,8 +111,7 @@ def bin_events(
     if not count:
         used &= ~np.isnan(windowed.value)
 
-    time_bin = (windowed.time[used] + TIME_TOLERANCE) // bin_hours
-    time_bin = np.minimum(time_bin, shape[1] - 1).astype(int)
+    time_bin = bin_of(windowed.time[used], window_hours, bin_hours)
     cell = np.ravel_multi_index((windowed.stay[used], time_bin, column[used]), shape)
     counts = np.bincount(cell, minlength=math.prod(shape))
     if count:

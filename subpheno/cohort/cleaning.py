@@ -32,7 +32,8 @@ def drop_implausible(records: Records) -> Records:
     InputError
         If so many values of one measurement are out of range that its unit must be wrong.
     """
-    records = _drop_missing_codes(records)
+    if not records.codes_removed:
+        records = _drop_missing_codes(records)
     events = records.events
     definitions = dict(records.labs)
     if records.aki:

@@ -2,14 +2,39 @@
 
 import logging
 import textwrap
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from subpheno.cohort.tables.plan import CODES, Plan, Role
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
 
 log = logging.getLogger(__name__)
+
+MAX_PRINTED_CODES = 60
+
+
+def log_plan(plan: Plan, path: Path) -> None:
+    """Print the role of each column with its reason. `path` is where the plan is saved."""
+    codes = [entry for entry in plan if entry.table == CODES]
+    shown = [entry for entry in plan if entry.table != CODES] + codes[:MAX_PRINTED_CODES]
+    width = min(40, max(len(entry.column) for entry in shown))
+    log.info(f"\n{'table':<8}{'column':<{width}}  {'role':<18}reason")
+    for entry in shown:
+        line = f"{entry.table:<8}{entry.column:<{width}}  {entry.role:<18}{entry.reason}"
+        details = {
+            "name": entry.name if entry.name != entry.column else "",
+            "unit": entry.unit,
+            "time": entry.time,
+            "missing": ", ".join(entry.missing_codes or ()) if entry.role != Role.IGNORED else "",
+        }
+        line += "".join(f"; {label}: {value}" for label, value in details.items() if value)
+        log.info(line)
+    if len(codes) > MAX_PRINTED_CODES:
+        log.info(f"The file lists {len(codes) - MAX_PRINTED_CODES:,} more codes.")
+    log.info(f"To change this plan, edit {path} and pass it as --columns.\n")
 
 
 def log_attrition(steps: list[dict[str, Any]], counts: dict[str, int]) -> None:

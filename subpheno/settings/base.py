@@ -37,6 +37,8 @@ def _from_flags(group: type, given: dict[str, Any]) -> Any:
 
 def _checked(value: Any, field: dataclasses.Field[Any]) -> Any:
     flag = f"--{field.name}"
+    if isinstance(value, str) and field.default == ():
+        value = [value]
     if isinstance(value, list | tuple):
         return tuple(check_field(flag, item, field) for item in value)
     return check_field(flag, value, field)

@@ -1,6 +1,7 @@
 """The flags of steps 00 and 06, which read event records."""
 
 from dataclasses import MISSING, dataclass
+from typing import Any
 
 from subpheno.errors import InputError
 from subpheno.parameters import (
@@ -23,10 +24,17 @@ HOURS = {  # in each unit of time
 }
 SOURCES = ("demo", "physionet2012", "physionet2019", "mimic-iv", "eicu", "table", "meds")
 EXCLUSIONS = ("children", "later_stays", "esrd", "no_aki", "short_stays", "no_outcome", "no_labs")
+CHECKS = ("patients", "outcome", "exclusions", "follow_up", "steps")
+DEFAULT_N_STEPS = 8  # in a window that is given in days
 DEFAULT_WINDOW_HOURS = 48
 DEFAULT_BIN_HOURS = 6
 WINDOW_HOURS = {"physionet2019": 24}  # for the sources that have another default
 BIN_HOURS = {"physionet2019": 3}
+
+
+def _column(meaning: str, default: str) -> Any:
+    """A flag that names a column. It is None unless typed, so that a user's choice can win."""
+    return parameter(None, f"{meaning} (default: {default})", metavar="NAME")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,47 +52,61 @@ class Dialect(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Tables(Settings):
-    """Your own tables. A date and a clock in two columns are named as DATE+CLOCK"""
+    """Your own tables. A date and a time of day in two columns are named as DATE+CLOCK"""
 
     stays: str | None = parameter(
-        None, "a row a stay (default: the events' own columns say it all)", metavar="FILE"
+        None, "a table with a row for each stay (default: use the events' columns)", metavar="FILE"
     )
-    patient_column: str = parameter("patient", "in both tables, or as NAME,NAME", metavar="NAME")
-    stay_column: str | None = parameter(
-        None, "links the tables (default: the patient column does)", metavar="NAME"
+    columns: str | None = parameter(
+        None, "an edited copy of the plan, data.columns.csv (default: none)", metavar="FILE"
     )
-    time_column: str = parameter(
-        "time", "dates, durations, or numbers of --time_unit", metavar="NAME"
+    where: tuple[str, ...] = parameter(
+        (), "keep only the rows with these values; != drops them", metavar="COLUMN=VALUE"
     )
-    code_column: str = parameter(
-        "code", "a table without it is wide: a column a lab", metavar="NAME"
+    visit_columns: tuple[str, ...] = parameter(
+        (), 'how columns that hold one visit are named, as "{feature}_d{time}"', metavar="PATTERN"
     )
-    value_column: str = parameter("value", "the result", metavar="NAME")
-    unit_column: str = parameter("unit", "the result's unit, if there", metavar="NAME")
-    start_column: str = parameter("start", "when the window opens", metavar="NAME")
-    end_column: str = parameter("end", "when the stay ends, if there", metavar="NAME")
-    outcome_column: str = parameter("outcome", "1 or 0, yes or no", metavar="NAME")
-    event_value: str | None = parameter(
-        None, "the outcome column's word for the event (default: 1, yes, dead...)", metavar="TEXT"
+    patient_column: str | None = _column("the patient's identifier, or NAME,NAME", "patient")
+    stay_column: str | None = _column("the stay's identifier, which then links the tables", "none")
+    time_column: str | None = _column("dates, durations, or numbers of --time_unit", "time")
+    code_column: str | None = _column("the name of the test, in a long table", "code")
+    value_column: str | None = _column("the result, in a long table", "value")
+    unit_column: str | None = _column("the unit of the result", "the column that holds units")
+    start_column: str | None = _column("when the observation window opens", "start")
+    end_column: str | None = _column("when the stay ends", "end")
+    outcome_column: str | None = _column("the outcome", "outcome")
+    event_value: tuple[str, ...] = parameter(
+        (), "the outcome's values for the event, if they are not 1, yes or dead", metavar="VALUE"
+    )
+    no_event_value: tuple[str, ...] = parameter(
+        (), "its values for no event; 'blank' is an empty cell, and '*' any other", metavar="VALUE"
     )
     competing_value: tuple[str, ...] = parameter(
-        (), "its words for events that rule the outcome out, such as a transplant", metavar="TEXT"
+        (), "its values for events that rule it out, such as a transplant", metavar="VALUE"
     )
-    outcome_time_column: str = parameter(
+    unknown_value: tuple[str, ...] = parameter(
+        (), "its values for an unknown outcome", metavar="VALUE"
+    )
+    outcome_time_column: str | None = _column(
+        "the time of the event or of the end of follow-up, as a date or from the start",
         "outcome_time",
-        "a date, or --time_unit from the start; filled in for all, it makes a survival outcome",
-        metavar="NAME",
+    )
+    event_time_column: str | None = _column(
+        "the time of the event, where follow-up of the others is in another column", "none"
     )
     outcome_type: str | None = parameter(
         None,
-        "none: never train on it (default: binary, or survival if all have a time)",
+        "with none, the groups are made without the outcome (default: survival if patients "
+        "without the event have an outcome time, and otherwise binary)",
         choices=OUTCOME_TYPES,
     )
-    treatment_column: str = parameter("treatment", "the arm, if there; never in X", metavar="NAME")
-    time_unit: str = parameter("hours", "of times that are numbers", choices=tuple(HOURS))
-    fill_ids: bool = parameter(False, "a blank id is that of the row above")
+    treatment_column: str | None = _column("the arm, which is never a feature", "treatment")
+    time_unit: str | None = parameter(
+        None, "the unit of times that are numbers (default: hours)", choices=tuple(HOURS)
+    )
+    fill_ids: bool = parameter(False, "take a blank identifier from the row above")
     measurements: tuple[str, ...] = parameter(
-        (), "columns of a wide table that only look like covariates or row numbers", metavar="NAME"
+        (), "columns to use as features, although they look like something else", metavar="NAME"
     )
     aki: bool = parameter(
         False, "stage by KDIGO and keep adults with AKI, as for the ICU databases"
@@ -149,7 +171,8 @@ class CohortSettings(Settings):
     )
     bin_hours: float | None = parameter(
         None,
-        "width of a time step (default: 6; 3 for physionet2019; an eighth of a window in days)",
+        "the length of a time step (default: 6, or 3 for physionet2019, or an eighth of a window "
+        "in days; longer if your window would have empty steps)",
         low=0.01,
     )
     window_days: float | None = parameter(
@@ -159,12 +182,18 @@ class CohortSettings(Settings):
     features: tuple[str, ...] | None = parameter(
         None, "the labs in X (default: all, or the --max_features most measured)", metavar="NAME"
     )
-    leave_out: tuple[str, ...] = parameter((), "labs to keep out of X", metavar="NAME")
+    leave_out: tuple[str, ...] = parameter((), "features or columns not to use", metavar="NAME")
+    baseline_features: tuple[str, ...] = parameter(
+        (), "covariates, such as age and sex, to group the patients by as well", metavar="NAME"
+    )
     outcome_name: str | None = parameter(
         None, "what reports call the outcome (default: the source's name for it)", metavar="TEXT"
     )
     keep: tuple[str, ...] = parameter((), "exclusions to turn off", choices=EXCLUSIONS)
     all_stays: bool = parameter(False, "exclude no one")
+    accept: tuple[str, ...] = parameter(
+        (), "checks of the finished cohort whose findings are true of your data", choices=CHECKS
+    )
     observation_days: float | None = parameter(
         None, "with --target: the observation window (default: none)", low=0.001, high=1e5
     )
@@ -179,6 +208,16 @@ class CohortSettings(Settings):
         for name in ("window", "bin"):
             if getattr(self, f"{name}_hours") and getattr(self, f"{name}_days"):
                 raise InputError(f"--{name}_hours and --{name}_days are both given. Keep one.")
+
+    @property
+    def has_window(self) -> bool:
+        """Whether the user gave the length of the window."""
+        return bool(self.observation_days or self.window_days or self.window_hours)
+
+    @property
+    def has_step(self) -> bool:
+        """Whether the user gave the length of a time step."""
+        return bool(self.bin_days or self.bin_hours)
 
     @property
     def window(self) -> float:
@@ -196,7 +235,7 @@ class CohortSettings(Settings):
         if self.bin_hours:
             return self.bin_hours
         if self.observation_days or self.window_days:
-            return self.window / 8
+            return self.window / DEFAULT_N_STEPS
         return min(BIN_HOURS.get(self.source, DEFAULT_BIN_HOURS), self.window)
 
 

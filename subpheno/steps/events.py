@@ -8,21 +8,27 @@ from pathlib import Path
 import numpy as np
 
 from subpheno.cohort.admission import admission_cohort
+from subpheno.cohort.baseline import add_baseline_features
 from subpheno.cohort.cleaning import drop_implausible
 from subpheno.cohort.sources import read_source
-from subpheno.data import SYNTHETIC, Cohort, Description
+from subpheno.cohort.tables.apply import apply_plan
+from subpheno.cohort.tables.export import Request, open_export
+from subpheno.cohort.tables.plan import Plan
+from subpheno.cohort.tables.planning import draft_plan, mark_unused_features, plan_of_source
+from subpheno.data import SYNTHETIC, Cohort, Description, Records
 from subpheno.errors import InputError
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import outcome_of
-from subpheno.report.terminal import log_attrition
+from subpheno.report.terminal import log_attrition, log_plan
 from subpheno.sampling import draw_folds
 from subpheno.settings.sources import SOURCES, CohortSettings, WindowSettings
+from subpheno.store.columns import write_draft_plan, write_plan
 from subpheno.store.datasets import DATASET, check_not_exists, write_cohort
 from subpheno.store.files import digest, versions
 from subpheno.store.results import RESULTS, publishing
 from subpheno.windows.histories import Histories, build_histories
 from subpheno.windows.matching import match
-from subpheno.words import format_duration, format_number
+from subpheno.words import format_count, format_duration, format_number
 
 log = logging.getLogger(__name__)
 WINDOWS_RECORD = RESULTS / "windows" / "windows.json"
@@ -39,22 +45,63 @@ def build_cohort(settings: CohortSettings) -> None:
     """
     path = _dataset_path(settings)
     _check_target_flags(settings)
-    has_target = settings.matching.target is not None
-    window_hours = None if has_target else settings.window
-    records = drop_implausible(
-        read_source(settings.source, settings.path, settings.reading, window_hours)
+    window_hours = settings.window if settings.matching.target is None else None
+    if settings.source == "table":
+        cohort, plan = _cohort_from_tables(settings, window_hours, path)
+    else:
+        records = read_source(settings.source, settings.path, settings.reading, window_hours)
+        cohort = _cohort_from_records(records, settings)
+        plan = plan_of_source(cohort)
+    write_cohort(path, cohort)
+    plan_path = write_plan(path, plan)
+    if settings.source == "table":
+        log_plan(plan, plan_path)
+    _log_cohort(cohort, path)
+
+
+def _cohort_from_tables(
+    settings: CohortSettings, window_hours: float | None, path: Path
+) -> tuple[Cohort, Plan]:
+    """Read, plan and apply. After a stop, the draft plan is saved for the user to edit."""
+    if settings.path is None:
+        raise InputError("table needs a PATH: the folder or file that holds its records.")
+    request = Request(
+        window_hours, settings.features or (), settings.leave_out, settings.baseline_features
     )
+    export = open_export(Path(settings.path), settings.reading, request)
+    try:
+        draft_plan(export)
+        records = apply_plan(export)
+        if records.outcome_coding:
+            log.info(records.outcome_coding)
+        cohort = _cohort_from_records(records, settings)
+    except InputError as error:
+        draft = write_draft_plan(path, export.plan, settings.reading.tables.columns)
+        raise InputError(
+            f"{error}\nThe plan so far is in {draft}, which you can edit and pass as --columns."
+        ) from None
+    mark_unused_features(export.plan, cohort, settings)
+    return cohort, export.plan
+
+
+def _cohort_from_records(records: Records, settings: CohortSettings) -> Cohort:
+    """Clean the records, build their cohort, and complete its description."""
+    records = drop_implausible(records)
     if settings.outcome_name:
         renamed = replace(records.description, outcome=settings.outcome_name)
         records = replace(records, description=renamed)
-
-    if has_target:
+    if settings.matching.target is None:
+        cohort = admission_cohort(records, settings)
+    else:
         from subpheno.windows.selection import target_cohort  # its libraries are slow to import
 
         cohort = target_cohort(records, settings)
-    else:
-        cohort = admission_cohort(records, settings)
+    covariates = [*records.baseline_features, *settings.baseline_features]
+    cohort = add_baseline_features(cohort, covariates)
 
+    cleaned = list(cohort.features)
+    if records.codes_removed:
+        cleaned += list(cohort.table.select_dtypes("number"))
     events = records.events
     inputs = digest(events.stay, events.time, events.code, events.value, records.stays)
     description = replace(
@@ -62,12 +109,11 @@ def build_cohort(settings: CohortSettings) -> None:
         outcome=settings.outcome_name or cohort.description.outcome,
         counts={reason: count for reason, count in cohort.description.counts.items() if count},
         zeros="values",
+        missing_codes={name: [] for name in cleaned},
         settings=asdict(settings),
         provenance={"inputs": inputs, "versions": versions()},
     )
-    cohort = replace(cohort, description=description)
-    write_cohort(path, cohort)
-    _log_cohort(cohort, path)
+    return replace(cohort, description=description)
 
 
 def _dataset_path(settings: CohortSettings) -> Path:
@@ -106,12 +152,14 @@ def _log_cohort(cohort: Cohort, path: Path) -> None:
     log_attrition(description.attrition, description.counts)
     _log_features(cohort)
     n_patients, n_steps, n_features = cohort.X.shape
-    step = format_duration(description.bin_hours or 0)
+    steps = "one time step"
+    if n_steps > 1:
+        steps = f"{n_steps} steps of {format_duration(description.bin_hours or 0)}"
     missing_share = np.isnan(cohort.X).mean()
     wording = wording_of(outcome_of(cohort))
     summary = (
-        f"Wrote {path}: {n_patients:,} patients, {n_steps} steps of {step} "
-        f"and {n_features} features, with {missing_share:.0%} of cells unmeasured. "
+        f"Wrote {path}: {n_patients:,} patients, {steps} "
+        f"and {format_count(n_features, 'feature')}, with {missing_share:.0%} of cells unmeasured. "
         f"{wording.tally} {wording.caveat(cohort)}"
     )
     log.info(summary.strip())

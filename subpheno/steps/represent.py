@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from subpheno.cohort.checks import check_saved_cohort
 from subpheno.data import SPLITS, SYNTHETIC
 from subpheno.errors import InputError
 from subpheno.method.ensemble import train_members
@@ -36,6 +37,8 @@ def get_representations(settings: RepresentSettings) -> None:
     """Train the members that are asked for and are not finished yet."""
     network = read_network(settings.edits)
     study = read_study(settings.files, read_loader(settings.edits))
+    dataset = Path(settings.files.input_path, settings.files.filename_data)
+    check_saved_cohort(study.cohort, str(dataset.with_suffix("")))
     shape = study.cohort.X.shape
     if settings.input_dim not in (None, shape[2]):
         raise InputError(

@@ -1,6 +1,5 @@
 """Reading and writing a dataset, which is `<name>.pkl`, `<name>.csv` and `<name>.json`."""
 
-import re
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from functools import partial
@@ -11,8 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.arrays import LAYOUT, as_dataset, cohort_without_codes, cohort_without_padding
-from subpheno.cohort.sources.sheets import covariates, read_sheet
+from subpheno.arrays import (
+    LAYOUT,
+    as_dataset,
+    cohort_without_codes,
+    cohort_without_padding,
+    values_without_codes,
+)
+from subpheno.cohort.reading.covariates import covariate_name, read_covariate
+from subpheno.cohort.reading.sheets import read_sheet
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, errors_about
 from subpheno.settings.files import DataFiles
@@ -110,9 +116,9 @@ def _read_table(path: Path, n_patients: int, description: Description) -> pd.Dat
     if not path.exists():
         return pd.DataFrame({"id": np.arange(n_patients)})
     try:
-        table = covariates(read_sheet(path, ["id"], Dialect()))
-    except InputError as error:  # Drop any advice about step 00's flags, which do not apply here.
-        raise InputError(re.sub(r", or pass .*", ".", str(error))) from None
+        table = _read_covariates(path, description)
+    except InputError as error:  # The flags that it may suggest are those of step 00.
+        raise InputError(error.message) from None
     if len(table) != n_patients:
         raise InputError(
             f"{path}: {len(table):,} rows, but X has {n_patients:,} patients. It needs a row a "
@@ -127,6 +133,22 @@ def _read_table(path: Path, n_patients: int, description: Description) -> pd.Dat
                 f"{path}: its rows were sorted and no longer follow X. Undo the sorting."
             )
     return table
+
+
+def _read_covariates(path: Path, description: Description) -> pd.DataFrame:
+    """Read each column with its type, and without missing-value codes."""
+    sheet = read_sheet(path, ["id"], Dialect())
+    columns = {}
+    for column in sheet.columns:
+        name = covariate_name(sheet, column)
+        if name in columns:
+            raise InputError(f"{path}: two columns are named {name!r}. Rename or delete one.")
+        values = read_covariate(sheet, column, name)
+        if pd.api.types.is_numeric_dtype(values):
+            stated_codes = description.missing_codes.get(name)
+            values = pd.Series(values_without_codes(values.to_numpy(), stated_codes))
+        columns[name] = values
+    return pd.DataFrame(columns)
 
 
 def _id_hashes(table: pd.DataFrame) -> list[str]:

@@ -119,14 +119,14 @@ def section(arrays: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
     }
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: pd.DataFrame, encoding: str = "utf-8") -> None:
     """Write a table, with an apostrophe before any text that a spreadsheet would run."""
     escaped = table.rename(columns=_escape_formula)
     for position, dtype in enumerate(escaped.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             escaped.isetitem(position, escaped.iloc[:, position].map(_escape_formula))
     with atomic_path(path) as partial:
-        escaped.to_csv(partial, index=False)
+        escaped.to_csv(partial, index=False, encoding=encoding)
 
 
 def _escape_formula(cell: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from subpheno.arrays import cohort_without_codes, cohort_without_padding
+from subpheno.arrays import codes_beyond, cohort_without_codes, cohort_without_padding
 from subpheno.assignment.alignment import align
 from subpheno.assignment.reference import check_values
 from subpheno.checks import check_new_series
@@ -276,7 +276,7 @@ class FrozenModel:
         cohort = cohort_without_padding(cohort, zeros)
         labs = built_in_labs() if cohort.description.units else {}
         cohort, notes = align(cohort, self.description, n_steps, used, reference.rare, labs)
-        return cohort_without_codes(cohort, reference.limits), notes
+        return cohort_without_codes(cohort, codes_beyond(reference.limits)), notes
 
     def _as_cohort(
         self, X: Any, features: Sequence[str], units: Sequence[str], bin_hours: float | None

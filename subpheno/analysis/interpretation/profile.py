@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.cohort.sources.sheets import NUMERIC
+from subpheno.cohort.reading.covariates import NUMERIC
 from subpheno.data import Cohort, Description, group_name
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.sampling import MAX_DESCRIBED, sample

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from subpheno.analysis.interpretation.profile import BOOKKEEPING_COLUMNS
-from subpheno.cohort.sources.formats import column_key
+from subpheno.cohort.reading.formats import column_key
 from subpheno.data import group_name, group_names
 from subpheno.errors import InputError
 from subpheno.outcomes.base import Fit, Outcome

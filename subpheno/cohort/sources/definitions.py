@@ -1,21 +1,23 @@
 """Load the definitions of labs and diagnoses from the CSV files beside this module."""
 
 import re
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from subpheno.cohort.sources.sheets import Sheet, read_sheet
-from subpheno.data import Lab
+from subpheno.cohort.reading.formats import column_key
+from subpheno.cohort.reading.sheets import Sheet, read_sheet
+from subpheno.data import DIALYSIS, KDIGO_LABS, Events, Lab
 from subpheno.errors import InputError
 from subpheno.settings.sources import Dialect, Reading
 
 DEFINITIONS_FOLDER = Path(__file__).parent
 NUMERIC_COLUMNS = ("low", "high", "molar_mass", "charge")
-GENERIC_SOURCES = ("table", "meds", "demo")  # where a lab's own name is its default item
+GENERIC_SOURCES = ("table", "meds", "omop", "demo")  # where a lab's own name is its default item
 SCALED_ITEM = re.compile(r"(?P<item>.+)\*\s*(?P<factor>-?\d*\.?\d+(?:[eE]-?\d+)?)\s*")
 # These labs are on different scales in MIMIC-IV and eICU, so a model would not transfer.
 SITE_SPECIFIC_LABS = ("anion_gap",)
@@ -83,6 +85,68 @@ def built_in_labs() -> dict[str, Lab]:
     """Return the labs that `labs.csv` defines, by name."""
     labs, _ = lab_definitions("table", Reading())
     return labs
+
+
+@dataclass(frozen=True)
+class LabNames:
+    """What --labs and --aki say about the codes of a source that has no fixed list of labs.
+
+    Attributes
+    ----------
+    items : dict
+        For each item in lower case, its lab and the factor that converts its values.
+    defined : dict of str to Lab
+        The labs whose units and ranges apply.
+    staging_codes : tuple of str
+        The codes that are used only to stage acute kidney injury.
+    """
+
+    UNKNOWN: ClassVar[Lab] = Lab()
+
+    items: dict[str, tuple[str, float]]
+    defined: dict[str, Lab]
+    staging_codes: tuple[str, ...]
+
+    @classmethod
+    def load(cls, source: str, reading: Reading) -> "LabNames":
+        """Load the user's definitions, and with --aki the built-in ones."""
+        aki = reading.tables.aki
+        defined, table = lab_definitions(source, reading, built_in=aki)
+        staging_codes = (*KDIGO_LABS, DIALYSIS) if aki else ()
+        items = {code: (code, 1.0) for code in staging_codes}
+        items |= {item.casefold(): (lab, factor) for item, lab, factor in table.to_numpy()}
+        return cls(items, (KDIGO_LABS if aki else {}) | defined, staging_codes)
+
+    def name(self, code: str) -> str:
+        """Return the lab that a code is an item of, or else the code itself."""
+        return self.items.get(code.casefold(), (code, 1.0))[0]
+
+    def factor(self, code: str) -> float:
+        """Return the factor that converts a code's values."""
+        return self.items.get(code.casefold(), (code, 1.0))[1]
+
+    def built_in(self, name: str) -> Lab:
+        """Return the built-in lab of this name, or `UNKNOWN`."""
+        return built_in_labs().get(column_key(name), self.UNKNOWN)
+
+    def knows(self, code: str) -> bool:
+        """Whether a code is a defined or a built-in lab."""
+        return code.casefold() in (*self.items, DIALYSIS) or self.built_in(code) is not self.UNKNOWN
+
+    def apply(self, events: Events) -> tuple[Events, dict[str, Lab]]:
+        """Rename and convert the events. Also return, as labs, the codes that have a number."""
+        if self.items and events.codes:
+            code, names = pd.factorize(pd.Series([self.name(code) for code in events.codes]))
+            factors = np.array([self.factor(code) for code in events.codes])
+            events = replace(
+                events,
+                code=code.astype(np.int32)[events.code],
+                value=events.value * factors[events.code],
+                codes=tuple(names),
+            )
+        has_number = np.unique(events.code[~np.isnan(events.value)])
+        labs = {events.codes[code] for code in has_number} - set(self.staging_codes)
+        return events, {lab: self.defined.get(lab, Lab()) for lab in sorted(labs, key=str.casefold)}
 
 
 def _merge_definitions(sheets: list[Sheet], source: str) -> list[dict[str, Any]]:

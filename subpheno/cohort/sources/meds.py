@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from subpheno.cohort.binning import cut_into_stays
-from subpheno.cohort.sources import cells
-from subpheno.cohort.sources.formats import no_column, read_parquet
-from subpheno.cohort.sources.measurements import define_labs
-from subpheno.cohort.sources.sheets import SEXES, Sheet, identifiers, read_sheet
-from subpheno.cohort.sources.stays import number_stays
+from subpheno.cohort.reading import cells, times
+from subpheno.cohort.reading.covariates import SEXES
+from subpheno.cohort.reading.formats import no_column, read_parquet
+from subpheno.cohort.reading.identifiers import identifiers, number_stays
+from subpheno.cohort.reading.sheets import Sheet, read_sheet
+from subpheno.cohort.sources.definitions import LabNames
 from subpheno.data import UNNAMED, Description, Events, Records
 from subpheno.errors import InputError
 from subpheno.settings.sources import Dialect, Reading
@@ -63,7 +64,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     else:
         labels = _read_labels(Path(str(reading.labels)), reading)
         stays, events = _labelled_stays(labels, subjects, events, window_hours, counts)
-    events, labs = define_labs(events, "meds", reading, {})
+    events, labs = LabNames.load("meds", reading).apply(events)
     description = Description(
         source=f"MEDS ({path.resolve().name})", outcome=UNNAMED, counts=dict(counts)
     )
@@ -78,7 +79,7 @@ def _read_shards(shards: list[Path], counts: Counter[str]) -> tuple[pd.DataFrame
         if column not in rows:
             raise no_column(shards[0], column, list(rows))
     subject, ids = pd.factorize(rows[SUBJECT_ID], sort=True)
-    time = cells.dates(rows["time"])
+    time = times.dates(rows["time"])
     code = rows["code"].astype("category")
     is_birth = code.isin(_with_subcodes("MEDS_BIRTH", code.cat.categories)).to_numpy()
     is_static = np.isnan(time)

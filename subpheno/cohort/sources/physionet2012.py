@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from subpheno.cohort.reading.sheets import read_sheet
 from subpheno.cohort.sources.archives import OPTIONAL_ARCHIVE_SUFFIX, damaged_error, read_files
 from subpheno.cohort.sources.definitions import lab_definitions
-from subpheno.cohort.sources.sheets import read_sheet
 from subpheno.data import URINE, WEIGHT, Description, Events, Records
 from subpheno.errors import InputError
 from subpheno.settings.sources import Reading

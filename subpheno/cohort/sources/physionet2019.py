@@ -2,7 +2,8 @@
 
 Each row covers the hour that ends at its `ICULOS`. Sepsis is dated by its first label, which comes
 six hours before its onset, so that no window holds those hours. A record that ends without sepsis
-counts as a competing event.
+counts as a competing event. Almost no record without sepsis goes past hour 60, because of how the
+set was built, so follow-up ends there.
 """
 
 import io
@@ -16,13 +17,14 @@ from subpheno.cohort.sources.archives import OPTIONAL_ARCHIVE_SUFFIX, damaged_er
 from subpheno.cohort.sources.definitions import lab_definitions
 from subpheno.data import Description, Events, Records
 from subpheno.errors import InputError
-from subpheno.outcomes.survival import COMPETING, EVENT
+from subpheno.outcomes.survival import CENSORED, COMPETING, EVENT
 from subpheno.settings.sources import Reading
 from subpheno.words import listing
 
 SET_NAME = re.compile(
     f"training(?:_?set_?(?P<letter>[ab]))?{OPTIONAL_ARCHIVE_SUFFIX}", re.IGNORECASE
 )
+FOLLOW_UP_HOURS = 60
 REQUIRED_COLUMNS = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime", "ICULOS", "SepsisLabel"]
 
 
@@ -62,6 +64,8 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     icu_type = np.select(
         [static["Unit1"] == 1, static["Unit2"] == 1], ["medical", "surgical"], default="unknown"
     )
+    outcome_hours = sepsis_hours.fillna(end_hours)
+    status = np.where(sepsis_hours.notna(), EVENT, COMPETING)
     stays = pd.DataFrame(
         {
             "id": ids,
@@ -70,14 +74,18 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
             "age": static["Age"],
             "sex": static["Gender"].map({0: "F", 1: "M"}),
             "ICU": icu_type,
-            "outcome": np.where(sepsis_hours.notna(), EVENT, COMPETING),
-            "outcome_hours": sepsis_hours.fillna(end_hours),
+            "outcome": np.where(outcome_hours > FOLLOW_UP_HOURS, CENSORED, status),
+            "outcome_hours": outcome_hours.clip(upper=FOLLOW_UP_HOURS),
             "start_hours": 0.0,
             "end_hours": end_hours,
         }
     )
     events = _build_events(rows, stay, items, sepsis_hours if window_hours is None else None)
-    description = Description(source=f"PhysioNet 2019 ({listing(list(sets))})", outcome="sepsis")
+    description = Description(
+        source=f"PhysioNet 2019 ({listing(list(sets))})",
+        outcome="sepsis",
+        competing_event="leaving the ICU",
+    )
     return Records(stays, events, description, labs, censored=True, uncut=True)
 
 
