@@ -24,6 +24,9 @@ STANDARD_SPELLINGS = {
     "10^6/ul": "10^12/l",
     "sec": "s",
     "lbs": "lb",
+    "lb_av": "lb",
+    "lb_us": "lb",
+    "10^-3.eq/l": "meq/l",
     "mg%": "mg/dl",
 }
 # In a count of cells, G/L and T/L are giga and tera per litre, and not grams.

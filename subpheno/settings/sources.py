@@ -22,7 +22,7 @@ HOURS = {  # in each unit of time
     "months": MONTH,
     "years": YEAR,
 }
-SOURCES = ("demo", "physionet2012", "physionet2019", "mimic-iv", "eicu", "table", "meds")
+SOURCES = ("demo", "physionet2012", "physionet2019", "mimic-iv", "eicu", "table", "meds", "omop")
 EXCLUSIONS = ("children", "later_stays", "esrd", "no_aki", "short_stays", "no_outcome", "no_labs")
 CHECKS = ("patients", "outcome", "exclusions", "follow_up", "steps")
 DEFAULT_N_STEPS = 8  # in a window that is given in days
@@ -124,6 +124,17 @@ class Reading(Settings):
         None,
         "meds: the file or folder of labels and prediction times (default: none)",
         metavar="FILE",
+    )
+    cohort_id: int | None = parameter(
+        None,
+        "omop: study the entries of the cohort table that have this cohort_definition_id "
+        "(default: inpatient visits)",
+        low=0,
+    )
+    visit_concepts: tuple[int, ...] = parameter(
+        (),
+        "omop: the values of visit_concept_id that count as stays, if not the inpatient ones",
+        low=0,
     )
     patients: int | None = parameter(
         None, "demo: how many (default: 1500, or 6000 with a target)", low=50, high=200_000

@@ -1,6 +1,8 @@
-"""Query a folder of large CSV files through DuckDB views, which filter rows as they read."""
+"""Query a folder of large tables through DuckDB views, which filter rows as they read."""
 
 import glob
+import gzip
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,10 +21,21 @@ from subpheno.errors import InputError
 MAX_THREADS = 8
 MEGABYTES_PER_THREAD = 250  # DuckDB spills to disk beyond its memory limit
 MIN_MEGABYTES = 1000
+SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
+SEPARATORS = ",\t;|"
+NULL_TEXTS = ["", "NULL", "null", "NA", "\\N"]
+PHYSIONET_REMEDY = "Download the tables again, and give them as PhysioNet ships them."
+
+# The SQL types of the columns that are read.
+INTEGER = "BIGINT"
+TIME = "TIMESTAMP"
+NUMBER = "DOUBLE"
+TEXT = "VARCHAR"
 
 # The macro `bound` reads the number in a result such as "<0.02", and is NULL for other text.
 SETUP = r"""
 SET preserve_insertion_order = false;
+SET TimeZone = 'UTC';
 -- DuckDB cannot tell a gzipped file's size. Joins run as written: the large table comes first.
 SET disabled_optimizers = 'join_order,build_side_probe_side';
 CREATE TABLE events (stay INTEGER, time DOUBLE, code VARCHAR, value DOUBLE, bound BOOLEAN);
@@ -33,7 +46,7 @@ CREATE MACRO bound(text) AS
 
 
 class Database:
-    """A folder of CSV files that is queried with SQL. Use `open_database` to get one.
+    """A folder of tables that is queried with SQL. Use `open_database` to get one.
 
     A reader declares the columns that it uses, inserts rows into the table `events`, and then
     calls `fetch_events`.
@@ -44,46 +57,86 @@ class Database:
         The folder that holds the files.
     connection : DuckDBPyConnection
         The connection to a temporary database.
-    files : dict of str to Path
-        The file of each table, by the table's name in lower case.
+    files : dict of str to list of Path
+        The files of each table, by the table's name in lower case.
+    remedy : str
+        What to tell the user if a table is missing or malformed.
     """
 
-    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection, remedy: str) -> None:
         self.folder = folder
         self.connection = connection
         self.files = _find_tables(folder)
+        self.remedy = remedy
 
     def declare(self, tables: dict[str, dict[str, str]]) -> None:
         """Create a view of each table, given the SQL types of the columns to use.
 
-        Only headers are read here, so a missing table or column is reported at once.
+        Only headers are read here, so a missing table or column is reported at once. A column
+        whose name ends in "?" is optional, and is NULL if the table lacks it.
         """
         for name, column_types in tables.items():
             if name.lower() not in self.files:
                 raise InputError(
-                    f"{self.folder}: no table {name}.csv.gz or {name}.csv. Give the folder as "
-                    "PhysioNet ships it."
+                    f"{self.folder}: no table {name}.csv.gz, {name}.csv or {name}.parquet. "
+                    f"{self.remedy}"
                 )
-            path = self.files[name.lower()]
-            header = _read_header(path)
-            for column in column_types:
-                if column not in header:
-                    raise InputError(
-                        f"{path}: no column {column!r}. Give the table as PhysioNet ships it."
-                    )
-            table = self.connection.read_csv(
-                glob.escape(str(path)),
-                header=True,
-                auto_detect=False,
-                quotechar='"',
-                escapechar='"',
-                columns={column: column_types.get(column, "VARCHAR") for column in header},
-            )
-            table.project(*column_types).create_view(name)
+            paths = self.files[name.lower()]
+            table = self._open_table(paths, column_types)
+            present = {column.lower() for column in table.columns}
+            expressions = []
+            for declared, sql_type in column_types.items():
+                column = declared.removesuffix("?")
+                if column == declared and column not in present:
+                    raise InputError(f"{paths[0]}: no column {column!r}. {self.remedy}")
+                source = f'"{column}"' if column in present else "NULL"
+                expressions.append(f'{source}::{sql_type} AS "{column}"')
+            table.project(", ".join(expressions)).create_view(name)
+
+    def declare_optional(self, tables: dict[str, dict[str, str]]) -> None:
+        """Create views as `declare` does, but an empty one for a table that the folder lacks."""
+        for name, column_types in tables.items():
+            if name.lower() in self.files:
+                self.declare({name: column_types})
+                continue
+            columns = [
+                f'"{column.removesuffix("?")}" {sql_type}'
+                for column, sql_type in column_types.items()
+            ]
+            self.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
+
+    def _open_table(
+        self, paths: list[Path], column_types: dict[str, str]
+    ) -> duckdb.DuckDBPyRelation:
+        patterns: Any = [glob.escape(str(path)) for path in paths]
+        if paths[0].suffix.lower() == ".parquet":
+            return self.connection.read_parquet(patterns, union_by_name=True)
+        try:
+            header, separator = _read_header(paths[0])
+        except (ValueError, EOFError, OSError) as error:
+            raise InputError(f"{paths[0]}: cannot be read ({error}). {self.remedy}") from None
+        types = {column.removesuffix("?"): sql_type for column, sql_type in column_types.items()}
+        # OMOP's vocabularies are separated by tabs, and their quotation marks are part of the text.
+        is_unquoted = separator == "\t" and not header[0].startswith('"')
+        columns = [column.strip().strip('"').lower() for column in header]
+        return self.connection.read_csv(
+            patterns,
+            header=True,
+            auto_detect=False,
+            sep=separator,
+            quotechar="" if is_unquoted else '"',
+            escapechar="" if is_unquoted else '"',
+            na_values=NULL_TEXTS,
+            columns={column: types.get(column, TEXT) for column in columns},
+        )
 
     def execute(self, sql: str, **parameters: Any) -> None:
         """Run SQL statements, in which `$name` stands for the parameter of that name."""
         self.connection.execute(sql, parameters)
+
+    def count(self, rows: str) -> int:
+        """Count the rows of a table, whose name may be followed by a condition."""
+        return int(self.frame(f"SELECT count(*) FROM {rows}").iloc[0, 0])
 
     def frame(self, sql: str) -> pd.DataFrame:
         """Return the result of a query."""
@@ -156,8 +209,8 @@ class Database:
 
 
 @contextmanager
-def open_database(folder: Path) -> Iterator[Database]:
-    """Open a folder of CSV files, and turn DuckDB's errors about them into an `InputError`."""
+def open_database(folder: Path, remedy: str = PHYSIONET_REMEDY) -> Iterator[Database]:
+    """Open a folder of tables, and turn DuckDB's errors about them into an `InputError`."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give the folder that holds the tables.")
     threads = min(joblib.cpu_count(), MAX_THREADS)
@@ -169,33 +222,46 @@ def open_database(folder: Path) -> Iterator[Database]:
     ):
         connection.execute(SETUP)
         try:
-            yield Database(folder, connection)
+            yield Database(folder, connection, remedy)
         except (
             duckdb.ConversionException,
             duckdb.InvalidInputException,
             duckdb.IOException,
         ) as error:
             cause = _abridge_error(error)
-            raise InputError(f"{folder}: a table is damaged. Download it again. {cause}") from None
+            raise InputError(
+                f"{folder}: a table is damaged or malformed. {cause} {remedy}"
+            ) from None
 
 
-def _find_tables(folder: Path) -> dict[str, Path]:
-    """Find CSV files down to two subfolders. The shallowest file of a name wins, then the first."""
+def _find_tables(folder: Path) -> dict[str, list[Path]]:
+    """Find tables down to two subfolders. The shallowest file of a name wins, then the first.
+
+    A table may also be split into the files of a subfolder that has the table's name.
+    """
     files = {}
+    parts = defaultdict(list)
     for pattern in ("*/*/*", "*/*", "*"):
         for path in sorted(folder.glob(pattern), reverse=True):
             name = path.name.lower()
-            if name.endswith((".csv", ".csv.gz")) and path.is_file():
-                files[name.removesuffix(".gz").removesuffix(".csv")] = path
-    return files
+            if name.endswith(SUFFIXES) and not name.startswith(".") and path.is_file():
+                files[name.partition(".")[0]] = [path]
+                parts[path.parent].append(path)
+    split_tables = {
+        parent.name.lower().partition(".")[0]: paths
+        for parent, paths in parts.items()
+        if parent != folder
+    }
+    return split_tables | files
 
 
-def _read_header(path: Path) -> list[str]:
-    """Return the column names of a CSV file in lower case."""
-    try:
-        return [column.lower() for column in pd.read_csv(path, nrows=0).columns]
-    except (ValueError, EOFError, OSError) as error:
-        raise InputError(f"{path}: cannot be read ({error}). Download it again.") from None
+def _read_header(path: Path) -> tuple[list[str], str]:
+    """Return the fields in the first line of a text file, and the separator between them."""
+    open_file = gzip.open if path.suffix.lower() == ".gz" else open
+    with open_file(path, "rb") as file:
+        line = file.readline().decode("utf-8-sig")
+    separator = max(SEPARATORS, key=line.count)
+    return line.split(separator), separator
 
 
 def _abridge_error(error: Exception) -> str:

@@ -4,16 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from subpheno.cohort.sources.database import Database, open_database
+from subpheno.cohort.sources.database import INTEGER, NUMBER, TEXT, TIME, Database, open_database
 from subpheno.cohort.sources.definitions import SITE_SPECIFIC_LABS, lab_definitions
 from subpheno.data import Description, Records
 from subpheno.settings.sources import Reading
-
-# The SQL types of the columns that are read.
-INTEGER = "BIGINT"
-TIME = "TIMESTAMP"
-NUMBER = "DOUBLE"
-TEXT = "VARCHAR"
 
 HOSPITAL = {
     "patients": {
