@@ -20,6 +20,7 @@ PARTS = (
     "labelled",
     "verdicts",
     "chance",
+    "intervals",
     "repeats",
     "trials",
     "external",
@@ -27,6 +28,7 @@ PARTS = (
     "hours",
     "scale",
     "sources",
+    "omop",
     "features",
 )
 

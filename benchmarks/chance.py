@@ -9,16 +9,23 @@ from benchmarks import cohorts
 from benchmarks.measure import held_out, show
 from subpheno import Subphenotyper
 
-COHORTS, PATIENTS, LEVEL_OF_TEST = 40, 300, 0.05
+COHORTS, PATIENTS, LEVEL_OF_TEST = 400, 300, 0.05
+MAX_REJECTED = 0.07
 
 
 def run() -> None:
     p = np.array(Parallel(-1)(map(delayed(_p_values), range(COHORTS))))
     for name, rejected in zip(
-        ("the chosen k", "k = 4"), (p < LEVEL_OF_TEST).sum(axis=0), strict=True
+        ("the chosen k", "k = 4"), (p < LEVEL_OF_TEST).mean(axis=0), strict=True
     ):
         figure = f"random outcomes, {COHORTS} cohorts of {PATIENTS}, {name}"
-        show(figure, f"{rejected} rejected at 5%", "2 expected", "4 at most", rejected <= 4)
+        show(
+            figure,
+            f"{rejected:.1%} rejected",
+            "5% expected",
+            "7% at most",
+            rejected <= MAX_REJECTED,
+        )
 
 
 def _p_values(seed: int) -> list[float]:

@@ -108,8 +108,6 @@ def _planted(seed: int) -> None:
                 pickle.dumps(cohorts.site(1, groups, other=True))
             )
             record = _replicate(folder)
-            ari, said = record["replication_ari"], record["replication_summary"].split(":")[0]
-            goal = (
-                ("0.90", ari >= 0.9) if groups == seed else ("do not replicate", "do not" in said)
-            )
+            ari, said = record["replication_ari"], record["replication_conclusion"]
+            goal = ("0.90", ari >= 0.9) if groups == seed else ("do not replicate", said == "no")
             show(f"synthetic sites with {what}, seed {seed}", f'{ari:.2f}: "{said}"', "", *goal)

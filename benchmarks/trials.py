@@ -13,7 +13,7 @@ from benchmarks import cohorts
 from benchmarks.measure import held_out, show, study, subpheno
 from subpheno import Subphenotyper
 from subpheno.analysis.context import Outcomes
-from subpheno.analysis.interpretation.treatment import treatment_effects
+from subpheno.analysis.interpretation.arms import treatment_effects
 from subpheno.analysis.validation.simple_groupings import quantile_groups
 from subpheno.assignment.table import labels_of
 from subpheno.method.preprocess import Scaler

@@ -15,6 +15,7 @@ from subpheno.arrays import as_dataset, as_series, cohort_without_codes, cohort_
 from subpheno.data import MIN_TRAINING, Cohort, Description
 from subpheno.errors import InputError, TooFewPatientsError
 from subpheno.frames import column_names, in_column_order
+from subpheno.outcomes import doubtful_coding
 from subpheno.outcomes.base import Outcome
 from subpheno.parameters import (
     DEFAULT_HIDDEN_DIMS,
@@ -120,6 +121,11 @@ def check_study(
     cohort = Cohort(series, outcomes, pd.DataFrame({"id": ids}), Description(features=features))
     cohort = cohort_without_codes(cohort_without_padding(cohort, zeros))
     outcome, supervision = (y, y) if isinstance(y, Outcome) else outcomes_of(cohort, outcome_type)
+    doubt = "" if isinstance(y, Outcome) else doubtful_coding(outcome)
+    if doubt and outcome.survival is None:
+        raise InputError(doubt)
+    if doubt and outcome_type != "survival":
+        raise InputError(f'{doubt} If nobody is censored, pass outcome_type="survival".')
     if valid is None:
         valid = draw_folds(supervision.strata, cohort.patient, 8, seed) == 0
     study = Study(cohort, outcome, supervision, np.where(valid, "valid", "train"))

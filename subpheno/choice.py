@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from subpheno.method.solution import CLASSES, CLUSTERS, STRATA, Evidence
-from subpheno.words import listing
 
 KIND_NAMES = {
     CLUSTERS: "separate clusters",
@@ -54,55 +53,56 @@ class Choice:
 
     @property
     def reason(self) -> str:
-        """Why the data suggest `k` groups of this kind."""
+        """Why the data suggest `k` groups of this kind, as a sentence without its full stop."""
         reason = self._finding(self._rule())
         if self.k != self.evidence.n_groups:
-            return f"{reason}; {self.k} is the nearest number that was allowed"
+            return f"{reason}; the nearest number of groups that was allowed is {self.k}"
         return reason
 
     def reason_for(self, n_clusters: int | None) -> str:
         """Why the groups are as they are, when the user may have set their number."""
         if n_clusters is None:
             return self.reason
-        return f"the number was set with --k; {self._finding('so the groups are strata')}"
+        finding = self._finding("so the groups are strata of a continuum")
+        return f"{finding}; the number of groups reported was chosen by the investigators"
 
     def _finding(self, strata_rule: str) -> str:
         n_groups = self.evidence.n_groups
         if self.kind == CLUSTERS:
-            finding = f"the data show {n_groups} natural clusters, with gaps between them"
-            if self.evidence.source.is_mixture:
-                return finding
-            return f"{finding} in the {listing(self.evidence.source.views)} of the measurements"
+            return (
+                f"In the development set, we found {n_groups} clusters that were separated by gaps"
+            )
         if self.kind == CLASSES and self.evidence.supported:
             return (
-                f"the data show {n_groups} overlapping classes, which is the largest number that "
-                "was reproducible and that patients outside the fit confirmed as distinct"
+                f"In the development set, we found {n_groups} overlapping classes, which was the "
+                "largest number that was reproducible and was confirmed in held-out patients"
             )
         if self.kind == CLASSES:
             return (
-                "classes were requested, but no number of them was both reproducible and confirmed "
-                f"by patients outside the fit, and {n_groups} was the most reproducible number"
+                "Latent classes were specified in advance. No number of classes was both "
+                f"reproducible and confirmed in held-out patients, and {n_groups} was the most "
+                "reproducible number"
             )
         return f"{self._why_strata()}, {strata_rule}"
 
     def _why_strata(self) -> str:
         if self.imposed:
-            return "strata were requested"
+            return "Strata were specified in advance"
         if not self.searched:
-            return "no clusters or classes were sought"
-        if self.other is None or self.other.supported:  # such classes were not allowed to win
-            return "the data show no natural clusters"
-        return "the data show no natural clusters and no confirmed classes"
+            return "We did not search for distinct clusters or classes"
+        if self.other is None or self.other.supported:  # Such classes were not allowed to win.
+            return "In the development set, we found no evidence of distinct clusters"
+        return "In the development set, we found no evidence of distinct clusters or classes"
 
     def _rule(self) -> str:
         if self.evidence.supported:
             return (
-                "so we chose the largest number of strata that was reproducible between random "
+                "so we chose the largest number of groups that was reproducible between random "
                 "halves of the patients"
             )
         if self.evidence.by_k["min_jaccard"].isna().all():
-            return "and there were too few networks or values of k to compare numbers of strata"
+            return "and there were too few networks or values of k to compare numbers of groups"
         return (
-            "and no number of strata was reproducible between random halves of the patients, so "
-            "we chose the one that came closest"
+            "and no number of groups was reproducible between random halves of the patients, so "
+            "we chose the number that came closest"
         )

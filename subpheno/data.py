@@ -13,6 +13,7 @@ import pandas as pd
 from subpheno.errors import InputError
 from subpheno.parameters import OUTCOME_TYPES
 from subpheno.patients import duplicate_row_groups, linked_groups
+from subpheno.words import readable
 
 SPLITS = ("train", "valid", "test")
 SYNTHETIC = "Synthetic data: no real patients"
@@ -182,6 +183,8 @@ class Description:
         Whether cases were matched with controls, so that outcome rates are not absolute risks.
     zeros : {"values", "padding"} or None
         How to read time steps of all zeros at either end of a record.
+    display_names : dict
+        By feature or covariate, its name in the report.
     missing_codes : dict
         By feature or covariate, the numbers that stand for a missing value in it. Where one is not
         listed, its codes are found from its values.
@@ -214,6 +217,7 @@ class Description:
     synthetic: bool = False
     matched: bool = False
     zeros: str | None = None
+    display_names: dict[str, str] = field(default_factory=dict)
     missing_codes: dict[str, list[float]] = field(default_factory=dict)
     baseline_features: list[str] = field(default_factory=list)
     step_hours: list[float] = field(default_factory=list)
@@ -234,6 +238,11 @@ class Description:
         self._require("features", _are_distinct_names, "a list of different names")
         for name in ("units", "baseline_features", "accepted"):
             self._require(name, _is_list_of_strings, "a list of texts")
+        self._require(
+            "display_names",
+            lambda value: isinstance(value, dict) and _is_list_of_strings(list(value.values())),
+            'an object such as {"bili": "Bilirubin"}',
+        )
         self._require("step_hours", _is_list_of_numbers, "a list of numbers")
         self._require(
             "missing_codes",
@@ -389,17 +398,27 @@ class Cohort:
     table : DataFrame
         N rows, with `id` and then any covariates.
     description : Description
+    excluded : DataFrame or None
+        In step 00, the same columns as `table` for the stays that were excluded.
     """
 
     X: np.ndarray
     y: np.ndarray | None
     table: pd.DataFrame
     description: Description = field(default_factory=Description)
+    excluded: pd.DataFrame | None = None
 
     @property
     def features(self) -> list[str]:
         """The names of the features, which are numbered if the description has none."""
         return self.description.features or [f"feature {i + 1}" for i in range(self.X.shape[2])]
+
+    @property
+    def display_features(self) -> list[str]:
+        """The names of the features in the report, which are their own if two would be alike."""
+        given = self.description.display_names
+        names = [given.get(name) or readable(name) for name in self.features]
+        return names if _are_distinct_names(names) else self.features
 
     @property
     def units(self) -> list[str]:

@@ -10,6 +10,8 @@ from subpheno.data import group_name
 from subpheno.outcomes.base import Z
 from subpheno.patients import design_effect, has_enough_patients, has_enough_patients_by_column
 
+MAX_ORDINAL_LEVELS = 6  # A number with at most this many values is summarised by their shares.
+
 
 def feature_medians(
     means: np.ndarray, labels: np.ndarray, k: int, features: Sequence[str], patient: np.ndarray
@@ -73,9 +75,10 @@ def location_with_interval(
 
 
 def _mean_with_interval(values: np.ndarray, patient: np.ndarray) -> tuple[float, float, float]:
-    """Use the normal approximation. A mean that rests on a few non-zero patients is suppressed."""
-    if values.any() and not has_enough_patients(patient[values != 0]):
-        return np.nan, np.nan, np.nan
+    """Use the normal approximation. The mean is suppressed if few patients differ from the rest."""
+    for differs in (values != 0, values != values.max()):
+        if differs.any() and not has_enough_patients(patient[differs]):
+            return np.nan, np.nan, np.nan
     mean = float(values.mean())
     inflation = design_effect(values - mean, patient)
     margin = Z * values.std(ddof=1) * np.sqrt(inflation / len(values))

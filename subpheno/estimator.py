@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from subpheno.arrays import codes_beyond, pad_steps, without_codes, without_padding
+from subpheno.arrays import codes_of_model, pad_steps, without_codes, without_padding
 from subpheno.assignment.classifier import Classifier, MixtureClassifier, NetworkClassifier
 from subpheno.assignment.confidence import ConfidenceModel
 from subpheno.assignment.labelling import label_study
@@ -106,6 +106,10 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         Their names. It is defined only if X was made of data frames with named columns.
     n_steps_ : int
         The number of time steps.
+    missing_codes_ : list of list of float
+        For each feature, the values that `predict` reads as unmeasured.
+    risk_ranks_ : dict of int to ndarray
+        For each k, the rank of each group's outcome in the fitted patients.
     seed_ : int
         The seed that `random_state` gave.
     ensemble_ : Ensemble
@@ -296,6 +300,11 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         evaluated = np.flatnonzero(cohort.measured) if self.out_of_bag_ else study.test
         self.groups_ = group_table(labels, study.outcome, evaluated, k, cohort.patient)
         self.outcome_ = study.outcome[evaluated[:0]]  # only its kind is kept, with no patient
+        self.risk_ranks_: dict[int, np.ndarray] = {}
+        if study.outcome.present:
+            outcome = study.outcome[study.development]
+            for n_groups, values in labels_by_k.items():
+                self.risk_ranks_[n_groups] = outcome.risk_ranks(values[study.development], n_groups)
         rows = sample(study.development, MAX_PROFILED)
         means = patient_means(cohort.X[rows])
         self.profile_ = feature_medians(
@@ -472,6 +481,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         if ensemble:
             self.ensemble_ = ensemble
             self.reference_ = Reference.fit(cohort.X, ensemble.scaler, cohort.patient)
+            self.missing_codes_ = codes_of_model(cohort, self.reference_.limits)
 
     def _forget_fit(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -496,7 +506,7 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         X = self._as_series(X)
         if self.zeros_ == "padding":
             X, _ = without_padding(X)
-        X, _ = without_codes(X, codes_beyond(self.reference_.limits))
+        X, _ = without_codes(X, self.missing_codes_)
         return pad_steps(X, self.n_steps_)
 
     def _in_blocks(

@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from subpheno.data import Cohort
-from subpheno.outcomes.base import Outcome
+from subpheno.disclosure import SUPPRESSED
+from subpheno.outcomes.base import MIN_EVENTS, MIN_PER_COEFFICIENT, Outcome
 from subpheno.outcomes.binary import Binary, Matched
 from subpheno.outcomes.continuous import Continuous
 from subpheno.outcomes.survival import Survival
 from subpheno.patients import SMALL_CELL
 from subpheno.words import (
     DAY,
+    NOT_ESTIMABLE,
     format_count,
     format_duration,
     format_interval,
@@ -24,7 +26,7 @@ from subpheno.words import (
 )
 
 # The two lines of the cell of a group that is too small to report.
-WITHHELD = ("withheld", f"under {SMALL_CELL} patients")
+WITHHELD = (SUPPRESSED, f"fewer than {SMALL_CELL} patients")
 # The outcomes whose rate has a name of its own.
 RATE_NAMES = {"death": "Mortality", "hospital death": "Hospital mortality"}
 # The names of columns that are likely to hold the length of follow-up.
@@ -44,6 +46,8 @@ class Wording:
         The outcome that is described.
     measure : str
         The name of the statistic that `Outcome.concordance` computes.
+    measure_in_full : str
+        That name as it first appears, with its article.
     ordering : str
         What the groups are numbered by.
     learning : str
@@ -57,7 +61,8 @@ class Wording:
     outcome: Outcome
 
     measure: ClassVar[str] = "C-index"
-    ordering: ClassVar[str] = "falling size"
+    measure_in_full: ClassVar[str] = "a concordance index (C-index)"
+    ordering: ClassVar[str] = "decreasing size"
     learning: ClassVar[str] = ""
     effect: ClassVar[str] = ""
     model: ClassVar[str] = ""
@@ -66,6 +71,32 @@ class Wording:
     def quantity(self) -> str:
         """What a `cell` estimates."""
         return ""
+
+    @property
+    def subject(self) -> str:
+        """The `quantity` as the subject of a sentence."""
+        if self.quantity in RATE_NAMES.values():
+            return self.quantity
+        return f"The {self.quantity[:1].lower()}{self.quantity[1:]}"
+
+    @property
+    def horizon(self) -> str:
+        """The time at which the risk of a survival outcome is given."""
+        return format_duration(DAY * self.outcome.survival.horizon)
+
+    @property
+    def requirement(self) -> str:
+        """A sentence that says when an effect is not estimable."""
+        sides = f"at least {SMALL_CELL} patients"
+        units = "patients"
+        if self.outcome.effect_is_ratio:
+            sides += f", {MIN_EVENTS} expected events and one observed event"
+            units = "events"
+        return (
+            f"An estimate is given only if each side of the comparison has {sides}, and an "
+            f"adjusted one only with {MIN_PER_COEFFICIENT} {units} for each coefficient, because "
+            "intervals are unreliable in smaller samples."
+        )
 
     @property
     def heading(self) -> str:
@@ -82,7 +113,9 @@ class Wording:
 
     def brief(self, row: Any) -> str:
         """Describe a row of `Outcome.table` by its estimate alone."""
-        return f"{row.rate:.0%}"
+        if not is_finite(row.rate):
+            return NOT_ESTIMABLE
+        return f"{row.rate:.1%}" if row.rate < 0.095 else f"{row.rate:.0%}"
 
     @property
     def tally(self) -> str:
@@ -98,15 +131,16 @@ class BinaryWording(Wording):
     """The words for a binary outcome."""
 
     measure = "AUROC"
-    ordering = "rising rate of the outcome"
+    measure_in_full = "an area under the receiver operating characteristic curve (AUROC)"
+    ordering = "increasing risk of the outcome"
     learning = "binary cross-entropy"
     effect = "relative risk"
-    model = "Poisson regression with robust errors"
+    model = "Poisson regression with robust standard errors"
 
     @property
     def quantity(self) -> str:
         name = self.outcome.name
-        return RATE_NAMES.get(name, f"Rate of {name}")
+        return RATE_NAMES.get(name, f"Risk of {name}")
 
     @property
     def tally(self) -> str:
@@ -123,12 +157,11 @@ class BinaryWording(Wording):
             short, long = follow_up.quantile([0.1, 0.9])
             if short < 0.8 * long:
                 return (
-                    "Follow-up is unequal: among patients without the outcome, the column "
-                    f'"{readable(str(name))}" runs from {format_number(short)} to '
-                    f"{format_number(long)} (10th to 90th centile). These plain rates take no "
-                    "account of that. If "
-                    "the outcome could have come later, give it with its time, as a survival "
-                    'outcome. If it is death in hospital, name it "hospital death".'
+                    "Follow-up is unequal. Among patients without the outcome, the column "
+                    f'"{readable(str(name))}" ranges from {format_number(short)} to '
+                    f"{format_number(long)} (10th to 90th centile), and these risks do not allow "
+                    "for that. If the outcome could have happened later, give it with its time as "
+                    'a survival outcome. If it is death in hospital, name it "hospital death".'
                 )
         return ""
 
@@ -138,7 +171,7 @@ class MatchedWording(BinaryWording):
 
     outcome: Matched
 
-    ordering = "rising share of cases"
+    ordering = "increasing share of cases"
     effect = "odds ratio"
     model = "conditional logistic regression within the matched sets"
 
@@ -155,7 +188,7 @@ class MatchedWording(BinaryWording):
         return f"{row.events:,.0f} of {row.patients:,.0f}"
 
     def caveat(self, cohort: Cohort) -> str:
-        caveat = "Cases were matched with controls, so no share here is an absolute risk."
+        caveat = "Cases were matched with controls, so the share of cases is not an absolute risk."
         if self.outcome.sets is None:
             caveat += " For odds ratios within the sets, add set_id to data.csv."
         return caveat
@@ -166,21 +199,23 @@ class SurvivalWording(Wording):
 
     outcome: Survival
 
-    ordering = "rising hazard of the outcome"
-    learning = "a proportional-hazards likelihood"
+    ordering = "increasing hazard of the outcome"
+    learning = "proportional hazards likelihood"
     effect = "hazard ratio"
-    model = "Cox regression with Efron's handling of ties"
+    model = "Cox regression with Efron's method for ties"
 
     @property
     def quantity(self) -> str:
-        horizon = format_duration(DAY * self.outcome.horizon)
-        return f"Risk of {self.outcome.name} at {horizon}"
+        return f"Risk of {self.outcome.name} at {self.horizon}"
 
     def cell(self, row: Any) -> tuple[str, str]:
         if not is_finite(row.events):
             return WITHHELD
-        risk, counts = super().cell(row)
-        return risk, f"{counts} in all follow-up"
+        risk = format_interval(row.rate, row.low, row.high, ".1%")
+        n_events = getattr(row, "events_by_horizon", None)  # An earlier model may not have it.
+        if not is_finite(n_events):
+            return risk, format_count(row.patients, "patient")
+        return risk, f"{format_count(n_events, 'event')} in {row.patients:,.0f}"
 
     @property
     def tally(self) -> str:
@@ -188,16 +223,16 @@ class SurvivalWording(Wording):
         if self.outcome.competing:
             counts += f", and a competing event in {self.outcome.competing:,}"
         longest_follow_up = format_duration(DAY * np.nanmax(self.outcome.days))
-        return f"{counts}, in up to {longest_follow_up} after the window."
+        return f"{counts}, during follow-up of up to {longest_follow_up}."
 
 
 class ContinuousWording(Wording):
     """The words for a continuous outcome."""
 
-    ordering = "rising mean of the outcome"
+    ordering = "increasing mean outcome"
     learning = "squared error of its normal scores"
     effect = "difference"
-    model = "linear regression with robust errors"
+    model = "linear regression with robust standard errors"
 
     @property
     def quantity(self) -> str:
@@ -235,12 +270,19 @@ def wording_of(outcome: Outcome) -> Wording:
 
     >>> wording = wording_of(Binary(np.array([1, 0, 0]), "sepsis"))
     >>> wording.heading, wording.tally
-    ('Rate of sepsis (95% CI)', 'Sepsis occurred in 1 of 3.')
+    ('Risk of sepsis (95% CI)', 'Sepsis occurred in 1 of 3 patients.')
     """
     return WORDING_BY_KIND[outcome.kind](outcome)
+
+
+def time_origin(cohort: Cohort) -> str:
+    """Name the moment from which the times of a survival outcome count."""
+    if cohort.window_hours:
+        return f"the end of the observation window ({format_duration(cohort.window_hours)})"
+    return "baseline" if cohort.X.shape[1] == 1 else "the end of the observation window"
 
 
 def _event_count(outcome: Outcome) -> str:
     """Say how many of the patients with a known outcome had the event, without a full stop."""
     name = sentence_case(outcome.name)
-    return f"{name} occurred in {outcome.events:,} of {outcome.known.sum():,}"
+    return f"{name} occurred in {outcome.events:,} of {outcome.known.sum():,} patients"

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -60,7 +61,7 @@ def run_tasks(tasks: Sequence[Callable[[], T]], workers: Workers, title: str) ->
 
 def _with_progress(results: Any, total: int, title: str) -> Iterator[Any]:
     options: dict[str, Any] = {"leave": False, "mininterval": 1}
-    if not (title and log.isEnabledFor(logging.INFO)):
+    if not (title and log.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
         options["disable"] = True
     try:
         with closing(results):

@@ -45,10 +45,25 @@ def duplicate_row_groups(X: np.ndarray) -> np.ndarray:
         _row_hashes(rows), return_index=True, return_inverse=True, return_counts=True
     )
     repeated = counts > 1
-    n_distinct_values = pd.DataFrame(rows[first_row[repeated]].T).nunique()
     is_duplicate = np.zeros(len(counts), bool)
-    is_duplicate[repeated] = n_distinct_values >= MIN_DISTINCT_VALUES
+    is_duplicate[repeated] = has_distinctive_values(X[first_row[repeated]])
     return np.where(is_duplicate[hash_index], first_row[hash_index], np.arange(len(X)))
+
+
+def has_distinctive_values(X: np.ndarray) -> np.ndarray:
+    """Mark the rows of an [N, T, F] array that two patients would not share by coincidence."""
+    ordered = np.sort(X.reshape(len(X), X.shape[1] * X.shape[2]), axis=1)  # NaN comes last.
+    n_distinct = 1 + (np.diff(ordered, axis=1) > 0).sum(axis=1)
+    return n_distinct >= MIN_DISTINCT_VALUES
+
+
+def fingerprints(X: np.ndarray) -> np.ndarray:
+    """Hash each row of an [N, T, F] array, to recognise its patient in another file.
+
+    The last time step is left out, because a longer window puts its final instant in the next.
+    """
+    early = X[:, : max(1, X.shape[1] - 1)]
+    return _row_hashes(early.reshape(len(X), -1))
 
 
 def _row_hashes(rows: np.ndarray) -> np.ndarray:

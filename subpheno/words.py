@@ -57,8 +57,19 @@ def format_number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
+def format_share(share: float) -> str:
+    """Format a share as a whole percentage, which is 0% only if it is exactly zero.
+
+    >>> format_share(0.256), format_share(0.0002)
+    ('26%', 'less than 1%')
+    """
+    return "less than 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def sentence_case(text: str) -> str:
     """Capitalise the first letter, and leave the others as they are."""
+    if text[1:2].isupper() and text[:1].islower():  # as in pH and eGFR
+        return text
     return text[:1].upper() + text[1:]
 
 
@@ -126,7 +137,8 @@ def format_duration(hours: float) -> str:
         if math.isclose(whole, exact, rel_tol=0.002) and whole < 36:
             return format_count(whole, unit)
     if hours < 1000 * DAY:
-        return format_count(round(hours / DAY, 1), "day")
+        days = hours / DAY
+        return format_count(round(days, 1 if days < 200 else 0), "day")
     return format_count(round(hours / YEAR, 1), "year")
 
 

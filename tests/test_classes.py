@@ -73,7 +73,7 @@ def test_no_class_depends_on_any_outcome():
 @pytest.mark.parametrize("shape", ["skewed", "heavy-tailed", "uneven measuring"])
 def test_a_continuum_has_no_confirmed_classes(shape):
     model = small(kind="classes").fit(cluster_free(50, shape)[0])
-    assert not model.choice_.evidence.supported and "no number of them" in model.choice_.reason
+    assert not model.choice_.evidence.supported and "No number of classes" in model.choice_.reason
 
 
 def test_the_pattern_of_missing_values_makes_no_classes():
@@ -126,7 +126,7 @@ def test_the_steps_confirm_classes_and_report_the_other_answer():
     assert probabilities.idxmax(axis=1).equals(assignments["subphenotype"])
     assert np.allclose(probabilities.max(axis=1), assignments["confidence"], atol=1e-3)
     page = Path("results/report.html").read_text()
-    for words in ("Overlapping classes", "BIC", "Entropy", "The networks alone would have given"):
+    for words in ("overlapping", "BIC", "Entropy", "networks alone would have given"):
         assert words in page
 
     step("cluster", k_max=4, k=2)

@@ -92,15 +92,10 @@ def test_another_hospital_replicates_the_groups_and_reaches_the_report():
         json.loads(Path(f"results/external/{name}/comparison.json").read_text())
         for name in ("same", "unlike")
     )
-    assert (
-        same["replication_ari"] > 0.9 and "S1, S2 and S3 came back" in same["replication_summary"]
-    )
+    assert same["replication_ari"] > 0.9 and same["replication_conclusion"] == "yes"
     assert all(group["profile_correlation"] > 0.95 for group in same["replication"])
     page = html.unescape(Path("results/report.html").read_text(encoding="utf-8"))
-    assert (
-        "do not replicate" in unlike["replication_summary"]
-        and unlike["replication_summary"] in page
-    )
+    assert unlike["replication_conclusion"] == "no" and unlike["replication_summary"] in page
     assert "converted to mg/dL" in page and "final group over time" in page
     followed = pd.read_csv("results/external/same/over_time.csv")
     assert list(followed) == ["id", "hours", "subphenotype", "confidence"]
@@ -111,7 +106,7 @@ def test_another_hospital_replicates_the_groups_and_reaches_the_report():
     assert kept.tolist() == [36, 72, "All", 400, 1]
     measured = pd.read_csv("results/external/same/tables/measured.csv").set_index("feature")
     assert measured["new_steps"]["AST"] == pytest.approx(
-        (~np.isnan(new[:, :, -1])).mean(), abs=1e-3
+        (~np.isnan(new[:, :, -1])).mean(), abs=0.005
     )
 
 

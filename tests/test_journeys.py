@@ -145,3 +145,15 @@ def test_the_pbc_trial_to_a_report(real_data):
     page = Path("results/report.html").read_text(encoding="utf-8")
     assert "Cumulative incidence of death" in page and "window of 2 years" in page
     assert pd.read_csv("results/tables/treatment_effect.csv")["group"].iloc[-1] == "interaction"
+
+
+@pytest.mark.usefixtures("one_process")
+def test_a_baseline_study_to_a_manuscript(real_data):
+    shutil.copy(real_data / "layouts/pbc.csv", ".")
+    follow("baseline.md")
+    page = re.sub(r'data:image[^"]+', "", Path("results/report.html").read_text(encoding="utf-8"))
+    assert not re.search("(?i)window|trajector|carried", page)
+    assert "Standardised means" in page and "covariates age and sex were also used" in page
+    trial_table = pd.read_csv("results/manuscript/table_3.csv", index_col=0)
+    assert trial_table.loc["All patients"].iloc[:2].tolist() == ["65/158", "60/154"]
+    assert any("Advanced" in name for name in trial_table.index)

@@ -27,7 +27,8 @@ LAYERS = [
     {"method"},
     {"study", "descriptive", "outcome_wording"},
     {"outcomes"},
-    {"networks", "arrays", "parallel", "sampling", "units", "summaries", "partitions", "learners"},
+    {"networks", "arrays", "parallel", "sampling", "units", "summaries", "partitions", "learners"}
+    | {"disclosure"},
     {"data", "patients", "parameters", "frames", "errors", "words"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -16,8 +16,8 @@ from support import QUICK, fit, load, save, step
 from benchmarks.cohorts import planted, trial
 from subpheno import FrozenModel, InputError, Subphenotyper
 from subpheno.analysis.context import Outcomes
-from subpheno.analysis.interpretation.risk import estimate_effects
-from subpheno.analysis.interpretation.treatment import treatment_arms, treatment_effects
+from subpheno.analysis.interpretation.arms import treatment_arms, treatment_effects
+from subpheno.analysis.interpretation.regression import estimate_effects
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.binary import Binary
 from subpheno.outcomes.continuous import Continuous
@@ -48,7 +48,7 @@ def test_survival_statistics_equal_those_of_lifelines_0_30():
     assert np.allclose(ratios("crude", "S1")[1:], crude, rtol=1e-4)
     assert np.allclose(ratios("adjusted", "S1")[1:], adjusted, rtol=1e-4)
     assert np.allclose(ratios("crude", None)[2], [1.877048, 1.427261, 2.468582], rtol=1e-4)
-    assert TIED.comparisons(GROUP, ROWS)[0][1:] == pytest.approx((35.331882, 2))
+    assert TIED.comparisons(GROUP, ROWS)[0][1:3] == pytest.approx((35.331882, 2))
     assert [TIED.concordance(GROUP), TIED.concordance(AGE)] == pytest.approx(
         [0.610013, 0.602727], abs=1e-6
     )
@@ -99,7 +99,7 @@ def test_groups_are_compared_by_pearsons_test():
 
 def test_the_interaction_test_is_altman_and_blands_for_two_groups():
     _, y, group, arm = trial(0, (0.5, 1.5), 600)
-    arms = treatment_arms(pd.Series(np.where(arm, "Drug", "Placebo")), None)
+    arms = treatment_arms(pd.Series(np.where(arm, "Drug", "Placebo")), None, np.arange(600))
     judged = Outcomes(Survival.of(y), group, 2, pd.DataFrame(index=range(600)), np.arange(600))
     table = treatment_effects(arms, judged, judged.table)
     assert (table["low"][:2] < [0.5, 1.5]).all() and (table["high"][:2] > [0.5, 1.5]).all()
@@ -169,19 +169,20 @@ def test_a_trial_from_arrays_to_a_report_and_a_frozen_model():
         and (ratios["adjusted"][:2] < 1).all()
     )
     assert ratios["events"].tolist() == pd.Series(y[:, 0]).groupby(groups).sum().tolist()
-    said = ("Kaplan-Meier", "Log-rank", "C-index", "associations, not effects", "window follows")
+    said = ("Kaplan-Meier", "log-rank", "C-index", "not treatment effects", "not protected")
     assert all(words in page() for words in said) and "AUROC of" not in page()
     step("interpret", randomised=True, treated_after_window=True, control="1")
     assert not any(words in page() for words in said[3:])
     flipped = pd.read_csv("results/tables/treatment_effect.csv")["estimate"][0]
     assert flipped == pytest.approx(1 / table["estimate"]["S1"], rel=1e-4)
-    step("assign", file="dataset/data.pkl")
-    assert json.loads(Path("results/external/data/comparison.json").read_text())["group_c_index"]
+    save("dataset/other.pkl", trial(1, (0.4, 1, 2), 300)[:2])
+    step("assign", file="dataset/other.pkl")
+    assert json.loads(Path("results/external/other/comparison.json").read_text())["group_c_index"]
     for flags, cause in (({"adjust_for": ["age"]}, "Weight"), ({"reference": "S4"}, "S1, S2, S3")):
         with pytest.raises(InputError, match=f"Choose from {cause}"):
             step("interpret", **flags)
     save("dataset/data.pkl", (np.dstack([X, 5.0 * arm[:, None].repeat(X.shape[1], 1)]), y))
-    with pytest.raises(InputError, match="gives the treatment away"):
+    with pytest.raises(InputError, match="predicts the treatment almost perfectly"):
         step("represent", **QUICK)
 
 

@@ -62,7 +62,7 @@ def test_the_demo_gives_its_planted_groups_with_the_default_recipe(said):
     assert curves.Scalars("valid/loss")[-1].value < curves.Scalars("valid/loss")[0].value
     assert (
         "mortality (95% CI), all patients" in said()
-        and "4 natural clusters" in said()
+        and "The result is 4 " in said()
         and "Synthetic" in Path("runs/rep_7.log").read_text()
     )
 
@@ -120,7 +120,7 @@ def test_an_edit_to_any_of_the_networks_code_outdates_its_members(said, monkeypa
             with pytest.raises(InputError, match="code has changed"):
                 step("validate", **flags)
         fit((X, Y), **flags)
-        assert re.findall(r"Trained (\d) members", said())[-1] == str(trained)
+        assert re.findall(r"Trained (\d) network", said())[-1] == str(trained)
 
 
 def test_one_time_step_useless_labs_and_a_patient_with_no_measurement():
@@ -160,7 +160,7 @@ def test_the_papers_files_and_flags(said):
         **files,
     )
     step("cluster", preset="paper", k_max=3)
-    assert "test patients alone" in " ".join(said().split())
+    assert "test patients only" in " ".join(said().split())
     assert (
         pd.read_csv("results/assignments.csv")["split"].tolist()
         == ["train"] * 200 + ["valid"] * 30 + ["test"] * 70
@@ -206,7 +206,7 @@ def test_stale_inputs_are_refused():
     step("cluster", k_max=3)
     assert not Path("results/validation.json").exists()
     save("dataset/data.pkl", (X + 1, Y))
-    with pytest.raises(InputError, match=r"stale: dataset/data\.pkl"):
+    with pytest.raises(InputError, match=r"stale: .* dataset/data\.pkl"):
         step("interpret")
     with pytest.raises(InputError, match="another dataset"):
         step("cluster")
@@ -252,7 +252,7 @@ def test_groups_in_noise_do_not_survive_retraining():
     assert findings()["verdict"] != "clusters" and findings()["refit_ari"] < 0.3
     step("interpret")
     top = Path("results/report.html").read_text(encoding="utf-8").split("<ol")[0]
-    assert "<h1>No subphenotypes were found" in top and "Do not interpret them" in top
+    assert "<h1>No subphenotypes were found" in top and "should not be interpreted" in top
 
 
 def test_another_k_gives_the_files_of_a_run_from_the_start(said):

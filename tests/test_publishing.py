@@ -122,9 +122,10 @@ def test_nothing_is_assumed_about_the_outcome_and_a_flag_is_named(about):
     fit((flagged, Y), k=4, risk_weight=0)
     step("validate", resamples=0)
     step("interpret")
-    assert f"Rate of {about.get('outcome', 'the outcome')}" in page()
+    assert f"Risk of {about.get('outcome', 'the outcome')}" in page()
     assert not Path("results/tables/cumulative_incidence.csv").exists()
-    assert "parted by feature 2, but a yes-or-no" in page() and "Natural clusters:" not in page()
+    assert "separated by feature 2, but a binary" in page()
+    assert json.loads(Path("results/validation.json").read_text())["verdict"] != "clusters"
 
 
 def test_nothing_that_is_shared_points_to_one_patient():
@@ -160,7 +161,7 @@ def test_nothing_that_is_shared_points_to_one_patient():
     assert all(len(pd.read_csv(path)) < 200 for path in tables if "trajectories" not in path.name)
     texts = [path.read_text() for path in (*tables, Path("results/model/model.json"))]
     shared = " ".join([re.sub(r'data:image[^"]+', "", page()), *texts])
-    assert "SECRET" not in shared and "withheld" in page() and "reference, ticket" in page()
+    assert "SECRET" not in shared and "suppressed" in page() and "reference, ticket" in page()
     numbers = [
         float(n.replace(",", ""))
         for n in re.findall(r"(?<![\w.])\d+(?:,\d{3})*\.?\d*(?!\w)", page())

@@ -102,7 +102,8 @@ def test_its_representations_can_be_clustered_again(flags):
 
 
 @pytest.mark.parametrize("flags", ["format2/clusters"], indirect=True)
-def test_members_can_be_added_to_it(flags, said):
+def test_its_networks_are_set_aside_and_not_mixed_with_new_ones(flags, said):
+    before = Path("representations/rep_8.pkl").read_bytes()
     step("represent", hidden_dims=[8, 9])
-    assert "Trained 1 members and kept 1" in said()
-    assert not Path("representations/replaced").exists()
+    assert "Trained 2 networks." in said()
+    assert next(Path("representations/replaced").rglob("rep_8.pkl")).read_bytes() == before

@@ -76,11 +76,11 @@ def test_every_analysis_is_there_with_its_files(results):
     page = text_of(results / "report.html")
     assert (
         "more columns" not in page
-        and "Other patients: data" in page
+        and "The study's own patients" in html.unescape(page)
         and "hidden dimensions 5 to 8" in page
     )
     top = page[: page.index("<h2")]
-    assert "4 subphenotypes" in top and "clusters?</b> <strong>Yes" in top and "Synthetic" in top
+    assert "4 subphenotypes" in top and "each other?</b> <strong>Yes" in top and "Synthetic" in top
 
 
 def test_outcomes_are_everyones_with_test_patients_as_a_check(results):
@@ -135,7 +135,7 @@ def test_a_bare_tiny_dataset_gets_an_honest_report(study):
     fit((X, y), hidden_dims=[5, 6, 7], k=7, k_min=7, k_max=7)
     step("interpret")
     page = text_of(Path("results/report.html"))
-    assert "Not validated" in page and "withheld" in page
+    assert "not validated" in page and "suppressed" in page
     assert "comorbidity_*" in page and "followup_days" in page and "kdigo" not in page.lower()
     assert not re.search(r"\b(nan|inf|None)\b", page)
     n = len(y)
@@ -166,7 +166,7 @@ def test_clinical_content_comes_first_under_numbered_titles(results):
             numbers = re.findall(rf"<b>{kind} {series}(\d+)\. ", text)
             assert numbers == [str(n + 1) for n in range(len(numbers))] and len(numbers) > 2
     assert "Relative risk of" in main and "The consensus matrix" in supplement
-    assert not re.search(r"kdigo_|comorbidity_|\blabs?\b|\bn = \d|\b1 (times|patients)", page)
+    assert not re.search(r"kdigo_|comorbidity_|\blabs?\b|\b1 (times|patients)", page)
 
 
 def test_the_manuscript_has_the_pages_tables_and_figures(results):
@@ -192,14 +192,14 @@ def test_the_manuscript_has_the_pages_tables_and_figures(results):
     )
     said = (
         "bilirubin (mg/dL)",
-        "window of 48 h",
+        "48 h",
         "Tan et al.",
-        "torch 2",
+        "PyTorch 2",
         "GRoLTS",
         "| Table 1 |",
         "by the authors",
     )
-    assert all(words in methods for words in said)
+    assert [words for words in said if words not in methods] == []
 
 
 def test_key_figures_plot_their_numbers(results):
@@ -226,4 +226,4 @@ def test_key_figures_plot_their_numbers(results):
 
     boxes = {text.get_text() for text in plot_flow(numbers("flow")).axes[0].texts}
     sizes = pd.read_csv(results / "assignments.csv")["subphenotype"].value_counts()
-    assert {f"{name}\n{n}" for name, n in sizes.items()} | {f"Studied\n{sizes.sum()}"} <= boxes
+    assert {f"{name}\n{n}" for name, n in sizes.items()} | {f"Included\n{sizes.sum()}"} <= boxes

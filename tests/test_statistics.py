@@ -128,7 +128,7 @@ def test_the_profile_table_matches_pandas():
     data = pd.DataFrame(
         {"age": rng.normal(60 + 5 * labels, 10), "sex": rng.choice(["F", "M"], 200)}
     )
-    data.loc[:9, "age"] = np.nan
+    data.loc[:39, "age"] = np.nan
     table = profile(data, labels, 2, np.arange(200)).set_index(["variable", "level", "group"])
     one, two = (data[labels == g]["age"].describe() for g in (0, 1))
     age = table.loc["age", "", "S1"]
@@ -138,7 +138,7 @@ def test_the_profile_table_matches_pandas():
     assert age["smd"] == pytest.approx(
         (one["mean"] - two["mean"]) / np.sqrt((one["std"] ** 2 + two["std"] ** 2) / 2)
     )
-    assert table.loc["age", "", "All"]["missing"] == 10
+    assert table.loc["age", "", "All"]["missing"] == 40
     p, q = pd.crosstab(labels, data["sex"], normalize="index")["F"]
     assert table.loc["sex", "F", "S1"][["share", "smd"]].tolist() == pytest.approx(
         [p, (p - q) / np.sqrt((p * (1 - p) + q * (1 - q)) / 2)]
@@ -218,16 +218,16 @@ def test_the_gap_test_sees_course(kind):
 @pytest.mark.parametrize(
     ("kind", "group", "words"),
     [
-        ("trend", 0, "Steady"),
+        ("trend", 0, "Stable"),
         ("trend", 1, "Rising lab"),
         ("trend", 2, "Falling lab"),
         ("trend", 3, "A rise and fall in lab"),
-        ("timing", 1, "A short peak in lab"),
+        ("timing", 1, "A transient peak in lab"),
         ("order", 0, "a late peak in lab"),
-        ("swing", 1, "Swinging lab"),
+        ("swing", 1, "Fluctuating lab"),
     ],
 )
-def test_a_group_is_described_by_its_course(kind, group, words):
+def test_a_group_is_described_by_its_trajectory(kind, group, words):
     X, _, truth = courses.cohort(kind, 600)
     names = [f"lab {f}" for f in range(X.shape[2])]
     table = contrasts(

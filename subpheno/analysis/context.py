@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from subpheno.data import Cohort
+from subpheno.data import Cohort, group_names
+from subpheno.descriptive import MAX_ORDINAL_LEVELS
+from subpheno.errors import InputError
+from subpheno.outcome_wording import time_origin
 from subpheno.outcomes.base import Comparison, Outcome
 from subpheno.parallel import within_memory
 from subpheno.parameters import Workers
@@ -21,8 +25,12 @@ from subpheno.sampling import (
 from subpheno.settings.analysis import InterpretSettings
 from subpheno.store.clustering import Clustering
 from subpheno.store.results import Outputs
-from subpheno.summaries import binary_features, patient_means, trajectory_summaries
-from subpheno.words import readable_names
+from subpheno.summaries import (
+    binary_features,
+    patient_means,
+    trajectory_summaries,
+    varying_features,
+)
 
 
 @dataclass(frozen=True)
@@ -87,14 +95,67 @@ class Context:
 
     def record_skipped(self, analysis: str, missing_columns: str) -> None:
         """Note for the report that an analysis needs columns that data.csv lacks."""
-        self.skipped_analyses.append(f"{analysis}: add {missing_columns} to data.csv.")
+        self.skipped_analyses.append(f"{analysis} would need {missing_columns}.")
 
     @cached_property
     def cohort(self) -> Cohort:
-        """The study's cohort, with its features renamed for display."""
+        """The study's cohort under its display names, without features too rare to describe."""
         cohort = self.clustering.study.cohort
-        description = replace(cohort.description, features=readable_names(cohort.features))
-        return replace(cohort, description=description)
+        kept = varying_features(cohort.X[self.rows], self.patient)
+        if not kept.any():
+            kept[:] = True
+        description = replace(
+            cohort.description,
+            features=list(compress(cohort.display_features, kept)),
+            units=list(compress(cohort.units, kept)),
+        )
+        return replace(
+            cohort, X=cohort.X if kept.all() else cohort.X[:, :, kept], description=description
+        )
+
+    @cached_property
+    def baseline_features(self) -> list[str]:
+        """The display names of the features that were made from covariates."""
+        cohort = self.clustering.study.cohort
+        is_covariate = np.isin(cohort.features, cohort.description.baseline_features)
+        return list(compress(cohort.display_features, is_covariate))
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether each patient has one set of measurements, and so no trajectory."""
+        return self.cohort.X.shape[1] == 1
+
+    @property
+    def has_window(self) -> bool:
+        """Whether the measurements span a period, from whose end follow-up counts."""
+        return not self.is_baseline or bool(self.cohort.window_hours)
+
+    @property
+    def time_origin(self) -> str:
+        """The moment from which the times of a survival outcome count."""
+        origin = time_origin(self.cohort)
+        if not self.settings.trial.randomised or "treatment" not in self.cohort.table:
+            return origin
+        if not self.has_window:
+            return f"{origin}, which is taken to be the time of randomisation"
+        if self.settings.trial.treated_after_window:
+            return origin
+        return f"{origin}, and not from randomisation"
+
+    @cached_property
+    def group_names(self) -> dict[str, str]:
+        """The names that the user gave the groups, by "S1", "S2" and so on."""
+        names = self.settings.group_names
+        if names and len(set(names)) != self.k:
+            raise InputError(
+                f"--group_names has {len(set(names))} different names, but there are {self.k} "
+                "groups. Give one for each, starting with S1."
+            )
+        return dict(zip(group_names(self.k), names, strict=False))
+
+    def named(self, group: str) -> str:
+        """Return a group's number with its name, as in "S2 (hyperinflammatory)", if it has one."""
+        return f"{group} ({self.group_names[group]})" if self.group_names else group
 
     @cached_property
     def names_with_units(self) -> dict[str, str]:
@@ -115,7 +176,8 @@ class Context:
     @cached_property
     def rows(self) -> np.ndarray:
         """The rows that are described: all that have a measurement, or a sample of them."""
-        return sample(np.flatnonzero(self.cohort.measured), MAX_DESCRIBED, self.settings.seed)
+        measured = self.clustering.study.cohort.measured
+        return sample(np.flatnonzero(measured), MAX_DESCRIBED, self.settings.seed)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -125,7 +187,7 @@ class Context:
     @cached_property
     def patient(self) -> np.ndarray:
         """The patient to whom each described row belongs."""
-        return self.cohort.patient[self.rows]
+        return self.clustering.study.cohort.patient[self.rows]
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -145,6 +207,18 @@ class Context:
         highest = np.fmax.reduce(X, axis=(0, 1))
         return binary_features(X) & (lowest == 0) & (highest == 1)
 
+    @cached_property
+    def is_ordinal(self) -> np.ndarray:
+        """Whether each feature takes only a few values, of shape (n_features,)."""
+        X = self.cohort.X[self.rows]
+        n_values = [pd.Series(X[:, :, f].ravel()).nunique() for f in range(X.shape[2])]
+        return self.is_indicator | (np.array(n_values) <= MAX_ORDINAL_LEVELS)
+
+    def blurred(self, scores: pd.Series, features: pd.Series) -> pd.Series:
+        """Round groups' mean scores, coarsely where they would reveal the counts of few values."""
+        is_ordinal = features.isin(list(compress(self.cohort.features, self.is_ordinal)))
+        return scores.round(1).where(is_ordinal, scores.round(4))
+
     @property
     def reports_all_outcomes(self) -> bool:
         """Whether outcomes are reported for all patients, rather than for test patients only."""
@@ -156,7 +230,7 @@ class Context:
     def outcome_rows(self) -> np.ndarray:
         """The rows whose outcomes are reported."""
         if self.reports_all_outcomes:
-            return np.flatnonzero(self.cohort.measured)
+            return np.flatnonzero(self.clustering.study.cohort.measured)
         return self.clustering.study.test
 
     @property
@@ -193,7 +267,7 @@ class Context:
         labels = self.clustering.labels
         seed = self.settings.seed
         development = study.development
-        group_scores = study.outcome[development].group_scores(labels[development], self.k)
+        group_scores = study.outcome[development].risk_ranks(labels[development], self.k)
 
         populations = [("test patients", study.test)]
         if self.reports_all_outcomes:

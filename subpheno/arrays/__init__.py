@@ -7,6 +7,7 @@ numbers that stand for missing values, and replace them with NaN.
 from subpheno.arrays.codes import (
     MISSING_CODES,
     codes_beyond,
+    codes_of_model,
     cohort_without_codes,
     missing_codes,
     values_without_codes,
@@ -21,6 +22,7 @@ __all__ = [
     "as_dataset",
     "as_series",
     "codes_beyond",
+    "codes_of_model",
     "cohort_without_codes",
     "cohort_without_padding",
     "missing_codes",

@@ -92,6 +92,22 @@ def codes_beyond(limits: np.ndarray) -> list[list[float]]:
     return selected
 
 
+def codes_of_model(cohort: Cohort, limits: np.ndarray) -> list[list[float]]:
+    """Return the codes that a model of this cleaned cohort applies to new patients.
+
+    They are the cohort's own, and any others beyond its limits that it does not hold as values.
+    """
+    lowest = np.fmin.reduce(cohort.X, axis=(0, 1))
+    highest = np.fmax.reduce(cohort.X, axis=(0, 1))
+    codes = []
+    for feature, beyond in enumerate(codes_beyond(limits)):
+        own = cohort.description.missing_codes.get(cohort.features[feature], [])
+        extremes = (lowest[feature], highest[feature])
+        others = [code for code in beyond if np.float32(code) not in extremes]
+        codes.append(sorted({*own, *others}))
+    return codes
+
+
 def without_codes(X: np.ndarray, codes: Sequence[list[float]]) -> tuple[np.ndarray, Counter[float]]:
     """Replace each feature's `codes` with NaN in a copy of X, and count the cells of each code."""
     counts = Counter[float]()

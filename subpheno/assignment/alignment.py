@@ -66,17 +66,35 @@ def align(
                 f"{names[f]} is in {unit}, but the model's is in {wanted}. Convert it, or correct "
                 "the unit in the .json file."
             )
-        X[:, :, f] = factor * values_without_codes(X[:, :, f].ravel()).reshape(-1, n_steps)
+        codes = cohort.description.missing_codes.get(cohort.features[columns[f]])
+        X[:, :, f] = factor * values_without_codes(X[:, :, f].ravel(), codes).reshape(-1, n_steps)
 
     empty = np.asarray(np.isnan(X).all(axis=(0, 1)))
     absent = empty if len(X) >= MIN_COHORT else columns < 0  # a few patients may lack any feature
     _check_enough_features(names, needed=used & ~rare, absent=absent)
     if (empty & used).any():
-        notes.append(f"Absent, so counted as unmeasured: {_listed(names, empty & used)}.")
+        notes.append(
+            "These variables are absent, and so count as unmeasured: "
+            f"{_listed(names, empty & used)}."
+        )
     extra = ~np.isin(np.arange(cohort.X.shape[2]), columns)
     if extra.any():
-        notes.append(f"Not in the model, so not used: {_listed(cohort.features, extra)}.")
-    description = replace(cohort.description, features=names, units=model.units)
+        notes.append(
+            "These variables are not in the model, and so are not used: "
+            f"{_listed(cohort.features, extra)}."
+        )
+    stated_codes = {
+        name: cohort.description.missing_codes[cohort.features[column]]
+        for name, column in zip(names, columns, strict=True)
+        if column >= 0 and cohort.features[column] in cohort.description.missing_codes
+    }
+    description = replace(
+        cohort.description,
+        features=names,
+        units=model.units,
+        display_names=cohort.description.display_names | model.display_names,
+        missing_codes=stated_codes,
+    )
     return replace(cohort, X=X, description=description), notes
 
 

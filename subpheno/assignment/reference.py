@@ -59,7 +59,7 @@ class Reference:
             quantiles=extents[2:],
             covariance=(eigenvectors * eigenvalues.clip(0.05)) @ eigenvectors.T,
             patient_share=measured.mean(axis=0).round(2),
-            step_share=(~np.isnan(X)).mean(axis=(0, 1)).round(2),
+            step_share=np.where(reportable, (~np.isnan(X)).mean(axis=(0, 1)).round(2), 0),
         )
 
     @property
@@ -123,10 +123,11 @@ def _less_often_measured(cohort: Cohort, reference: Reference) -> list[str]:
     listed = []
     for name, share, expected in zip(cohort.features, shares, reference.patient_share, strict=True):
         if 0 < share < min(expected / 2, expected - 0.2):
-            listed.append(f"{name} ({share:.0%} of patients against {expected:.0%})")
+            shown = f"{share:.0%} of" if share * len(cohort.X) >= SMALL_CELL else "very few"
+            listed.append(f"{name} ({shown} patients, versus {expected:.0%})")
     if not listed:
         return []
-    return [f"Measured far less often than in the study: {', '.join(listed)}."]
+    return [f"These variables are measured far less often than in the study: {', '.join(listed)}."]
 
 
 def _extent(means: np.ndarray, factor: float) -> list[float]:

@@ -103,7 +103,7 @@ def admission_cohort(records: Records, settings: CohortSettings) -> Cohort:
         attrition=attrition.steps,
         counts=dict(counts),
     )
-    return Cohort(X[included], stored_y, table, description)
+    return Cohort(X[included], stored_y, table, description, stays.loc[~included, table.columns])
 
 
 def _choose_features(records: Records, settings: CohortSettings, counts: Counter[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The check of a finished cohort, which catches a misread source whatever the cause."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 
 from subpheno.data import MIN_TRAINING, Cohort, names_death
 from subpheno.errors import InputError
+from subpheno.outcomes import doubtful_coding
+from subpheno.outcomes.base import Outcome
 from subpheno.outcomes.survival import CENSORED, EVENT
 from subpheno.words import DAY, YEAR, format_duration
 
@@ -29,13 +32,16 @@ def stop_on(findings: Iterator[Finding], accepted: Collection[str], source: str)
             raise InputError(f"{source}: {message} If the data are right, pass --accept {check}.")
 
 
-def check_saved_cohort(cohort: Cohort, name: str) -> None:
-    """Check a dataset that step 00 did not build. `name` is its path without a suffix."""
+def check_saved_cohort(cohort: Cohort, outcome: Outcome, path: Path, fitting: bool = True) -> None:
+    """Check a dataset that step 00 did not build. New patients may have a single time step."""
     if cohort.description.provenance or len(cohort.X) < MIN_TRAINING:
         return
     findings = list(follow_up_findings(cohort.y, "Give the days from the end of the window."))
+    doubt = doubtful_coding(outcome)
+    if doubt and not cohort.description.competing_event:
+        findings.append(Finding("outcome", doubt))
     has_values = ~np.isnan(cohort.X).all(axis=(0, 2))
-    if len(has_values) > 1 and has_values.sum() == 1:
+    if fitting and len(has_values) > 1 and has_values.sum() == 1:
         findings.append(
             Finding(
                 "steps",
@@ -46,8 +52,8 @@ def check_saved_cohort(cohort: Cohort, name: str) -> None:
     for check, message in findings:
         if check not in cohort.description.accepted:
             raise InputError(
-                f"{name}.pkl: {message} If the data are right, write "
-                f'{{"accepted": ["{check}"]}} in {name}.json.'
+                f"{path}: {message} If the data are right, write "
+                f'{{"accepted": ["{check}"]}} in {path.stem}.json.'
             )
 
 

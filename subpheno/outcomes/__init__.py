@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from subpheno.arrays import missing_codes
 from subpheno.data import Cohort, Description
 from subpheno.errors import InputError
 from subpheno.outcomes.base import Outcome, is_missing
@@ -122,6 +123,21 @@ def _check_survival(y: np.ndarray) -> None:
         raise InputError(f"y[{row}, {column}] is {y[row, column]:g}. {layout}")
     if len(y) >= SMALL_CELL and np.isin(days, (0, 1)).all():
         raise InputError(f"y has two columns of 0 and 1. For a binary outcome give one. {layout}")
+
+
+def doubtful_coding(outcome: Outcome) -> str:
+    """Say why an outcome looks miscoded although it is valid, or return "" if it does not."""
+    if isinstance(outcome, Survival) and set(outcome.status[outcome.known]) == {EVENT, COMPETING}:
+        return (
+            "y's first column holds only 1 and 2, which R uses for censored and for the event. "
+            "Here 1 is the event and 2 is a competing event, so subtract 1 from R's codes."
+        )
+    if isinstance(outcome, Continuous) and (codes := missing_codes(outcome.y)):
+        return (
+            f"y is {codes[0]:g} for {(outcome.y == codes[0]).sum():,} patients, which looks like a "
+            "code for a missing value. Leave those patients out."
+        )
+    return ""
 
 
 def check_trainable(outcome: Outcome) -> None:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from subpheno.data import UNNAMED, group_names
-from subpheno.patients import design_effect, has_enough_patients
+from subpheno.patients import design_effect, has_enough_patients, has_repeated_stays
 
 Z = 1.959964  # the normal quantile of a 95% interval
 # A log ratio or a standard error beyond these limits shows separation, and means nothing.
@@ -18,17 +18,30 @@ MAX_LOG_RATIO = 10.0
 MAX_STANDARD_ERROR = 5.0
 
 
+# With less than this, simulated 95% intervals do not cover 92% to 98%, so no estimate is given.
+MIN_EVENTS = 5  # expected on each side of a ratio under the null hypothesis
+MIN_PER_COEFFICIENT = 5  # events, or patients for a continuous outcome, in an adjusted model
+
+
 class Comparison(NamedTuple):
-    """A test's name, its chi-squared statistic and its degrees of freedom."""
+    """A test's name, its chi-squared statistic and its degrees of freedom.
+
+    If `df_residual` is finite, `chi2 / df` is referred to the F distribution instead.
+    """
 
     test: str
     chi2: float
     df: int
+    df_residual: float = np.inf
 
     @property
     def p(self) -> float:
         """The p value, which is NaN with no degrees of freedom."""
-        return float(chdtrc(self.df, self.chi2)) if self.df else np.nan
+        if not self.df:
+            return np.nan
+        if np.isinf(self.df_residual):
+            return float(chdtrc(self.df, self.chi2))
+        return float(fdtrc(self.df, self.df_residual, self.chi2 / self.df))
 
 
 class Fit(NamedTuple):
@@ -36,11 +49,20 @@ class Fit(NamedTuple):
 
     params: np.ndarray  # [c]
     cov: np.ndarray  # [c, c] their covariance
+    df: float = np.inf  # of Student's t distribution, which is then the normal distribution
 
     @property
     def wald(self) -> float:
         """The Wald statistic for the hypothesis that all coefficients are 0."""
         return float(self.params @ np.linalg.solve(self.cov, self.params))
+
+
+class NullModel(NamedTuple):
+    """What a score test needs from a generalised linear model. Each array is [N]."""
+
+    residuals: np.ndarray
+    weights: np.ndarray  # the derivative of the mean with respect to the linear predictor
+    variances: np.ndarray  # of the outcomes under the model
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,6 +205,11 @@ class Outcome:
         order = np.lexsort((-sizes, scores))
         return order.argsort()
 
+    def risk_ranks(self, labels: np.ndarray, k: int) -> np.ndarray:
+        """Return the [k] ranks by which groups predict outcomes. Equal scores share a rank."""
+        scores = pd.Series(self.group_scores(labels, k).round(12))
+        return scores.fillna(scores.mean()).rank().to_numpy()
+
     # The table of groups.
 
     def table(self, labels: np.ndarray, k: int, patient: np.ndarray) -> pd.DataFrame:
@@ -224,12 +251,19 @@ class Outcome:
         rows = np.isin(labels, groups)
         indicators = labels[rows, None] == groups[1:]  # the first group is the reference
         fit = self[rows].regress(indicators, None, patient[rows])
-        chi2 = np.nan if fit is None else fit.wald
-        return [Comparison("Wald test", chi2, max(len(groups) - 1, 0))]
+        if fit is None:
+            return [Comparison("Wald test", np.nan, 0)]
+        return [Comparison("Wald test", fit.wald, len(groups) - 1, fit.df)]
 
-    def estimable(self, patient: np.ndarray) -> bool:
-        """Whether these patients can form one side of a comparison."""
-        return has_enough_patients(patient) and self.varies
+    def estimable(self, rows: np.ndarray, patient: np.ndarray) -> bool:
+        """Whether the rows in a mask can form one side of a comparison among these patients."""
+        if not (has_enough_patients(patient[rows]) and self[rows].varies):
+            return False
+        return not self.effect_is_ratio or rows.mean() * self._information(patient) >= MIN_EVENTS
+
+    def _information(self, patient: np.ndarray) -> int:
+        """Count the patients on whom the precision of a regression depends."""
+        return len(pd.unique(patient))
 
     def regress(
         self, indicators: np.ndarray, covariates: np.ndarray | None, patient: np.ndarray
@@ -255,7 +289,7 @@ class Outcome:
             return None
         in_reference = ~indicators.any(axis=1)
         sides = np.column_stack([indicators, in_reference]).T
-        if not all(self[rows].estimable(patient[rows]) for rows in sides):
+        if not all(self.estimable(rows, patient) for rows in sides):
             return None
 
         design = self._design_matrix(indicators, covariates)
@@ -263,13 +297,16 @@ class Outcome:
         if columns[:n_groups] != list(range(n_groups)):
             return None  # The covariates or the matched sets alone determine the group.
 
+        is_adjusted = len(columns) > n_groups
+        if is_adjusted and self._information(patient) < MIN_PER_COEFFICIENT * len(columns):
+            return None
         patient_codes = pd.factorize(patient)[0]
         with warnings.catch_warnings(action="ignore"):
             try:
-                params, cov = self._fit(design[:, columns], patient_codes)
+                params, cov, df = self._fit(design[:, columns], patient_codes)
             except (np.linalg.LinAlgError, ValueError):
                 return None
-        fit = Fit(params[:n_groups], cov[:n_groups, :n_groups])
+        fit = Fit(params[:n_groups], cov[:n_groups, :n_groups], df)
         return fit if self._is_valid(fit) else None
 
     def estimates(self, fit: Fit | None, i: int = 0) -> tuple[float, ...]:
@@ -281,22 +318,56 @@ class Outcome:
             return np.nan, np.nan, np.nan, np.nan
         coefficient = fit.params[i]
         standard_error = np.sqrt(fit.cov[i, i])
-        estimate_and_limits = coefficient + standard_error * np.array([0, -Z, Z])
+        quantile = stdtrit(fit.df, 0.975)
+        estimate_and_limits = coefficient + standard_error * np.array([0, -quantile, quantile])
         if self.effect_is_ratio:
             estimate_and_limits = np.exp(estimate_and_limits)
-        p = 2 * ndtr(-abs(coefficient) / standard_error)
+        p = 2 * stdtr(fit.df, -abs(coefficient) / standard_error)
         return (*estimate_and_limits, p)
+
+    def score_test(self, design: np.ndarray, added: np.ndarray, patient: np.ndarray) -> Comparison:
+        """Test whether columns would add to a model. Unlike Wald's test, it allows empty cells.
+
+        Parameters
+        ----------
+        design : ndarray of shape (N, c)
+            The columns of the null model, which include its intercepts.
+        added : ndarray of shape (N, n_added)
+            The columns to test.
+        patient : ndarray of shape (N,)
+            The patient of each row. Repeated stays divide the statistic by their design effect.
+        """
+        design = design[:, _independent_columns(design)]
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                null = self._fit_null_model(design)
+            except (np.linalg.LinAlgError, ValueError):
+                return Comparison("score test", np.nan, 0)
+        root_weights = np.sqrt(null.weights)[:, None]
+        explained, *_ = np.linalg.lstsq(design * root_weights, added * root_weights)
+        unexplained = added - design @ explained
+        contributions = unexplained * null.residuals[:, None]
+        score = contributions.sum(axis=0)
+        variance = unexplained.T @ (unexplained * null.variances[:, None])
+        eigenvalues, axes = np.linalg.eigh(variance)
+        informative = eigenvalues > 1e-6 * null.variances.mean()
+        chi2 = np.sum((score @ axes[:, informative]) ** 2 / eigenvalues[informative])
+        chi2 *= 1 - design.shape[1] / len(
+            pd.unique(patient)
+        )  # for the coefficients that were fitted
+        if informative.any() and has_repeated_stays(patient):
+            chi2 /= np.mean([design_effect(column, patient) for column in contributions.T])
+        return Comparison("score test", float(chi2), int(informative.sum()))
+
+    def _fit_null_model(self, design: np.ndarray) -> NullModel:
+        """Fit a generalised linear model with the same scale of effect as `regress`."""
+        raise ValueError("this kind of outcome has no score test")
 
     def _estimable_groups(
         self, groups: Iterable[int], labels: np.ndarray, patient: np.ndarray
     ) -> list[int]:
         """Select those of `groups` that can form one side of a comparison."""
-        estimable = []
-        for label in groups:
-            in_group = labels == label
-            if self[in_group].estimable(patient[in_group]):
-                estimable.append(label)
-        return estimable
+        return [label for label in groups if self.estimable(labels == label, patient)]
 
     def _design_matrix(self, indicators: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
         """Put the centred indicators and the standardised covariates side by side."""
@@ -328,6 +399,25 @@ class Outcome:
         """Compute the design effect of repeated stays on each column's link with the outcome."""
         influences = self._centred(design.astype(float, copy=False)) * self.residuals[:, None]
         return np.array([design_effect(influence, patient) for influence in influences.T])
+
+
+def cluster_robust_fit(
+    params: np.ndarray, scores: np.ndarray, inverse_information: np.ndarray, cluster: np.ndarray
+) -> Fit:
+    """Give a likelihood's estimates the sandwich covariance of [N, c] scores in clusters."""
+    from statsmodels.stats.sandwich_covariance import cov_cluster
+
+    cluster, distinct = pd.factorize(cluster)
+    cov = cov_cluster((scores, inverse_information), cluster, use_correction=False)
+    return small_sample_fit(params, cov, len(distinct))
+
+
+def small_sample_fit(params: np.ndarray, cov: np.ndarray, n_clusters: int) -> Fit:
+    """Allow for the few clusters behind a sandwich covariance (MacKinnon and White 1985)."""
+    df = n_clusters - len(params)
+    if df <= 0:
+        raise ValueError("there are fewer clusters than coefficients")
+    return Fit(params, cov * n_clusters / df, df)
 
 
 def is_missing(y: np.ndarray) -> np.ndarray:

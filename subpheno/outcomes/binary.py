@@ -8,9 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from subpheno.outcomes.base import Comparison, Fit, Outcome, Z
+from subpheno.outcomes.base import (
+    Comparison,
+    Fit,
+    NullModel,
+    Outcome,
+    Z,
+    cluster_robust_fit,
+    small_sample_fit,
+)
 from subpheno.outcomes.concordance import weighted_aurocs
-from subpheno.patients import design_effect, has_repeated_stays
+from subpheno.patients import design_effect, has_repeated_stays, linked_groups
 
 MIN_CLASS_SIZE = 10  # patients in each class, below which leakage is not assessed
 
@@ -78,7 +86,7 @@ class Binary(Outcome):
         return {"events": self.events, "rate": rate, "low": low, "high": high}
 
     def comparisons(self, labels: np.ndarray, patient: np.ndarray) -> list[Comparison]:
-        """Run Pearson's chi-squared test, with the statistic divided by the mean design effect."""
+        """Run Pearson's chi-squared test, with Rao and Scott's correction for repeated stays."""
         from scipy.stats import chi2_contingency
 
         test_name = "chi-squared test"
@@ -90,6 +98,18 @@ class Binary(Outcome):
         mean_design_effect = self._design_effects(indicators, patient).mean()
         return [Comparison(test_name, chi2 / mean_design_effect, len(groups) - 1)]
 
+    def _information(self, patient: np.ndarray) -> int:
+        """Count the patients with the event."""
+        return len(pd.unique(patient[self.y == 1]))
+
+    def _fit_null_model(self, design: np.ndarray) -> NullModel:
+        from statsmodels.genmod.families import Poisson
+        from statsmodels.genmod.generalized_linear_model import GLM
+
+        risk = GLM(self.y, design, Poisson()).fit().mu
+        bounded_risk = risk.clip(max=0.95)
+        return NullModel(self.y - risk, risk, bounded_risk * (1 - bounded_risk))
+
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
         """Estimate log relative risks by Poisson regression with robust errors (Zou 2004).
 
@@ -100,13 +120,28 @@ class Binary(Outcome):
 
         with_intercept = np.column_stack([design, np.ones(len(self))])
         model = GLM(self.y, with_intercept, Poisson())
-        if has_repeated_stays(patient):
+        is_clustered = has_repeated_stays(patient)
+        if is_clustered:
             by_patient = {"groups": patient, "use_correction": False}
             result = model.fit(cov_type="cluster", cov_kwds=by_patient)
         else:  # This gives the same errors, and is quicker.
             result = model.fit(cov_type="HC0")
-        params = result.params if result.converged else np.full_like(result.params, np.nan)
-        return Fit(params, result.cov_params())
+        if not result.converged:
+            raise ValueError("the fit did not converge")
+        if is_clustered:
+            return small_sample_fit(result.params, result.cov_params(), patient.max() + 1)
+        return Fit(result.params, result.cov_params())
+
+
+def newcombe_difference(first: dict[str, float], second: dict[str, float]) -> tuple[float, ...]:
+    """Subtract two risks, each with its `rate`, `low` and `high`, and combine their intervals.
+
+    With Wilson's intervals, this is Newcombe's (1998) hybrid score interval.
+    """
+    difference = first["rate"] - second["rate"]
+    below = np.hypot(first["rate"] - first["low"], second["high"] - second["rate"])
+    above = np.hypot(first["high"] - first["rate"], second["rate"] - second["low"])
+    return difference, difference - below, difference + above
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,8 +173,8 @@ class Matched(Binary):
         """Run a Wald test, since a chi-squared test would ignore the matching."""
         return Outcome.comparisons(self, labels, patient)
 
-    def estimable(self, patient: np.ndarray) -> bool:
-        return self.sets is not None and super().estimable(patient)
+    def estimable(self, rows: np.ndarray, patient: np.ndarray) -> bool:
+        return self.sets is not None and super().estimable(rows, patient)
 
     def _centred(self, design: np.ndarray) -> np.ndarray:
         """Centre each column within the matched sets."""
@@ -147,9 +182,32 @@ class Matched(Binary):
         return design - set_means.to_numpy()
 
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
-        """Estimate log odds ratios by conditional logistic regression."""
+        """Estimate log odds ratios by conditional logistic regression.
+
+        Copies of a row within a set count once, and so do copies of a set. Sets that still share
+        a patient are one cluster.
+        """
         from statsmodels.discrete.conditional_models import ConditionalLogit
 
-        model = ConditionalLogit(self.y, design, groups=self.sets)
+        rows = pd.DataFrame({"set": self.sets, "patient": patient, "case": self.y})
+        if has_repeated_stays(patient):
+            rows["content"] = pd.util.hash_pandas_object(
+                rows[["patient", "case"]].join(pd.DataFrame(design.round(9))), index=False
+            )
+            rows = rows.drop_duplicates(["set", "content"])
+            content_of_set = rows.groupby("set")["content"].sum()
+            rows = rows[rows["set"].isin(content_of_set.drop_duplicates().index)]
+        share_of_cases = rows.groupby("set")["case"].transform("mean")
+        rows = rows[share_of_cases.between(0, 1, inclusive="neither")]
+        sets = pd.factorize(rows["set"])[0]
+        model = ConditionalLogit(rows["case"].to_numpy(), design[rows.index], groups=sets)
         result = model.fit(method="newton", disp=False)
-        return Fit(result.params, result.cov_params())
+        if not has_repeated_stays(rows["patient"].to_numpy()):
+            return Fit(result.params, result.cov_params())
+        cluster = linked_groups(sets, rows["patient"].to_numpy())
+        first_rows = np.unique(sets, return_index=True)[1]
+        scores = np.array([model.score_grp(i, result.params) for i in range(len(first_rows))])
+        return cluster_robust_fit(result.params, scores, result.cov_params(), cluster[first_rows])
+
+    def _fit_null_model(self, design: np.ndarray) -> NullModel:
+        raise ValueError("a model without the matched sets would be biased")

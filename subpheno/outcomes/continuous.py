@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from subpheno.outcomes.base import Fit, Outcome
+from subpheno.outcomes.base import Fit, NullModel, Outcome
 from subpheno.outcomes.concordance import weighted_c_indices
-from subpheno.patients import SMALL_CELL, design_effect
+from subpheno.patients import SMALL_CELL, design_effect, has_repeated_stays
 
 # The standard deviation of the logistic distribution. It puts normal scores on the log-odds scale.
 LOGISTIC_SD = np.pi / 3**0.5
+MAX_JACKKNIFED = 500  # patients, beyond whom the jackknife is slow and changes nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +99,21 @@ class Continuous(Outcome):
         return {"sd": sd, "mean": mean, "low": mean - margin, "high": mean + margin}
 
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
-        """Estimate differences by least squares, with errors clustered by patient."""
+        """Estimate differences by least squares, with jackknife errors clustered by patient."""
         from statsmodels.regression.linear_model import OLS
 
         with_intercept = np.column_stack([design, np.ones(len(self))])
-        result = OLS(self.y, with_intercept).fit(cov_type="cluster", cov_kwds={"groups": patient})
-        return Fit(result.params, result.cov_params())
+        model = OLS(self.y, with_intercept)
+        n_patients = patient.max() + 1
+        if not has_repeated_stays(patient):
+            result = model.fit(cov_type="HC3")
+        else:
+            cov_type = "cluster-crv3" if n_patients <= MAX_JACKKNIFED else "cluster"
+            result = model.fit(cov_type=cov_type, cov_kwds={"groups": patient})
+        return Fit(result.params, result.cov_params(), n_patients - len(result.params))
+
+    def _fit_null_model(self, design: np.ndarray) -> NullModel:
+        from statsmodels.regression.linear_model import OLS
+
+        result = OLS(self.y, design).fit()
+        return NullModel(result.resid, np.ones(len(self)), np.full(len(self), result.scale))

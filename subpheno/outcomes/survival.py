@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from subpheno.data import UNNAMED
-from subpheno.outcomes.base import Comparison, Fit, Outcome, Z
+from subpheno.outcomes.base import Comparison, Fit, NullModel, Outcome, Z, cluster_robust_fit
 from subpheno.outcomes.binary import Binary
 from subpheno.outcomes.concordance import weighted_c_indices
 from subpheno.outcomes.continuous import Continuous
@@ -24,6 +24,7 @@ COMPETING = 2
 # The round times, in days, at which a risk can be reported.
 HORIZONS = [0.25, 0.5, 1, 2, 3, 7, 14, 30, 90]
 HORIZONS += [365.25 * years for years in (0.5, 1, 2, 3, 5, 10, 20)]
+NULL_MODEL_ROUNDS = 5  # of fitting the coefficients and the baseline hazard in turn
 MAX_EVENT_TIMES = 1000  # distinct event times in a Cox model, whose fit loops over them
 
 
@@ -44,13 +45,25 @@ class Survival(Outcome):
 
     kind = "survival"
     present = True
+    summary_columns = (*Outcome.summary_columns, "events_by_horizon")
 
     @classmethod
     def of(cls, y: np.ndarray, name: str = UNNAMED) -> "Survival":
-        """Take as the horizon the longest round time for which a third of patients are followed."""
-        follow_up = pd.Series(y[:, 1]).quantile(2 / 3)
+        """Choose the horizon: the longest round time for which a third of patients are followed.
+
+        If a third are followed to the very end, it is that end. It is never so early that fewer
+        than a quarter of the events have happened.
+        """
+        days = pd.Series(y[:, 1])
+        follow_up = days.quantile(2 / 3)
         reached = [horizon for horizon in HORIZONS if horizon <= follow_up]
-        return cls(y, name, horizon=max(reached, default=follow_up))
+        horizon = max(reached, default=follow_up)
+        if follow_up == days.max():
+            horizon = follow_up
+        event_days = days[y[:, 0] == EVENT]
+        if len(event_days) and (event_days <= horizon).mean() < 0.25:
+            horizon = event_days.quantile(0.5, interpolation="higher")
+        return cls(y, name, horizon=float(horizon))
 
     def with_horizon_of(self, other: Outcome) -> Self:
         if other.survival is not None and other.survival.horizon <= np.nanmax(self.days):
@@ -226,7 +239,10 @@ class Survival(Outcome):
             all_alike = Binary(np.full(followed.sum(), round(risk)))
             proportion = all_alike.summary(patient[followed])
             low, high = proportion["low"], proportion["high"]
-        return {"events": self.events, "rate": risk, "low": low, "high": high}
+        by_horizon = (self.ended & (self.days <= self.horizon + 1e-9)).sum()
+        return dict(
+            zip(self.summary_columns, (self.events, risk, low, high, by_horizon), strict=True)
+        )
 
     def comparisons(self, labels: np.ndarray, patient: np.ndarray) -> list[Comparison]:
         """Run the log-rank test, and then a test of proportional hazards."""
@@ -242,7 +258,7 @@ class Survival(Outcome):
     def _log_rank_test(
         self, groups: np.ndarray, labels: np.ndarray, patient: np.ndarray
     ) -> Comparison:
-        """Compare `groups`, with the statistic divided by the mean design effect."""
+        """Compare `groups`, with Rao and Scott's correction for repeated stays."""
         from statsmodels.duration.survfunc import survdiff
 
         chi2 = np.nan
@@ -269,22 +285,66 @@ class Survival(Outcome):
         mean_design_effect = self._design_effects(indicators, patient).mean()
         return Comparison(test_name, chi2 / mean_design_effect, len(trend))
 
+    @property
+    def _cox_times(self) -> np.ndarray:
+        """[N] the times of a Cox model. Beyond `MAX_EVENT_TIMES`, neighbouring ones are tied."""
+        event_times = np.unique(self.days[self.ended])
+        if len(event_times) <= MAX_EVENT_TIMES:
+            return self.days
+        edges = np.quantile(event_times, np.linspace(0, 1, MAX_EVENT_TIMES))
+        return np.searchsorted(edges, self.days, side="right")
+
     def _fit_cox(self, design: np.ndarray) -> Any:
-        """Fit a Cox model. Beyond `MAX_EVENT_TIMES`, neighbouring times are treated as tied."""
         from statsmodels.duration.hazard_regression import PHReg
 
-        times = self.days
-        event_times = np.unique(self.days[self.ended])
-        if len(event_times) > MAX_EVENT_TIMES:
-            edges = np.quantile(event_times, np.linspace(0, 1, MAX_EVENT_TIMES))
-            times = np.searchsorted(edges, self.days, side="right")
-        return PHReg(times, design, status=self.strata, ties="efron").fit()
+        return PHReg(self._cox_times, design, status=self.strata, ties="efron").fit()
 
     def _fit(self, design: np.ndarray, patient: np.ndarray) -> Fit:
-        """Estimate log hazard ratios, with variances multiplied by the design effects."""
+        """Estimate log hazard ratios, with Lin and Wei's robust errors for repeated stays."""
         result = self._fit_cox(design)
-        inflation = np.sqrt(self._design_effects(design, patient))
-        return Fit(result.params, result.cov_params() * np.outer(inflation, inflation))
+        if not has_repeated_stays(patient):
+            return Fit(result.params, result.cov_params())
+        scores = self.score_residuals(design, result.params)
+        return cluster_robust_fit(result.params, scores, result.cov_params(), patient)
+
+    def score_residuals(self, design: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """[N, c] each row's part in the score of a Cox model.
+
+        `PHReg.score_residuals` gives the same, but in time that grows with events times patients,
+        and with NaN for a patient who leaves before the first event.
+        """
+        time_rank = np.unique(self._cox_times, return_inverse=True)[1]
+        relative_hazard = np.exp(design @ params)
+
+        def sum_at_risk(values: np.ndarray) -> np.ndarray:
+            return np.bincount(time_rank, weights=values)[::-1].cumsum()[::-1]
+
+        total = sum_at_risk(relative_hazard)
+        weighted_sums = [sum_at_risk(relative_hazard * column) for column in design.T]
+        mean_at_risk = np.column_stack(weighted_sums) / total[:, None]  # [times, c]
+        hazard = (np.bincount(time_rank, weights=self.ended) / total)[:, None]
+        observed = self.ended[:, None] * (design - mean_at_risk[time_rank])
+        expected = design * hazard.cumsum(axis=0)[time_rank]
+        expected -= (hazard * mean_at_risk).cumsum(axis=0)[time_rank]
+        return observed - relative_hazard[:, None] * expected
+
+    def _information(self, patient: np.ndarray) -> int:
+        """Count the patients with the event."""
+        return len(pd.unique(patient[self.ended]))
+
+    def _fit_null_model(self, design: np.ndarray) -> NullModel:
+        """Fit a Cox model's equivalent: a Poisson model, over the baseline hazard that it gives."""
+        from statsmodels.genmod.families import Poisson
+        from statsmodels.genmod.generalized_linear_model import GLM
+
+        time_rank = np.unique(self.days, return_inverse=True)[1]
+        n_events = np.bincount(time_rank, weights=self.ended)
+        exposure = self.cumulative_hazard
+        for _ in range(NULL_MODEL_ROUNDS):
+            expected = GLM(self.strata, design, Poisson(), exposure=exposure).fit().mu
+            at_risk = np.bincount(time_rank, weights=expected / exposure)[::-1].cumsum()[::-1]
+            exposure = (n_events / at_risk.clip(min=1e-12)).cumsum()[time_rank].clip(min=1e-9)
+        return NullModel(self.strata - expected, expected, expected)
 
 
 def _number_at_risk(time_rank: np.ndarray) -> np.ndarray:

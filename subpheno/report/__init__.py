@@ -125,6 +125,8 @@ class Page:
         The paragraphs of the methods.
     checklist : list of list of str
         Each is a reporting item, what it asks for, and where it is answered.
+    group_names : list of str
+        The names that the user gave the groups, if any.
     """
 
     title: str
@@ -137,6 +139,7 @@ class Page:
     glance: Table | None = None
     methods: list[str] = field(default_factory=list)
     checklist: list[list[str]] = field(default_factory=list)
+    group_names: list[str] = field(default_factory=list)
 
 
 def drawings_of(parts: Iterable[Part]) -> list[Drawing]:
@@ -169,7 +172,7 @@ def groups_table(
     """
     cells = {"Group": table["group"]}
     if "description" in table:
-        cells["What sets it apart (group median)"] = table["description"]
+        cells["Distinguishing features"] = table["description"]
     text_columns = len(cells)
     cells["Patients"] = [f"{row.size:,.0f}\n{row.share:.0%}" for row in table.itertuples()]
     if outcome.present:
@@ -185,20 +188,21 @@ def numbers_table(
     title: str,
     caption: str = "",
     text_columns: int = 1,
+    missing: str = NOT_ESTIMABLE,
 ) -> Table:
     """Format some columns of a data frame as a `Table`.
 
     `columns` maps each column to show to its heading and its format specification. An empty
-    specification is for a column of text.
+    specification is for a column of text. `missing` stands in place of NaN.
     """
     cells = {}
     for name, (heading, format_spec) in columns.items():
-        cells[heading] = [_format_cell(value, format_spec) for value in table[name]]
+        cells[heading] = [_format_cell(value, format_spec, missing) for value in table[name]]
     return Table(pd.DataFrame(cells), title, caption, text_columns)
 
 
-def _format_cell(value: Any, format_spec: str) -> Any:
+def _format_cell(value: Any, format_spec: str, missing: str) -> Any:
     """Format a number. With no specification, the value is returned as it is."""
     if not format_spec:
         return value
-    return format(value, format_spec) if is_finite(value) else NOT_ESTIMABLE
+    return format(value, format_spec) if is_finite(value) else missing

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from subpheno.data import Cohort
+
 CHECKLIST_SOURCE = (
     "The numbers follow GRoLTS (van de Schoot et al., Structural Equation Modeling, 2017), which "
     "was written for growth mixture models. The wording is adapted to this method."
@@ -9,11 +11,14 @@ CHECKLIST_SOURCE = (
 AUTHORS = "to be written by the authors"
 
 
-def checklist(clustering: dict[str, Any], timed: bool, validated: bool) -> list[list[str]]:
+def checklist(clustering: dict[str, Any], cohort: Cohort, validated: bool) -> list[list[str]]:
     """List each item with its answer, from the record of step 02.
 
-    `timed` is whether the width of a time step is known, and `validated` whether step 03 has run.
+    `validated` is whether step 03 has run. A baseline study has no trajectories, and no checklist.
     """
+    if cohort.X.shape[1] == 1:
+        return []
+    timed = bool(cohort.description.bin_hours)
     audited = "{audit} relates the amount to the groups; other correlates are " if validated else ""
     within_groups = f"None is modelled; any comparison with a mixture model is {AUTHORS}"
     certainty = "{cluster_consensus} and {consensus_cdf}, in place of entropy"
@@ -27,8 +32,12 @@ def checklist(clustering: dict[str, Any], timed: bool, validated: bool) -> list[
         ["1", "The time axis and its origin", "Methods, first paragraph" if timed else AUTHORS],
         ["2", "How the times of measurement vary within a step", AUTHORS],
         ["3a", "Why values are missing, and what is assumed about that", AUTHORS],
-        ["3b", "What goes with being unmeasured or left out", f"{{flow}}; {audited}{AUTHORS}"],
-        ["3c", "What was done about missing values", "Methods, second paragraph"],
+        [
+            "3b",
+            "Which variables are associated with missing data or exclusion",
+            f"{{flow}}; {audited}{AUTHORS}",
+        ],
+        ["3c", "How missing values were handled", "Methods, second paragraph"],
         ["4", "How each measurement is distributed", "{profile}"],
         ["5", "The software", "Methods, last paragraph"],
         [
@@ -39,10 +48,10 @@ def checklist(clustering: dict[str, Any], timed: bool, validated: bool) -> list[
         [
             "6b",
             "Other assumptions about how that variation differs between groups",
-            "{baselines} has other ways to split the patients" if validated else AUTHORS,
+            "{baselines} compares other methods of grouping" if validated else AUTHORS,
         ],
-        ["7", "Which shapes of course were allowed", shapes],
-        ["8", "The role of covariates", "Methods, third paragraph: none shapes the groups"],
+        ["7", "Which shapes of trajectory were allowed", shapes],
+        ["8", "The role of covariates", "Methods, first paragraph"],
         ["9", "Random starts, and the length of fitting", "Methods, second and third paragraphs"],
         ["10", "How the number of groups was chosen", "Methods, third paragraph; {k_stability}"],
         [
@@ -53,10 +62,10 @@ def checklist(clustering: dict[str, Any], timed: bool, validated: bool) -> list[
         ["12", "The size of each group in each solution", "{sizes}"],
         [
             "13",
-            "How sharply patients are classified",
+            "The certainty of classification",
             certainty,
         ],
-        ["14a", "A plot of each final group's course", "{trajectories}"],
+        ["14a", "A plot of each final group's trajectory", "{trajectories}"],
         [
             "14b",
             "That plot for the other solutions",
@@ -64,13 +73,13 @@ def checklist(clustering: dict[str, Any], timed: bool, validated: bool) -> list[
         ],
         [
             "14c",
-            "Single patients' courses beside their group's",
-            f"Left out, as they could identify patients; {AUTHORS}",
+            "Individual trajectories beside that of their group",
+            f"Omitted, because they could identify patients; {AUTHORS}",
         ],
-        ["15", "The final groups in numbers", "{profile}"],
+        ["15", "The characteristics of the final groups", "{profile}"],
         [
             "16",
-            "Where the code and settings can be had",
+            "Where the code and settings are available",
             f"The .json records in results/ hold the settings; their deposit is {AUTHORS}",
         ],
     ]

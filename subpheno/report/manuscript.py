@@ -46,7 +46,7 @@ def publish_report() -> None:
         with publishing(REPORT, record["synthetic"]) as outputs:
             write_bytes(outputs.path("report.html"), layout.html())
             _write_manuscript(layout, outputs)
-    log.info(f"The report: {(RESULTS / 'report.html').resolve()}")
+    log.info(f"The report is {(RESULTS / 'report.html').resolve()}")
 
 
 def _write_manuscript(layout: Layout, outputs: Outputs) -> None:
@@ -83,7 +83,7 @@ def _single_line(text: str) -> str:
     if not rest:
         return first
     details = "; ".join(rest)
-    if "(" in first:
+    if "(" in first or "(" in details:
         return f"{first}; {details}"
     return f"{first} ({details})"
 
@@ -179,14 +179,9 @@ def _methods_markdown(layout: Layout, notices: list[str]) -> str:
     ]
     for row in layout.checklist:
         checklist.append(_markdown_row(map(_escape_markdown, row)))
-    paragraphs = [
-        "# Methods",
-        *notices,
-        *map(_escape_markdown, layout.page.methods),
-        "# Reporting checklist",
-        CHECKLIST_SOURCE,
-        "\n".join(checklist),
-    ]
+    paragraphs = ["# Methods", *notices, *map(_escape_markdown, layout.page.methods)]
+    if layout.checklist:
+        paragraphs += ["# Reporting checklist", CHECKLIST_SOURCE, "\n".join(checklist)]
     return "\n\n".join(paragraphs) + "\n"
 
 

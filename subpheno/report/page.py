@@ -14,10 +14,13 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from subpheno.data import group_names
 from subpheno.report import Note, Page, Picture, Section, Table
 from subpheno.report.style import DPI, group_palette
+from subpheno.store.externals import outdated_inputs, read_externals
 from subpheno.store.files import read_json
-from subpheno.store.results import EXTERNAL, RESULTS, read_externals
+from subpheno.store.results import EXTERNAL, RESULTS
+from subpheno.words import listing
 
 PAGE = "page.json"
 PNG_WIDTH_BYTES = slice(16, 20)  # where a PNG file states its width in pixels
@@ -92,6 +95,9 @@ class Layout:
     @classmethod
     def of(cls, page: Page, folder: Path) -> "Layout":
         """Lay out a page whose figures are under `folder`. A figure with no file is left out."""
+        names = dict(zip(group_names(page.k), page.group_names, strict=False))
+        if page.glance:
+            page = replace(page, glance=_with_group_names(page.glance, names))
         sections = list(page.sections)
         if page.methods:
             sections.append(Section("Methods", list(page.methods)))
@@ -106,6 +112,8 @@ class Layout:
                 if isinstance(block, str | Note):
                     blocks.append(block)
                     continue
+                if isinstance(block, Table):
+                    block = _with_group_names(block, names)
                 png = folder / section.folder / "figures" / f"{block.name}.png"
                 if isinstance(block, Table) or png.exists():
                     series = (type(block), section.supplement)
@@ -153,6 +161,13 @@ class Layout:
         return template.render(page=self.page, sections=self.sections, colours=colours).encode()
 
 
+def _with_group_names(table: Table, names: dict[str, str]) -> Table:
+    """Add each group's name under its number, where that heads a column or fills a cell."""
+    labels = {group: f"{group}\n{name}" for group, name in names.items()}
+    cells = table.cells.rename(columns=labels).map(lambda cell: labels.get(cell, cell))
+    return replace(table, cells=cells)
+
+
 def pack(item: Any) -> Any:
     """Convert a page, or any part of it, to values that JSON can hold. Drawings are left out."""
     if isinstance(item, pd.DataFrame):
@@ -182,26 +197,29 @@ def unpack(item: Any) -> Any:
 def with_external_cohorts(page: Page, model_id: str) -> Page:
     """Add to a study's page the cohorts that step 05 assigned with the frozen model `model_id`."""
     for name, record in read_externals().items():
-        if record.get("described") is False:  # The cohort has too few patients.
+        if not record["described"]:  # The cohort has too few patients.
             continue
         folder = EXTERNAL / name
-        if record["model"] == model_id and (folder / PAGE).exists():
+        changed = outdated_inputs(record, model_id)
+        if not changed and (folder / PAGE).exists():
             external = unpack(read_json(folder / PAGE))
         else:
-            external = _out_of_date_page(name, page.k)
+            external = _out_of_date_page(name, changed, page.k)
         relative_folder = folder.relative_to(RESULTS).as_posix()
         sections = [replace(section, folder=relative_folder) for section in external.sections]
         page = replace(
             page,
             sections=page.sections + sections,
+            headline=f"{external.headline} {page.headline}".strip(),
             answers=page.answers + external.answers,
             methods=page.methods[:-1] + external.methods + page.methods[-1:],
         )
     return page
 
 
-def _out_of_date_page(name: str, k: int) -> Page:
+def _out_of_date_page(name: str, changed: list[str], k: int) -> Page:
     """Make the page that stands in for a cohort whose results are out of date."""
-    note = Note(f"{name}: not shown, as its results are out of date. Run 05_assign.py again.")
-    section = Section(f"Other patients: {name}", [note], supplement=True)
+    reason = f", after a change in {listing(changed)}" if changed else ""
+    note = Note(f"The results for {name} are out of date{reason}. Run 05_assign.py again.")
+    section = Section(f"External cohort: {name}", [note], supplement=True)
     return Page(title="", subtitle="", k=k, sections=[section])

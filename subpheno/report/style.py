@@ -5,30 +5,30 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from contextvars import ContextVar
+from functools import partial
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
-from fontTools.ttLib import TTFont
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontEntry, fontManager
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from subpheno.data import SYNTHETIC, group_name
+from subpheno.data import SYNTHETIC, group_names
+from subpheno.disclosure import without_small_counts
 from subpheno.parallel import run_tasks
 from subpheno.parameters import Workers
 from subpheno.report import Drawing
-from subpheno.store.files import atomic_path
+from subpheno.report.fonts import base_font, fallback_fonts
 from subpheno.store.results import Outputs
 from subpheno.words import NOT_ESTIMABLE
 
@@ -41,10 +41,13 @@ INK = "#222222"
 MAX_PLOTTED_FEATURES = 32  # features in one figure
 MARKERS = "osD^vP<X>h*p"
 BAR_HALF_WIDTH = 0.14  # in an alluvial diagram, whose columns are 1 apart
-# It runs from blue to red without passing through white, so that middle groups show on paper.
-RISK_COLOURMAP = LinearSegmentedColormap.from_list(
-    "risk", ["#20358c", "#3579bd", "#6fb7d1", "#ddb22f", "#e98a35", "#d4502c", "#990d26"]
+# These colours imply no order. The first seven are Okabe and Ito's, which colour-blind readers can
+# tell apart, and the others are Paul Tol's. Each group also has a marker of its own.
+GROUP_COLOURS = (
+    "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #777777 "
+    "#44aa99 #aa4499 #117733 #ddcc77 #6699cc #661100 #88ccee #ee8866 #bbcc33 #222222"
 )
+_GROUP_NAMES: ContextVar[dict[str, str]] = ContextVar("the names that the user gave the groups")
 RC_PARAMS: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9.5,
@@ -63,9 +66,16 @@ RC_PARAMS: Any = {
 
 
 def group_palette(k: int) -> dict[str, str]:
-    """Map each group's name to its colour, from blue to red as groups are numbered by risk."""
-    positions = np.linspace(0, 1, k)
-    return {group_name(label): to_hex(RISK_COLOURMAP(positions[label])) for label in range(k)}
+    """Map each group's name to its colour."""
+    return dict(zip(group_names(k), cycle(GROUP_COLOURS.split())))
+
+
+def group_label(group: str, stacked: bool = False) -> str:
+    """Return a group's number with the name that the user gave it, in the figure being drawn."""
+    name = _GROUP_NAMES.get({}).get(group)
+    if name is None:
+        return group
+    return f"{group}\n{shorten(name, 14)}" if stacked else f"{group} {shorten(name)}"
 
 
 def group_styles(k: int) -> list[tuple[str, str, str]]:
@@ -118,13 +128,13 @@ def panels(n: int, row_height: float, max_columns: int = 4) -> tuple[Figure, lis
 def group_legend(figure: Figure, k: int, line: str = "") -> None:
     """Add a legend of the groups' colours and markers below a figure, in the line style given."""
     handles = [
-        Line2D([], [], marker=marker, ms=5, ls=line, c=colour, label=name)
+        Line2D([], [], marker=marker, ms=5, ls=line, c=colour, label=group_label(name))
         for name, colour, marker in group_styles(k)
     ]
     figure.legend(
         handles=handles,
         loc="outside lower center",
-        ncols=min(k, 10),
+        ncols=min(k, 3 if _GROUP_NAMES.get({}) else 10),
         handletextpad=0.3,
         columnspacing=1,
     )
@@ -236,9 +246,12 @@ def alluvial(
     named : bool, default False
         Whether to write the categories' names on the bars that are tall enough.
     """
-    total = moves[0]["patients"].sum()
-    column_sizes = [table.groupby("from")["patients"].sum() for table in moves]
-    column_sizes.append(moves[-1].groupby("to")["patients"].sum())
+    # Where counts are rounded, the patients who reach a bar may not equal those who leave it.
+    leaving = [table.groupby("from")["patients"].sum() for table in moves]
+    arriving = [table.groupby("to")["patients"].sum() for table in moves]
+    pairs = zip([*leaving, arriving[-1]], [leaving[0], *arriving], strict=True)
+    column_sizes = [pd.concat(pair, axis="columns").max(axis="columns") for pair in pairs]
+    total = max(sizes.sum() for sizes in column_sizes)
     bottoms = []
     for x, (sizes, palette) in enumerate(zip(column_sizes, colours, strict=True)):
         shares = sizes.reindex(list(palette)).dropna() / total
@@ -300,40 +313,40 @@ def _ribbons(
 # Rendering.
 
 
-@cache
-def _font_family() -> str:
-    """Register a copy of DejaVu Sans without its layout tables, and return its name.
-
-    Embedding those tables takes a third of the time that a figure needs.
-    """
-    name = f"subpheno-{mpl.__version__}"
-    path = Path(mpl.get_cachedir(), f"{name}.ttf")
-    if not path.exists():
-        font = TTFont(Path(mpl.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
-        for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
-            del font[table]
-        with atomic_path(path) as partial_path:
-            font.save(partial_path)
-    fontManager.ttflist.append(FontEntry(str(path), name=name, weight=400, size="scalable"))
-    return name
-
-
 def render(plot: Callable[[], Figure], stamp: str = "") -> tuple[bytes, bytes]:
     """Call `plot` in the shared style, write `stamp` below, and return the PNG and the PDF."""
     png = io.BytesIO()
     pdf = io.BytesIO()
-    with mpl.rc_context(RC_PARAMS | {"font.family": _font_family()}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
-        figure = plot()
-        layout_engine: Any = figure.get_layout_engine()
-        layout_engine.execute(figure)
-        figure.set_layout_engine("none")  # One layout serves both files.
+    with mpl.rc_context(RC_PARAMS | {"font.family": base_font()}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # No font has it, so it is a box.
+        figure = _laid_out(plot())
+        text = "".join(artist.get_text() for artist in figure.findobj(Text))
+        if fallbacks := fallback_fonts(text):
+            mpl.rcParams["font.family"] = [base_font(), *fallbacks]
+            figure = _laid_out(plot())
         options: dict[str, Any] = {"dpi": DPI}
         if stamp:
             options["bbox_inches"] = _add_stamp(figure, stamp)
         figure.savefig(png, format="png", pil_kwargs={"compress_level": 3}, **options)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None}, **options)
     return png.getvalue(), pdf.getvalue()
+
+
+def _laid_out(figure: Figure) -> Figure:
+    """Fix a figure's layout, so that one layout serves both files."""
+    layout_engine: Any = figure.get_layout_engine()
+    layout_engine.execute(figure)
+    figure.set_layout_engine("none")
+    return figure
+
+
+def _plot(drawing: Drawing, names: dict[str, str]) -> Figure:
+    """Draw a figure from its shareable numbers, with the user's names for the groups."""
+    token = _GROUP_NAMES.set(names)
+    try:
+        return drawing.plot(without_small_counts(drawing.numbers), **drawing.options)
+    finally:
+        _GROUP_NAMES.reset(token)
 
 
 def _add_stamp(figure: Figure, stamp: str) -> Bbox:
@@ -346,14 +359,11 @@ def _add_stamp(figure: Figure, stamp: str) -> Bbox:
 
 
 def start_drawing(
-    outputs: Outputs, drawings: list[Drawing], workers: Workers
+    outputs: Outputs, drawings: list[Drawing], workers: Workers, names: dict[str, str] | None = None
 ) -> Callable[[], None]:
     """Start rendering figures, and return the function that waits for them and saves them."""
     stamp = SYNTHETIC if outputs.synthetic else ""
-    tasks = []
-    for drawing in drawings:
-        plot = partial(drawing.plot, drawing.numbers, **drawing.options)
-        tasks.append(partial(render, plot, stamp))
+    tasks = [partial(render, partial(_plot, drawing, names or {}), stamp) for drawing in drawings]
     rendered = run_tasks(tasks, workers, "Drawing")
 
     def save() -> None:
@@ -364,7 +374,9 @@ def start_drawing(
     return save
 
 
-def draw(outputs: Outputs, drawings: list[Drawing], workers: Workers) -> None:
+def draw(
+    outputs: Outputs, drawings: list[Drawing], workers: Workers, names: dict[str, str] | None = None
+) -> None:
     """Render figures, and save each with its numbers."""
-    save = start_drawing(outputs, drawings, workers)
+    save = start_drawing(outputs, drawings, workers, names)
     save()

@@ -31,7 +31,10 @@ class Comparing(Settings):
     """How the groups' outcomes are compared"""
 
     adjust_for: tuple[str, ...] | None = parameter(
-        None, "covariates, or 'none' (default: age, sex and severity where known)", metavar="COLUMN"
+        None,
+        "covariates, or features whose first value is used, or 'none' (default: age, sex and "
+        "severity, where they are known)",
+        metavar="COLUMN",
     )
     reference: str | None = parameter(
         None, "compare with this group (default: all other patients; of two, S1)", metavar="GROUP"
@@ -59,6 +62,12 @@ class InterpretSettings(Settings):
         None,
         "whose outcomes to show (default: all patients if their labels are out of bag, else test)",
         choices=("test", "all"),
+    )
+    group_names: tuple[str, ...] = parameter(
+        (), "a name for each group, starting with S1", metavar="NAME"
+    )
+    table_rows: tuple[str, ...] = parameter(
+        (), "the covariates and features of Table 1, in order, in place of all", metavar="COLUMN"
     )
     seed: int = parameter(0, "of the random forest and the samples", low=0, high=MAX_SEED)
     comparing: Comparing = Comparing()

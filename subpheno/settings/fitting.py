@@ -53,7 +53,9 @@ class RepresentSettings(Settings):
         None, "only checked against the data (default: not checked)", low=1
     )
     accept_feature: tuple[str, ...] = parameter(
-        (), "features that truly all but give the outcome away", metavar="NAME"
+        (),
+        "features that predict the outcome almost perfectly, but were truly known in the window",
+        metavar="NAME",
     )
     log_path: str = parameter("runs", "for TensorBoard runs and text logs", metavar="FOLDER")
     cuda: int = parameter(1, "1: the GPUs, if there are any; 0: the CPU", choices=(0, 1))

@@ -27,7 +27,7 @@ from subpheno.report.style import start_drawing
 from subpheno.report.terminal import log_groups
 from subpheno.settings.files import DataFiles
 from subpheno.settings.fitting import ClusterSettings
-from subpheno.store.clustering import estimator_for, member_hashes
+from subpheno.store.clustering import estimator_for, member_hashes, member_inputs
 from subpheno.store.code import read_loader, read_network
 from subpheno.store.datasets import read_study
 from subpheno.store.files import FORMAT, digest, versions, write_csv
@@ -43,6 +43,7 @@ from subpheno.store.members import (
 from subpheno.store.models import FrozenModel
 from subpheno.store.pickles import write_pickle
 from subpheno.store.plan import check_finished
+from subpheno.store.provenance import SETTINGS, clustering_code, name_inputs, study_inputs
 from subpheno.store.results import (
     CLUSTERING,
     INTERPRETATION,
@@ -59,9 +60,9 @@ log = logging.getLogger(__name__)
 MAX_MATRIX_PATIENTS = 16_000  # which takes 1 GB for each k
 SELECTION_COLUMNS = ["k", "area", "delta_area", "pac", "mean_consensus"]
 IN_BAG_NOTE = (
-    "Development patients' labels come from networks that may have seen their outcomes, so "
-    "outcomes are shown for test patients alone. To use every patient, train four or more members "
-    "with step 01's default recipe, and no others."
+    "Outcomes are shown for test patients only, because the networks that assigned the development "
+    "patients may have been trained on their outcomes. To use every patient, train four or more "
+    "networks with the default settings of step 01."
 )
 
 
@@ -80,17 +81,11 @@ def consensus_clustering(settings: ClusterSettings) -> None:
 
     # Everything but the choice of k follows from these, so a fit with the same is not repeated.
     ks = range_of_k(parameters, study, len(members))
-    inputs = [
-        study.id,
-        member_hashes(members),
-        asdict(settings.voting),
-        settings.groups,
-        ks,
-        FORMAT,
-    ]
-    fit_id = digest(
-        *inputs, study.cohort.patient, description.zeros, description.synthetic, versions()
-    )
+    fit_settings = digest(asdict(settings.voting), settings.groups, ks, description.zeros)
+    inputs = study_inputs(study) | member_inputs(members) | clustering_code()
+    inputs[SETTINGS] = fit_settings
+    depends_on = inputs | name_inputs(description)
+    fit_id = digest(depends_on, asdict(description), study.cohort.table, versions())
     earlier = None if settings.save_matrix else read_fit(fit_id, settings.k)
     if earlier:
         model, labels = earlier
@@ -102,7 +97,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
         model.fit_consensus(study, ensemble, representations, parameters)
         workers = within_memory(settings.workers, len(study), limit=2)
 
-    model_id = digest(*inputs, model.n_clusters_)
+    model_id = digest(inputs, model.n_clusters_)
     foreign = [member.path.name for member in members if member.record is None]
     outdated = (REPORT, INTERPRETATION, VALIDATION)
     with publishing(CLUSTERING, description.synthetic, outdated) as outputs:
@@ -118,6 +113,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
         outputs.record |= {
             "format": FORMAT,
             "id": model_id,
+            "depends_on": depends_on,
             **_findings(model),
             "other": _other_answer(model, bool(out_of_bag) or not study.supervision.present),
             "groups": settings.groups,
@@ -244,11 +240,15 @@ def _log_results(model: Subphenotyper, study: Study, foreign: list[str]) -> None
     log.info("Wrote results/assignments.csv and results/figures/.\n")
     choice = model.choice_
     reason = choice.reason_for(model.n_clusters)
-    log.info(textwrap.fill(f"k = {model.n_clusters_}, {KIND_NAMES[choice.kind]}: {reason}.", 100))
+    log.info(
+        textwrap.fill(
+            f"The result is {model.n_clusters_} {KIND_NAMES[choice.kind]}. {reason}.", 100
+        )
+    )
     if other := choice.other:
         other_k = nearest_allowed(other.n_groups, model.consensus_.ks)
         log.info(
-            f"The report sets these beside the alternative, {other_k} {KIND_NAMES[other.kind]}."
+            f"The report compares them with the alternative of {other_k} {KIND_NAMES[other.kind]}."
         )
     if foreign:
         log.info(

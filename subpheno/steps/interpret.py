@@ -28,6 +28,8 @@ def interpret(settings: InterpretSettings) -> None:
         outputs.record["settings"] = {
             "outcomes_from": "all" if context.reports_all_outcomes else "test",
             "seed": settings.seed,
+            "group_names": settings.group_names,
+            "table_rows": settings.table_rows,
             **asdict(settings.comparing),
             **asdict(settings.trial),
         }

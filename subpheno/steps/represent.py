@@ -25,9 +25,11 @@ from subpheno.store.datasets import read_study
 from subpheno.store.files import digest
 from subpheno.store.members import REPRESENTATIONS, write_member
 from subpheno.store.plan import REPLACED, start_plan, still_to_train
+from subpheno.store.provenance import SETTINGS, preprocessing_probe, study_inputs, training_code
 from subpheno.store.results import running
 from subpheno.store.runs import write_run
 from subpheno.study import Study
+from subpheno.words import format_count
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ def get_representations(settings: RepresentSettings) -> None:
     network = read_network(settings.edits)
     study = read_study(settings.files, read_loader(settings.edits))
     dataset = Path(settings.files.input_path, settings.files.filename_data)
-    check_saved_cohort(study.cohort, str(dataset.with_suffix("")))
+    check_saved_cohort(study.cohort, study.outcome, dataset)
     shape = study.cohort.X.shape
     if settings.input_dim not in (None, shape[2]):
         raise InputError(
@@ -55,9 +57,12 @@ def get_representations(settings: RepresentSettings) -> None:
         "model": network.digest if network else None,
         "code": network_digest(network),
     }
-    recipe_id = digest(study.id, recipe)
+    depends_on = study_inputs(study) | training_code() | {SETTINGS: digest(recipe)}
+    recipe_id = digest(depends_on)
     record = recipe | {
         "recipe_id": recipe_id,
+        "depends_on": depends_on,
+        "preprocessing_probe": preprocessing_probe(scaler),
         "study": study.id,
         "data_files": asdict(settings.files),
         "log_path": settings.log_path,
@@ -66,13 +71,15 @@ def get_representations(settings: RepresentSettings) -> None:
     }
     moved = start_plan(recipe_id, list(settings.hidden_dims))
     if moved:
-        log.info(f"Moved {len(moved)} members of other data, settings or code to {REPLACED}/.")
+        log.info(
+            f"Moved {format_count(len(moved), 'network')} to {REPLACED}/, because the data, the "
+            "settings or the code have changed."
+        )
     scores = _train_and_save(study, scaler, network, record, settings)
 
     n_kept = len(set(settings.hidden_dims) - set(scores))
-    log.info(
-        f"Trained {len(scores)} members and kept {n_kept} finished ones, in {REPRESENTATIONS}/."
-    )
+    kept = f" and kept {n_kept} from an earlier run" if n_kept else ""
+    log.info(f"Trained {format_count(len(scores), 'network')}{kept}. See {REPRESENTATIONS}/.")
     values = list(scores.values())
     if values and np.isfinite(values).all():
         log.info(
@@ -132,8 +139,8 @@ def _accepted_leakage(
         path = Path(settings.files.input_path, settings.files.filename_data)
         score = f"{wording_of(target).measure} {leaking[refused[0]]:.2f}"
         raise InputError(
-            f"{path}: {refused[0]} alone all but gives {target_name} away ({score}), so it may "
-            "record it or follow from it. Leave it out of X or, if it was truly known in the "
+            f"{path}: {refused[0]} alone predicts {target_name} almost perfectly ({score}), which "
+            "suggests target leakage. Leave it out of X or, if it was truly known within the "
             f"window, pass --accept_feature {' '.join(map(repr, refused))}."
         )
     return list(leaking)
@@ -143,7 +150,10 @@ def _log_study(study: Study, scaler: Scaler) -> None:
     cohort = study.cohort
     n_patients, n_steps, n_features = cohort.X.shape
     sizes = ", ".join(f"{len(study.rows(split)):,} {split}" for split in SPLITS)
-    log.info(f"{n_patients:,} patients ({sizes}), {n_steps} steps, {n_features} features.")
+    log.info(
+        f"The dataset has {n_patients:,} patients ({sizes}), {format_count(n_steps, 'time step')} "
+        f"and {format_count(n_features, 'feature')}."
+    )
     if cohort.description.synthetic:
         log.info(f"{SYNTHETIC}.")
     if not cohort.measured.all():
@@ -151,6 +161,6 @@ def _log_study(study: Study, scaler: Scaler) -> None:
     unused = [cohort.features[f] for f in np.flatnonzero(~scaler.informative)]
     if unused:
         log.info(
-            "Constant or unmeasured in all but a few training patients, so unused: "
+            "These features are not used, because they vary in fewer than 10 patients: "
             f"{', '.join(unused)}."
         )

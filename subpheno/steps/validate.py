@@ -36,7 +36,7 @@ from subpheno.analysis.validation.stability import (
     sites_sentence,
     stability_sentence,
 )
-from subpheno.analysis.validation.verdict import find_structure, verdict_sentence
+from subpheno.analysis.validation.verdict import explain_verdict, find_structure, reconciliation
 from subpheno.data import SYNTHETIC
 from subpheno.method.ensemble import limit_to_gpus
 from subpheno.parallel import run_tasks, within_memory
@@ -50,6 +50,7 @@ from subpheno.store.clustering import Clustering, read_clustering, unfitted_esti
 from subpheno.store.code import read_loader
 from subpheno.store.files import digest
 from subpheno.store.pickles import write_pickle
+from subpheno.store.provenance import NAMES
 from subpheno.store.results import (
     INTERPRETATION,
     REFIT_LABELS,
@@ -58,6 +59,7 @@ from subpheno.store.results import (
     publishing,
     running,
 )
+from subpheno.summaries import varying_features
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +90,7 @@ def validate(settings: ValidateSettings) -> None:
     by_site = pd.DataFrame()
     if "site" in covariates:
         by_site = variance_explained_by_site(X, covariates["site"], cohort.features)
+        by_site = by_site[varying_features(X, cohort.patient[rows])]
     refit_findings, refit_labels = wait_for_refits()
     stability = refit_findings["stability"]
 
@@ -108,8 +111,10 @@ def validate(settings: ValidateSettings) -> None:
         "audit": audit_table.to_dict("records"),
         "site_features": site_dependent_features(by_site) if len(by_site) else [],
         "settings": {"resamples": settings.resamples, "seed": settings.seed},
-        "inputs": clustering.validation_inputs,
     }
+    findings["depends_on"] = clustering.validation_inputs
+    if not (findings["gaps_by_flags"] or findings["site_features"]):  # They name no feature.
+        del findings["depends_on"][NAMES]
     tables = {
         "gap_tests": gaps.pairs,
         "class_tests": structure.class_tests,
@@ -128,7 +133,7 @@ def validate(settings: ValidateSettings) -> None:
     with publishing(VALIDATION, cohort.description.synthetic, outdated) as outputs:
         outputs.record |= findings
         outputs.record["id"] = digest(
-            findings["inputs"], findings["settings"], findings["refit_members"]
+            findings["depends_on"], findings["settings"], findings["refit_members"]
         )
         for name, content in tables.items():
             if len(content):
@@ -176,12 +181,15 @@ def _start_refits(
 
 
 def _log_findings(findings: dict[str, Any], clustering: Clustering) -> None:
-    heading = f"k = {findings['k']}, judged on {findings['test_patients']:,} test patients."
+    heading = (
+        f"The {findings['k']} groups were assessed in {findings['test_patients']:,} test patients."
+    )
     if clustering.study.cohort.description.synthetic:
         heading += f" {SYNTHETIC}."
     log.info(heading)
     sentences = [
-        verdict_sentence(findings),
+        explain_verdict(findings),
+        reconciliation(findings, findings["kind"]),
         stability_sentence(findings),
         sites_sentence(findings),
         *baseline_sentences(findings, clustering.study.outcome),
@@ -189,7 +197,7 @@ def _log_findings(findings: dict[str, Any], clustering: Clustering) -> None:
     ]
     if clustering.record["foreign"]:
         sentences.append(
-            "Other software made representations, and may have seen the test patients."
+            "Other software made some representations, and may have been trained on test patients."
         )
     for sentence in sentences:
         if sentence:

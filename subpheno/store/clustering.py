@@ -10,14 +10,17 @@ from subpheno.errors import InputError
 from subpheno.estimator import Subphenotyper
 from subpheno.patients import has_repeated_stays
 from subpheno.settings.files import DataFiles, Edits
+from subpheno.store import provenance
 from subpheno.store.code import network_digest, read_network
 from subpheno.store.datasets import Loader, read_study
 from subpheno.store.files import digest, read_json
 from subpheno.store.members import MemberFiles, find_members, shared_record
 from subpheno.store.pickles import read_pickle
+from subpheno.store.provenance import Inputs, changed_inputs
 from subpheno.store.results import CLUSTERING, OTHER_LABELS, REFIT_LABELS, RESULTS, VALIDATION
 from subpheno.store.upgrade import upgrade_clustering, upgrade_validation
 from subpheno.study import Study
+from subpheno.words import listing
 
 RUN_AGAIN = "Run 02_consensus_clustering.py again."
 
@@ -55,13 +58,23 @@ class Clustering:
         return [files for files in self.members if files.view in self.views]
 
     @property
-    def validation_inputs(self) -> str:
-        """A hash of all that step 03's findings rest on."""
+    def dataset(self) -> Path:
+        """The study's `.pkl` file."""
+        files = DataFiles.from_flags(self.record["data_files"])
+        return Path(files.input_path, files.filename_data)
+
+    @property
+    def validation_inputs(self) -> Inputs:
+        """Hash what step 03's findings depend on."""
         cohort = self.study.cohort
         parts = [self.record["id"], cohort.table.filter(["kdigo_stage", "severity", "site"])]
         if has_repeated_stays(cohort.patient):
             parts.append(cohort.patient)
-        return digest(*parts)
+        return {
+            provenance.GROUPS: digest(self.record["id"], self.labels),
+            provenance.COVARIATES: digest(*parts),
+            **provenance.name_inputs(cohort.description),
+        }
 
 
 def read_clustering(loader: Loader | None) -> Clustering:
@@ -71,13 +84,13 @@ def read_clustering(loader: Loader | None) -> Clustering:
     record = upgrade_clustering(read_json(CLUSTERING))
     files = DataFiles.from_flags(record["data_files"])
     study = read_study(files, loader)
-    if study.id != record["study"]:
-        raise InputError(
-            f"{CLUSTERING} is stale: {Path(files.input_path, files.filename_data)} or its split "
-            "has changed since. Run steps 01 and 02 again."
-        )
     members = find_members()
-    if member_hashes(members) != record["members"]:
+    if changed := changed_inputs(record, provenance.study_inputs(study)):
+        raise InputError(
+            f"{CLUSTERING} is stale: there has been a change in {listing(changed)} of "
+            f"{Path(files.input_path, files.filename_data)}. Run steps 01 and 02 again."
+        )
+    if changed_inputs(record, member_inputs(members)):
         raise InputError(f"{CLUSTERING} is stale: representations/ has changed since. {RUN_AGAIN}")
     labels = _read_labels(RESULTS / f"consensus_cluster_{record['k']}.pkl", record["labels"])
     return Clustering(record, study, labels, members)
@@ -87,13 +100,13 @@ def read_validation(clustering: Clustering) -> dict[str, Any] | None:
     """Step 03's findings, or None if it has not run."""
     if not VALIDATION.exists():
         return None
-    findings = read_json(VALIDATION)
-    if findings.get("inputs") != clustering.validation_inputs:
+    findings = upgrade_validation(read_json(VALIDATION))
+    if changed := changed_inputs(findings, clustering.validation_inputs):
         raise InputError(
-            f"{VALIDATION} is stale: the groups or the covariates have changed since. Run "
+            f"{VALIDATION} is stale: there has been a change in {listing(changed)}. Run "
             "03_validate.py again, or delete that file."
         )
-    return upgrade_validation(findings)
+    return findings
 
 
 def read_other_labels(clustering: Clustering) -> np.ndarray:
@@ -125,6 +138,11 @@ def unfitted_estimator(clustering: Clustering, edits: Edits) -> Subphenotyper:
             "the members were trained with an edited model.py or networks.py, or the code has "
             "changed since. Restore it or pass --model FILE, or run steps 01 and 02 again."
         )
+    if changed := changed_inputs(clustering.record, provenance.clustering_code()):
+        raise InputError(
+            f"{CLUSTERING} is stale: {listing(changed)} has changed, so refits would use another "
+            "method. Run steps 01 and 02 again."
+        )
     model = estimator_for(clustering.members, clustering.record["voting"])
     return model.set_params(network=network, zeros=clustering.study.cohort.description.zeros)
 
@@ -139,6 +157,11 @@ def estimator_for(members: list[MemberFiles], voting: dict[str, Any]) -> Subphen
         voting={name: value for name, value in voting.items() if name != "seed"},
         random_state=voting["seed"],
     )
+
+
+def member_inputs(members: list[MemberFiles]) -> Inputs:
+    """Hash the representations together."""
+    return {provenance.MEMBERS: digest(member_hashes(members))}
 
 
 def member_hashes(members: list[MemberFiles]) -> dict[str, str]:

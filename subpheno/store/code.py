@@ -47,7 +47,7 @@ class UserFunction:
     @property
     def digest(self) -> str:
         """A hash of the file that ignores comments, docstrings and layout."""
-        return digest(_normalised(self.source))
+        return digest(normalised_source(self.source))
 
     def __call__(self, *arguments: Any) -> Any:
         with _errors_in_user_code(self.path, self.name):
@@ -69,7 +69,7 @@ def read_network(edits: Edits) -> UserFunction | None:
     if not edits.model:
         return None
     network = _read_function(edits.model, "build_model")
-    if _normalised(network.source) == _normalised(UNEDITED_MODEL_SOURCE):
+    if normalised_source(network.source) == normalised_source(UNEDITED_MODEL_SOURCE):
         return None
     return network
 
@@ -87,7 +87,7 @@ def network_digest(network: UserFunction | None) -> str:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 imported = _imported_files(node, path, search_path)
                 files.extend(imported.difference(files))
-    return digest(sorted(_normalised(path.read_bytes()) for path in files))
+    return digest(sorted(normalised_source(path.read_bytes()) for path in files))
 
 
 @contextmanager
@@ -139,7 +139,7 @@ def _is_installed(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in LIBRARY_FOLDERS)
 
 
-def _normalised(source: bytes) -> str:
+def normalised_source(source: bytes) -> str:
     """Strip source code of its comments, docstrings and layout."""
     tree = ast.parse(source)
     for node in ast.walk(tree):

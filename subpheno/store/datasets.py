@@ -23,6 +23,7 @@ from subpheno.data import Cohort, Description
 from subpheno.errors import InputError, errors_about
 from subpheno.settings.files import DataFiles
 from subpheno.settings.sources import Dialect
+from subpheno.store.columns import read_display_names
 from subpheno.store.files import digest, lock, read_json, write_csv, write_json
 from subpheno.store.pickles import read_pickle, write_pickle
 from subpheno.store.splits import check_split, complete_split, read_given_split
@@ -32,6 +33,7 @@ Loader = Callable[[Path], Any]  # the user's `load_dataset`
 DATASET = Path("dataset")
 # In the order of writing. The pickle comes last, because a dataset only exists once it does.
 SUFFIXES = (".csv", ".json", ".pkl")
+EXCLUDED_SUFFIX = ".excluded.csv"
 
 
 def check_not_exists(path: Path) -> None:
@@ -54,6 +56,9 @@ def write_cohort(path: Path, cohort: Cohort) -> None:
         write_json(staged.with_suffix(".json"), asdict(description))
         write_pickle(staged, (cohort.X, cohort.y))
         path.unlink(missing_ok=True)
+        path.with_suffix(EXCLUDED_SUFFIX).unlink(missing_ok=True)
+        if cohort.excluded is not None and len(cohort.excluded):
+            write_csv(path.with_suffix(EXCLUDED_SUFFIX), cohort.excluded)
         for suffix in SUFFIXES:
             staged.with_suffix(suffix).replace(path.with_suffix(suffix))
 
@@ -73,7 +78,12 @@ def read_arrays(path: Path, loader: Loader | None) -> tuple[np.ndarray, np.ndarr
 def read_cohort(path: Path, loader: Loader | None) -> Cohort:
     """Read the arrays as they were saved, with the optional `.csv` and `.json` files."""
     X, y = read_arrays(path, loader)
-    description = _read_description(path.with_suffix(".json"), X.shape)
+    description = read_description(path)
+    with errors_about(path.with_suffix(".json")):
+        _check_one_per_feature("features", description.features, X.shape)
+        _check_one_per_feature("units", description.units, X.shape)
+    display_names = description.display_names | read_display_names(path)
+    description = replace(description, display_names=display_names)
     table = _read_table(path.with_suffix(".csv"), len(X), description)
     return Cohort(X, y, table, description)
 
@@ -109,6 +119,16 @@ def read_study(files: DataFiles, loader: Loader | None) -> Study:
     study = Study(cohort_without_codes(cohort), outcome, supervision, split, study_id)
     check_split(study, path)
     return study
+
+
+def read_excluded(dataset: Path, description: Description) -> pd.DataFrame | None:
+    """Read the covariates of the patients whom step 00 excluded, if they belong to this dataset."""
+    path = dataset.with_suffix(EXCLUDED_SUFFIX)
+    if not path.exists():
+        return None
+    table = _read_covariates(path, description)
+    n_excluded = sum(step["excluded"] for step in description.attrition)
+    return table if len(table) == n_excluded else None
 
 
 def _read_table(path: Path, n_patients: int, description: Description) -> pd.DataFrame:
@@ -157,8 +177,9 @@ def _id_hashes(table: pd.DataFrame) -> list[str]:
     return [digest(ids), digest(sorted(ids))]
 
 
-def _read_description(path: Path, shape: tuple[int, ...]) -> Description:
-    """Read the description of an X of this shape. Unknown keys and null values are ignored."""
+def read_description(dataset: Path) -> Description:
+    """Read the `.json` file beside a dataset. Unknown keys and null values are ignored."""
+    path = dataset.with_suffix(".json")
     if not path.exists():
         return Description()
     content = {
@@ -168,10 +189,7 @@ def _read_description(path: Path, shape: tuple[int, ...]) -> Description:
     field_names = {field.name for field in fields(Description)}
     arguments = {key: value for key, value in content.items() if key in field_names}
     with errors_about(path):
-        description = Description(**arguments)
-        _check_one_per_feature("features", description.features, shape)
-        _check_one_per_feature("units", description.units, shape)
-    return description
+        return Description(**arguments)
 
 
 def _check_one_per_feature(key: str, items: list[str], shape: tuple[int, ...]) -> None:

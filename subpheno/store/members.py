@@ -33,8 +33,10 @@ from subpheno.store.files import (
     write_npz,
 )
 from subpheno.store.pickles import UnsafePickleError, read_pickle, write_pickle
+from subpheno.store.provenance import changed_inputs, same_preprocessing, study_inputs
 from subpheno.store.upgrade import upgrade_member_arrays, upgrade_member_record
 from subpheno.study import Study
+from subpheno.words import listing
 
 REPRESENTATIONS = Path("representations")
 
@@ -126,8 +128,13 @@ def find_members() -> list[MemberFiles]:
     return sorted(members, key=lambda files: files.hidden_dim)
 
 
-def read_ensemble(members: list[MemberFiles], network: Network | None = None) -> Ensemble | None:
-    """The networks of `members`, or None if other software made every representation."""
+def read_ensemble(
+    members: list[MemberFiles], network: Network | None = None, check: bool = True
+) -> Ensemble | None:
+    """The networks of `members`, or None if other software made every representation.
+
+    With `check`, networks whose preprocessing has changed since their training are refused.
+    """
     saved = [
         upgrade_member_arrays(read_npz(files.path.with_suffix(".npz")), files.record["format"])
         for files in members
@@ -136,7 +143,18 @@ def read_ensemble(members: list[MemberFiles], network: Network | None = None) ->
     if not saved:
         return None
     scaler = Scaler(**section(saved[0], "scaler"))
+    if check and not same_preprocessing(shared_record(members)["preprocessing_probe"], scaler):
+        raise InputError(
+            f"{REPRESENTATIONS}/ was made with other preprocessing code, so its networks would "
+            "misread new patients. Run 01_get_representations.sh again."
+        )
     return Ensemble(scaler, [unpack_member(arrays) for arrays in saved], network)
+
+
+def read_scaler(members: list[MemberFiles]) -> Scaler | None:
+    """The preprocessing of the members, unless other software made them all."""
+    ensemble = read_ensemble([files for files in members if files.record][:1], check=False)
+    return ensemble.scaler if ensemble else None
 
 
 def shared_record(members: list[MemberFiles]) -> dict[str, Any]:
@@ -147,13 +165,14 @@ def shared_record(members: list[MemberFiles]) -> dict[str, Any]:
 def check_members(members: list[MemberFiles], study: Study) -> None:
     """Members with a record must be intact, of this study, and trained with the same settings."""
     by_recipe = {}
+    inputs = study_inputs(study)
     for files in members:
         if files.record is None:
             continue
-        if files.record["study"] != study.id:
+        if changed := changed_inputs(files.record, inputs):
             raise InputError(
-                f"{files.path} was made from another dataset or split. Run "
-                "01_get_representations.sh again."
+                f"{files.path} was made from another dataset or split: there has been a change in "
+                f"{listing(changed)}. Run 01_get_representations.sh again."
             )
         if not files.intact:
             raise InputError(

@@ -22,6 +22,7 @@ from subpheno.method.vote import Voter
 from subpheno.outcomes import pack_outcome, unpack_outcome
 from subpheno.store.files import section
 from subpheno.store.members import pack_member, unpack_member
+from subpheno.store.provenance import preprocessing_probe
 
 SAVED_PARAMETERS = (
     "n_clusters",
@@ -51,6 +52,9 @@ def pack_content(model: Subphenotyper, description: Description) -> dict[str, An
         "hidden_dims": [member.hidden_dim for member in model.ensemble_.members],
         "parameters": {name: parameters[name] for name in SAVED_PARAMETERS},
         "description": asdict(description),
+        "missing_codes": model.missing_codes_,
+        "preprocessing_probe": preprocessing_probe(model.ensemble_.scaler),
+        "risk_ranks": model.risk_ranks_,
         "out_of_bag": model.out_of_bag_,
         "outcome": pack_outcome(model.outcome_),
         "groups": model.groups_.to_dict("list"),
@@ -107,6 +111,8 @@ def unpack_estimator(
         model.feature_names_in_ = np.array(description.features, object)
     model.seed_ = saved.get("random_state", 0)
     model.zeros_ = description.zeros
+    model.missing_codes_ = content["missing_codes"]
+    model.risk_ranks_ = {int(k): np.array(ranks) for k, ranks in content["risk_ranks"].items()}
     model.out_of_bag_ = content["out_of_bag"]
     model.outcome_ = unpack_outcome(content["outcome"], description)
     model.groups_ = unpack_table(content["groups"])

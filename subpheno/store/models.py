@@ -8,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from subpheno.arrays import codes_beyond, cohort_without_codes, cohort_without_padding
-from subpheno.assignment.alignment import align
+from subpheno.arrays import cohort_without_codes, cohort_without_padding
+from subpheno.assignment.alignment import align, feature_key
 from subpheno.assignment.reference import check_values
 from subpheno.checks import check_new_series
+from subpheno.cohort.baseline import baseline_values, with_baseline_features
 from subpheno.cohort.sources.definitions import built_in_labs
 from subpheno.data import Cohort, Description, group_names
+from subpheno.disclosure import without_small_counts
 from subpheno.errors import InputError, errors_about
 from subpheno.estimator import Subphenotyper
 from subpheno.frames import column_names
@@ -32,6 +34,7 @@ from subpheno.store.files import (
     write_npz,
 )
 from subpheno.store.model_files import pack_arrays, pack_content, unpack_estimator, unpack_table
+from subpheno.store.provenance import same_preprocessing
 from subpheno.store.upgrade import upgrade_model
 
 log = logging.getLogger(__name__)
@@ -53,6 +56,8 @@ class FrozenModel:
         A hash that identifies the model.
     covariates : DataFrame
         The study's covariates, in aggregate.
+    stores_settings : bool
+        Whether the estimator has the settings that it was fitted with. Format 1 had none.
 
     Examples
     --------
@@ -64,6 +69,7 @@ class FrozenModel:
     description: Description
     id: str
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    stores_settings: bool = True
 
     @classmethod
     def of(cls, estimator: Subphenotyper, description: Description, id: str = "") -> "FrozenModel":
@@ -74,8 +80,20 @@ class FrozenModel:
                 raise InputError(
                     f"{len(listed)} {name} were given, but the model has {n_features}."
                 )
+        display_names = {
+            name: shown
+            for name, shown in description.display_names.items()
+            if name in description.features
+        }
         shared = replace(
-            description, zeros=estimator.zeros_, settings={}, attrition=[], counts={}, provenance={}
+            description,
+            zeros=estimator.zeros_,
+            missing_codes={},
+            display_names=display_names,
+            settings={},
+            attrition=[],
+            counts={},
+            provenance={},
         )
         return cls(estimator, shared, id or digest(estimator.labels_, estimator.profile_))
 
@@ -130,9 +148,19 @@ class FrozenModel:
             content, arrays = upgrade_model(content, arrays)
             description = Description(**content["description"])
             estimator = unpack_estimator(content, arrays, description)
-            return cls(estimator, description, content["id"], unpack_table(content["covariates"]))
+            covariates = unpack_table(content["covariates"])
+            model = cls(
+                estimator, description, content["id"], covariates, content["stores_settings"]
+            )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{path}: incomplete or edited ({error!r}). Copy it again.") from None
+        if not same_preprocessing(content["preprocessing_probe"], estimator.ensemble_.scaler):
+            raise InputError(
+                f"{folder} was made with other preprocessing code, so it would misread new "
+                f"patients. Use subpheno {content['versions']['subpheno']} without any edits, or "
+                "fit the model again."
+            )
+        return model
 
     def save(self, folder: str | Path) -> None:
         """Write `model.json` and `arrays.npz` to `folder`."""
@@ -146,7 +174,8 @@ class FrozenModel:
             "needs": needs,
             "id": self.id,
             **pack_content(self.estimator, self.description),
-            "covariates": self.covariates.to_dict("list"),
+            "stores_settings": self.stores_settings,
+            "covariates": without_small_counts(self.covariates).to_dict("list"),
             "arrays": digest(arrays_path),
             "versions": versions(),
         }
@@ -274,9 +303,10 @@ class FrozenModel:
         reference = self.estimator.reference_
         zeros = "values" if self.description.zeros == "values" else None
         cohort = cohort_without_padding(cohort, zeros)
+        cohort = _with_covariate_features(cohort, self.description)
         labs = built_in_labs() if cohort.description.units else {}
         cohort, notes = align(cohort, self.description, n_steps, used, reference.rare, labs)
-        return cohort_without_codes(cohort, codes_beyond(reference.limits)), notes
+        return cohort_without_codes(cohort, self.estimator.missing_codes_), notes
 
     def _as_cohort(
         self, X: Any, features: Sequence[str], units: Sequence[str], bin_hours: float | None
@@ -297,3 +327,25 @@ class FrozenModel:
         for note in notes:
             log.warning(note)
         return cohort
+
+
+def _with_covariate_features(cohort: Cohort, model: Description) -> Cohort:
+    """Add the model's baseline features that a cohort has only among its covariates."""
+    if not model.baseline_features:
+        return cohort
+    names = cohort.description.features
+    measurements = [name for name in model.features if name not in model.baseline_features]
+    if not names and cohort.X.shape[2] == len(measurements):
+        names = measurements
+    if not names:
+        return cohort
+    present = set(map(feature_key, names))
+    added = {}
+    for name in model.baseline_features:
+        values = baseline_values(cohort.table, name)
+        if values is not None and feature_key(name) not in present:
+            added[name] = values
+    units = [*cohort.units, *[""] * len(added)] if cohort.description.units else []
+    description = replace(cohort.description, features=[*names, *added], units=units)
+    X = with_baseline_features(cohort.X, list(added.values()))
+    return replace(cohort, X=X, description=description)

@@ -16,6 +16,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from subpheno.disclosure import without_small_counts
 from subpheno.errors import InputError
 from subpheno.store.files import (
     lock,
@@ -70,7 +71,8 @@ class Outputs:
         return content
 
     def table(self, name: str, table: pd.DataFrame) -> None:
-        """Write a table as CSV, with a `synthetic` column if the data are synthetic."""
+        """Write a table that may be shared, with a `synthetic` column if the data are synthetic."""
+        table = without_small_counts(table)
         if self.synthetic:
             table = table.assign(synthetic=True)
         write_csv(self.path(name), table)
@@ -134,12 +136,6 @@ def _delete_run(record: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def read_externals() -> dict[str, dict[str, Any]]:
-    """Read the records of step 05, by the name of the cohort."""
-    paths = sorted(EXTERNAL.glob("*/comparison.json"))
-    return {path.parent.name: read_json(path) for path in paths}
-
-
 @contextmanager
 def running(step: str) -> Iterator[None]:
     """Mark a step as running, and refuse to overlap one whose files it reads or replaces.
@@ -161,7 +157,7 @@ def _check_no_conflict(step: str) -> None:
     for path in RUNNING.glob("0*"):
         try:
             with FileLock(path, blocking=False):
-                path.unlink(missing_ok=True)
+                pass
         except Timeout:
             other_step = path.name[:2]
             if {step, other_step} not in CONCURRENT_STEPS:
@@ -169,3 +165,5 @@ def _check_no_conflict(step: str) -> None:
                     f"step {other_step} is still running in this study, and step {step} would mix "
                     "old results with new. Wait for it to end, or stop it."
                 ) from None
+        else:
+            path.unlink(missing_ok=True)  # Windows cannot delete it while it is held.

@@ -8,8 +8,12 @@ import re
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from subpheno.arrays import codes_beyond
 from subpheno.parameters import LEVEL, TRAJECTORY
+from subpheno.store.files import digest
+from subpheno.store.provenance import COVARIATES, DATA, GROUPS, MEMBERS
 
 Arrays = dict[str, np.ndarray]
 Record = dict[str, Any]
@@ -48,6 +52,8 @@ def upgrade_member_record(record: Record) -> Record:
         [view] = VIEWS_OF_FORMAT_2[view]
         record |= {"view": view, "repeat": repeat, "fold": fold}
         record["accepted_leakage"] = record.pop("giveaways")
+    record.setdefault("depends_on", {DATA: record["study"]})
+    record.setdefault("preprocessing_probe", None)
     return record
 
 
@@ -72,14 +78,32 @@ def upgrade_model(content: Record, arrays: Arrays) -> tuple[Record, Arrays]:
         voting = (parameters.get("voting") or {}) | {"mixtures": 0}
         content = content | {"kind": None, "parameters": parameters | {"voting": voting}}
         arrays = _renamed(arrays)
-    return content, arrays
+    added = {
+        "missing_codes": codes_beyond(arrays["reference/limits"]),
+        "risk_ranks": _risk_ranks(content),
+        "preprocessing_probe": None,
+        "stores_settings": content["format"] > 1,
+    }
+    return added | content, arrays
+
+
+def _risk_ranks(content: Record) -> dict[str, list[float]]:
+    """Rank the groups as step 05 did before models stored a ranking."""
+    if content["outcome"].get("kind") == "none":
+        return {}
+    if content["parameters"].get("outcome_type") != "none":  # The outcome numbered the groups.
+        return {str(k): list(range(k)) for k in content["ks"]}
+    groups = content["groups"]
+    risks = pd.Series(groups.get("rate") or groups["mean"], dtype=float)
+    return {str(content["k"]): risks.fillna(risks.mean()).rank().tolist()}
 
 
 def upgrade_clustering(record: Record) -> Record:
     """The contents of `clustering.json`, which states its format only from format 3 on."""
+    depends_on = {DATA: record["study"], MEMBERS: digest(record["members"])}
+    record = {"depends_on": depends_on} | record
     if "format" in record:
         return record
-    record = dict(record)
     if "votes_from" not in record:  # format 1 cut strata of the levels, and sought no clusters
         scale = "common" if record["voting"]["scale"] == "common" else "own"
         record |= {"votes_from": ["level", scale], "natural_clusters": 0, "out_of_bag": False}
@@ -106,6 +130,7 @@ def upgrade_validation(findings: Record) -> Record:
     findings.setdefault("refit_members", 0)
     findings.setdefault("other_refit_ari", None)
     findings.setdefault("class_tests", [])
+    findings.setdefault("depends_on", {COVARIATES: findings.get("inputs")})
     if "refit_ari" in findings:
         return findings
     # Format 1 measured stability in another way, and gave no gains over the baselines.
@@ -118,6 +143,11 @@ def upgrade_validation(findings: Record) -> Record:
         "gaps_by_flags": [],
         "site_features": [],
     }
+
+
+def upgrade_external(record: Record) -> Record:
+    """The contents of step 05's `comparison.json`."""
+    return {"file": None, "described": True, "depends_on": {GROUPS: record["model"]}} | record
 
 
 def _with_views(arrays: Arrays, member_prefixes: list[str]) -> Arrays:

@@ -20,6 +20,7 @@ from subpheno.analysis.clustering.agreement_plots import (
 )
 from subpheno.analysis.context import Context
 from subpheno.analysis.interpretation.alternative import mixture_fit_part
+from subpheno.analysis.validation.verdict import reconciliation
 from subpheno.assignment.table import labels_of
 from subpheno.data import group_name, group_names
 from subpheno.estimator import Subphenotyper
@@ -30,6 +31,7 @@ from subpheno.patients import BLOCK
 from subpheno.report import Drawing, Part, Picture, Table
 from subpheno.sampling import MAX_FITTED, MAX_PICTURED, sample
 from subpheno.study import Study
+from subpheno.words import sentence_case
 
 # Every pair of patients is counted if there are at most this many distinct rows of votes.
 MAX_EXACT_PATTERNS = 5000
@@ -289,47 +291,55 @@ def choice_part(context: Context) -> Part:
     """Build the part of the report that explains the choice of k, with the figures of step 02."""
     k = context.k
     record = context.clustering.record
-    blocks: Part = [f"k = {k}: {record['reason']}."]
+    blocks: Part = [f"{sentence_case(record['reason'])} (k = {k})."]
+    if context.findings and (result := reconciliation(context.findings, record["kind"])):
+        blocks = [f"{blocks[0]} {result}"]
     if sizes_by_k := record["sizes"]:
         blocks.append(_group_sizes_table(sizes_by_k))
     stability = (
-        "Separate networks were clustered on separate halves of the development patients. For "
-        "strata, k is the largest at which every group is reproduced."
+        "The Jaccard index compares groups that different networks found in separate halves of the "
+        "development set."
     )
     if context.clustering.from_mixtures:
         stability = (
-            "The classes of the consensus were compared with those of each mixture that voted, and "
-            "the figure shows the median over the mixtures."
+            "The Jaccard index compares the consensus classes with those of each mixture, and is "
+            "the median over the mixtures."
         )
     return [
         *blocks,
         *mixture_fit_part(context),
-        Picture("k_stability", "Ambiguity and stability by k", stability),
+        Picture(
+            "k_stability",
+            "Ambiguity and reproducibility by number of groups",
+            "The proportion of ambiguous clustering (PAC) is the share of pairs of patients whom "
+            f"between 10% and 90% of the partitions place together. {stability}",
+        ),
         Picture(
             f"consensus_matrix_{k}",
             f"The consensus matrix at k = {k}",
-            "Dark blocks on the diagonal are groups that the votes agree on.",
+            "Each cell shows the share of the partitions that place two patients in the same "
+            "group. Dark blocks on the diagonal are groups on which the partitions agree.",
         ),
         Picture(
             "consensus_cdf",
-            "The consensus CDF",
-            "A flat curve means that pairs of patients are either always or never together.",
+            "Cumulative distribution function (CDF) of the consensus matrix",
+            "A flat curve means that most pairs of patients are either always or never together.",
         ),
         Picture(
             "delta_area",
             "Relative change in the area under the consensus CDF",
-            "Shown as in the paper. It depends on group sizes alone, so it is not used to choose "
-            "k.",
+            "This statistic is shown for comparison with other studies. It depends only on the "
+            "sizes of the groups, so it was not used to choose their number.",
         ),
         Picture(
             "cluster_consensus",
-            "Each group's average consensus",
-            "How often two patients of one group are put together.",
+            "Mean consensus within each group",
+            "Each bar shows how often two patients of one group are placed together.",
         ),
         Picture(
             "k_flow",
-            "How patients move as k grows",
-            "Groups that pass through unchanged do not depend on the exact k.",
+            "Movement of patients between groups as their number increases",
+            "A group that passes through unchanged does not depend on the exact number of groups.",
         ),
     ]
 
@@ -339,5 +349,5 @@ def _group_sizes_table(sizes_by_k: dict[str, list[int]]) -> Table:
     rows = []
     for k, sizes in sizes_by_k.items():
         rows.append((k, "; ".join(f"{size:,}" for size in sizes)))
-    cells = pd.DataFrame(rows, columns=["k", "Patients in each group, from S1"])
-    return Table(cells, "Every solution that was fitted", text_columns=2, name="sizes")
+    cells = pd.DataFrame(rows, columns=["k", "Patients in each group, starting with S1"])
+    return Table(cells, "Group sizes for each number of groups (k)", text_columns=2, name="sizes")

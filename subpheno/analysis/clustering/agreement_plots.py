@@ -20,7 +20,9 @@ def plot_cdf(table: pd.DataFrame) -> Figure:
     for colour, (k, rows) in zip(colours, table.groupby("k"), strict=True):
         axes.step(rows["similarity"], rows["cdf"], where="post", c=colour, lw=1.2, label=f"k = {k}")
     axes.set(xlim=(0, 1.005), ylim=(0, 1.01), title="Consensus CDF, development patients")
-    axes.set(xlabel="Similarity: share of votes that put a pair together", ylabel="Share of pairs")
+    axes.set(
+        xlabel="Share of partitions that place a pair together", ylabel="Cumulative share of pairs"
+    )
     figure.legend(loc="outside right center", reverse=True)
     return figure
 
@@ -69,7 +71,7 @@ def _plot_against_k(axes: Axes, table: pd.DataFrame, column: str, title: str) ->
         mfc="none",
         c=BLUE,
         ms=11,
-        label="the default k",
+        label="suggested k",
         clip_on=False,
     )
     axes.set(xticks=table["k"], xlabel="Number of groups, k", title=title)
@@ -91,7 +93,7 @@ def plot_cluster_consensus(table: pd.DataFrame) -> Figure:
         first_bar += k + 1.5
     axes.set_xticks(tick_positions, tick_labels)
     axes.set(ylim=(0, 1), ylabel="Mean similarity within the group")
-    axes.set_xlabel("Groups from S1 (blue) to the last (red)")
+    axes.set_xlabel("Groups, from S1 on the left")
     axes.set_title("Average consensus of each group, development patients")
     return figure
 
@@ -134,5 +136,4 @@ def plot_k_flow(table: pd.DataFrame) -> Figure:
     axes = figure.subplots()
     alluvial(axes, transitions, palettes, named=True)
     axes.set_xticks(range(len(k_values)), [f"k = {k}" for k in k_values])
-    axes.set_title("How patients move between groups as k grows")
     return figure

@@ -54,12 +54,11 @@ def embedding_part(context: Context) -> Part:
         total_sd = np.sqrt(representation.var(axis=0).sum())
         scaled.append(representation / max(total_sd, 1e-30))
     points = _project(np.hstack(scaled), clustering.labels[rows])
-    summary = _summarise_groups(points, ["group"], context.cohort.patient[rows])
+    summary = _summarise_groups(points, ["group"], clustering.study.cohort.patient[rows])
     drawing = Drawing("embedding", plot_embedding, points, {"k": context.k}, summary)
-    title = f"The representations together, {len(points):,} patients"
+    title = f"Principal components of the representations of {len(points):,} patients"
     caption = (
-        "The networks' representations in two dimensions. Groups that overlap here can differ in "
-        "other directions."
+        "Each point is a patient. Groups that overlap in these two dimensions may differ in others."
     )
     return [Picture.of(drawing, title, caption)]
 

@@ -12,12 +12,14 @@ from subpheno.analysis.external.paired import (
     paired_marks,
     side_by_side,
 )
+from subpheno.analysis.interpretation.characteristics import VALUES
 from subpheno.analysis.interpretation.profile import cohort_profile, format_summary, level_name
 from subpheno.data import Description
+from subpheno.disclosure import RULE
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture, Table, numbers_table
 from subpheno.report.style import panels, shorten
-from subpheno.words import is_finite, listing, readable_names
+from subpheno.words import is_finite, listing
 
 MAX_PLOTTED_FEATURES = 16
 
@@ -34,7 +36,8 @@ def cohorts_part(new: NewCohort) -> Part:
     new.outputs.table("tables/measured.csv", rates)
     blocks.append(_measurement_rates_table(rates, new.name))
 
-    blocks.append(_profiles_picture(new))
+    if new.is_reportable.any():
+        blocks.append(_profiles_picture(new))
     return blocks
 
 
@@ -42,18 +45,22 @@ def _covariates_table(new: NewCohort, covariates: pd.DataFrame) -> Table:
     """Lay out the summaries of the covariates, with a column for each cohort."""
     records = []
     for (variable, level), rows in covariates.groupby(["variable", "level"], sort=False):
-        record = {"": level_name(variable, level, Description())}
+        record = {
+            "": level_name(
+                variable, level, Description(display_names=new.cohort.description.display_names)
+            )
+        }
         for row in rows.itertuples():
             record[row.cohort] = format_summary(row)
         records.append(record)
     cells = pd.DataFrame(records, columns=["", ORIGINAL, NEW], dtype=object)
-    cells = cells.fillna("not recorded").set_axis(["", "Original cohort", "New cohort"], axis=1)
+    cells = cells.fillna("not available").set_axis(["", "Original cohort", "New cohort"], axis=1)
 
-    caption = "Median and interquartile range, or number and share of those known."
+    caption = f"{VALUES} A row is not available if it was not recorded or is rare. {RULE}"
     severity_scales = {new.model.description.severity, new.cohort.description.severity} - {""}
     if len(severity_scales) > 1:
         caption += f" Severity is on different scales: {listing(sorted(severity_scales))}."
-    return Table(cells, f"The patients of {new.name} beside the original cohort", caption)
+    return Table(cells, f"Characteristics of {new.name} and of the original cohort", caption)
 
 
 def _measurement_rates(new: NewCohort) -> pd.DataFrame:
@@ -69,8 +76,8 @@ def _measurement_rates(new: NewCohort) -> pd.DataFrame:
         "original_steps": reference.step_share,
         "new_steps": observed.mean(axis=(0, 1)),
     }
-    rates = pd.DataFrame({"feature": readable_names(new.cohort.features), **shares})
-    rates = rates.astype(dict.fromkeys(shares, float)).round(3)
+    rates = pd.DataFrame({"feature": new.cohort.display_features, **shares})
+    rates = rates[new.is_reportable].astype(dict.fromkeys(shares, float)).round(2)
     difference = (rates["new"] - rates["original"]).abs()
     return rates.iloc[np.argsort(-difference, kind="stable")]
 
@@ -79,19 +86,19 @@ def _measurement_rates_table(rates: pd.DataFrame, name: str) -> Table:
     """Lay out the result of `_measurement_rates`."""
     columns = {
         "feature": ("", ""),
-        "original": ("Patients with it\noriginal", ".0%"),
-        "new": ("Patients with it\nnew", ".0%"),
-        "original_steps": ("Time steps with it\noriginal", ".0%"),
-        "new_steps": ("Time steps with it\nnew", ".0%"),
+        "original": ("Patients measured\noriginal", ".0%"),
+        "new": ("Patients measured\nnew", ".0%"),
+        "original_steps": ("Time steps measured\noriginal", ".0%"),
+        "new_steps": ("Time steps measured\nnew", ".0%"),
     }
-    title = f"How often each feature is measured in {name}"
-    return numbers_table(rates, columns, title, "From the largest difference down.")
+    title = f"Frequency of measurement in {name} and in the original cohort"
+    return numbers_table(rates, columns, title, "The largest differences come first.")
 
 
 def _profiles_picture(new: NewCohort) -> Picture:
     """Show each group's medians in both cohorts, for the features in which they vary most."""
     estimator = new.model.estimator
-    names = readable_names(new.cohort.features)
+    names = new.cohort.display_features
     usual_range = pd.DataFrame(
         {
             "feature": names,
@@ -99,26 +106,26 @@ def _profiles_picture(new: NewCohort) -> Picture:
             "usual_high": estimator.reference_.quantiles[2],
         }
     )
-    feature_column = names * new.model.k  # A profile lists every feature for each group in turn.
-    profiles = side_by_side(
-        estimator.profile_.assign(feature=feature_column),
-        new.profile.assign(feature=feature_column),
-    )
+    profiles = new.profiles.drop(columns="feature").rename(columns={"display_name": "feature"})
     profiles = profiles.merge(usual_range, on="feature")
 
     range_width = (usual_range["usual_high"] - usual_range["usual_low"]).set_axis(names)
-    relative_sd = profiles.groupby("feature")["median"].std() / range_width
+    relative_sd = profiles.groupby("feature")["median"].std()
+    relative_sd /= range_width[relative_sd.index]
     ranked_features = relative_sd.sort_values(ascending=False, kind="stable").index
     table = profiles.set_index("feature").loc[ranked_features[:MAX_PLOTTED_FEATURES]].reset_index()
 
     title = f"Each group's measurements in {new.name} and in the original cohort"
     caption = (
-        f"Medians of patients' means, with 95% intervals, where {SMALL_CELL} or more have them. "
-        "Open marks are the original cohort, and filled ones the new. The grey band is the middle "
-        "90% of the original patients, so that a small difference looks small."
+        "Circles show the median of the patients' mean values and lines its 95% confidence "
+        f"interval, where {SMALL_CELL} or more patients were measured. Open circles show the "
+        "original cohort, and filled circles the new one. The grey band covers the central 90% of "
+        "the original patients."
     )
     if len(names) > MAX_PLOTTED_FEATURES:
-        caption += f" These are the {MAX_PLOTTED_FEATURES} in which groups differ most."
+        caption += (
+            f" The {MAX_PLOTTED_FEATURES} variables in which the groups differ most are shown."
+        )
     return Picture.of(Drawing("labs", plot_profiles, table, {"name": new.name}), title, caption)
 
 

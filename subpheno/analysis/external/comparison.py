@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from subpheno.analysis.context import Outcomes
 from subpheno.analysis.external.paired import cohort_legend, paired_marks, side_by_side
+from subpheno.analysis.interpretation.regression import adjustment_table
 from subpheno.analysis.interpretation.risk import compare_outcomes, format_outcome_tests
 from subpheno.assignment.table import labels_of
 from subpheno.data import SYNTHETIC, Cohort
@@ -23,11 +24,10 @@ from subpheno.report.style import new_figure, percent, shorten, wrap
 from subpheno.report.terminal import log_groups
 from subpheno.sampling import MAX_DESCRIBED, bootstrap_interval, bootstrap_weights, sample
 from subpheno.settings.analysis import AssignSettings
-from subpheno.store.files import digest
 from subpheno.store.models import FrozenModel
 from subpheno.store.results import Outputs
-from subpheno.summaries import patient_means
-from subpheno.words import format_count, format_interval, with_readable
+from subpheno.summaries import patient_means, varying_features
+from subpheno.words import format_count, format_interval, listing, with_readable
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,10 @@ class NewCohort:
         The settings of step 05.
     outputs : Outputs
         Where the analyses write their results.
+    is_own : bool
+        Whether these are the patients whom the model was fitted on. They then have no `outcome`.
+    headline : list of str
+        The sentences that the analyses put first on the page, about a failure to replicate.
     answers : list of list of str
         The questions, short answers and evidence that the analyses add to the page.
     methods : list of str
@@ -65,6 +69,8 @@ class NewCohort:
     assigned: pd.DataFrame
     settings: AssignSettings
     outputs: Outputs
+    is_own: bool = False
+    headline: list[str] = field(default_factory=list)
     answers: list[list[str]] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
 
@@ -109,32 +115,29 @@ class NewCohort:
         weights = bootstrap_weights(self.cohort.unit[rows], seed=0)
         outcome = self.outcome[rows]
         records = []
-        for column in self.assigned.filter(regex=r"^k\d+$"):
-            k = int(column.removeprefix("k"))
-            risk = self._group_risk(k)
-            if risk is None:
-                continue
-            estimate, low, high = bootstrap_interval(
-                outcome.weighted_concordance(risk[rows], weights)
-            )
+        for k, ranks in self.model.estimator.risk_ranks_.items():
+            risk = ranks[labels_of(self.assigned[f"k{k}"])[rows]]
+            estimate, low, high = bootstrap_interval(outcome.weighted_concordance(risk, weights))
             records.append({"k": k, outcome.key: estimate, "low": low, "high": high})
         return records
 
-    def _group_risk(self, k: int) -> np.ndarray | None:
-        """Give each patient the risk score of their group at this k, or None if there is none.
+    @cached_property
+    def is_reportable(self) -> np.ndarray:
+        """[F] whether enough patients differ in each feature, in both cohorts, to describe it."""
+        rows = self.described_rows
+        X = self.cohort.X[rows]
+        varies = varying_features(X, self.cohort.patient[rows])
+        is_absent = np.isnan(X).all(axis=(0, 1))
+        return self.model.estimator.ensemble_.scaler.informative & (varies | is_absent)
 
-        The labels of a supervised model rise with risk in development patients, so they serve as
-        scores. Other groups are ranked by their outcome in the original study, if it had one, and
-        that is known only at the model's own k.
-        """
-        labels = labels_of(self.assigned[f"k{k}"])
-        if self.model.supervised:
-            return labels
-        original = self.model.estimator
-        if k != self.model.k or not original.outcome_.present:
-            return None
-        risks = original.groups_[original.outcome_.column]
-        return risks.fillna(risks.mean()).to_numpy()[labels]
+    @cached_property
+    def profiles(self) -> pd.DataFrame:
+        """Each group's medians of the reportable features in both cohorts, by display name."""
+        k = self.model.k
+        names = self.cohort.display_features * k  # A profile lists every feature for each group.
+        tables = [self.model.estimator.profile_, self.profile]
+        rows = np.tile(self.is_reportable, k)
+        return side_by_side(*(table.assign(display_name=names)[rows] for table in tables))
 
 
 def save_comparison(new: NewCohort) -> None:
@@ -143,13 +146,13 @@ def save_comparison(new: NewCohort) -> None:
     outcome = new.outcome
     measure_key = outcome.key if outcome.present else "auroc"
     new.outputs.record |= {
-        "inputs": digest(new.cohort.X, outcome.y),
+        "own_patients": new.is_own,
         "heading": wording_of(outcome).heading,
         "groups": new.groups.to_dict("records"),
         f"group_{measure_key}": new.concordances,
     }
     new.outputs.table("comparison.csv", side_by_side(original.groups_, new.groups))
-    new.outputs.table("lab_profile.csv", side_by_side(original.profile_, new.profile))
+    new.outputs.table("lab_profile.csv", new.profiles.drop(columns="display_name"))
     _log_comparison(new)
 
 
@@ -159,7 +162,7 @@ def _log_comparison(new: NewCohort) -> None:
     wording = wording_of(new.outcome)
     log_groups(new.groups, new.outcome, new.name)
     if new.concordances:
-        log.info("\nThe cohort that the model was fitted on:")
+        log.info("\nThe original cohort, to which the model was fitted:")
         log_groups(original.groups_, original.outcome_, _original_population(new))
         log.info("")
     for row in new.concordances:
@@ -195,8 +198,10 @@ def groups_part(new: NewCohort, notes: list[str]) -> Part:
     """
     patients = format_count(new.groups["size"].sum(), "patient")
     if source := new.cohort.description.source:
-        patients += f", from {source}"
-    new.methods.insert(0, f"The frozen model assigned the cohort {new.name}: {patients}.")
+        patients += f" from {source}"
+    new.methods.insert(
+        0, f"The fitted model was applied without change to {_cohort_phrase(new)} ({patients})."
+    )
 
     blocks: Part = [_summary(new, patients)]
     if note := with_readable(" ".join(notes), new.cohort.features):
@@ -211,13 +216,17 @@ def groups_part(new: NewCohort, notes: list[str]) -> Part:
     return blocks
 
 
+def _cohort_phrase(new: NewCohort) -> str:
+    return "the study's own patients" if new.is_own else f"the external cohort {new.name}"
+
+
 def _summary(new: NewCohort, patients: str) -> str:
     """Say who was assigned, and how well the groups rank their outcomes."""
-    sentences = [f"{patients}, assigned by the frozen model."]
+    sentences = [f"The fitted model assigned groups to {_cohort_phrase(new)} ({patients})."]
     for row in new.concordances:
         if row["k"] == new.model.k:
             estimate = format_interval(row[new.outcome.key], row["low"], row["high"])
-            sentences.append(f"{wording_of(new.outcome).measure} of the groups: {estimate}.")
+            sentences.append(f"The {wording_of(new.outcome).measure} of the groups is {estimate}.")
     if new.cohort.description.synthetic:
         sentences.append("These patients are synthetic.")
     return " ".join(sentences)
@@ -228,12 +237,14 @@ def _groups_picture(new: NewCohort) -> Picture:
     original = new.model.estimator
     outcome = new.outcome
     heading = wording_of(outcome).heading
-    caption = "Open marks are the original cohort, and filled ones the new."
+    caption = "Open circles show the original cohort, and filled circles the new one."
     outcome_column = None
     if outcome.present and outcome.absolute and outcome.kind == original.outcome_.kind:
         outcome_column = outcome.column
         original_heading = wording_of(original.outcome_).heading
-        caption += f" Original: {original_heading}, {_original_population(new)}. New: {heading}."
+        caption += f" The outcomes of the original cohort are those of {_original_population(new)}."
+        if original_heading != heading:
+            caption += f' They are the "{original_heading}".'
     options = {"name": new.name, "outcome_column": outcome_column, "heading": heading}
     drawing = Drawing("groups", plot_groups, side_by_side(original.groups_, new.groups), options)
     return Picture.of(drawing, f"The groups in {new.name} and in the original cohort", caption)
@@ -250,10 +261,15 @@ def _outcome_blocks(new: NewCohort) -> Part:
         cohort.table.iloc[rows],
         cohort.patient[rows],
     )
-    cells, forest = compare_outcomes(outcomes, new.settings.comparing, cohort.description, new.name)
+    options = new.settings.comparing
+    adjusters = adjustment_table(cohort, rows, options.adjust_for)
+    cells, forest = compare_outcomes(outcomes, adjusters, options.reference, new.name)
     sizes = [f"{group.size:,} ({group.share:.0%})" for group in new.groups.itertuples()]
     cells.loc[-1] = ["Patients", *sizes]  # Sorting by the index makes this the first row.
-    caption = f"{format_outcome_tests(outcomes)} {forest.caption}"
+    caption = format_outcome_tests(outcomes)
+    if len(adjusters.columns):
+        caption += f" Adjusted estimates allow for {listing(list(adjusters))}."
+    caption += f" {wording_of(new.outcome).requirement} CI, confidence interval."
     return [Table(cells.sort_index(), f"Outcomes by group in {new.name}", caption), forest]
 
 

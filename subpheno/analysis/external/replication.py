@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
+from subpheno import __version__
 from subpheno.analysis.external.comparison import NewCohort
-from subpheno.analysis.interpretation.answers import NOT_REPRODUCED_ARI, Conclusion
+from subpheno.analysis.interpretation.answers import ARI_SCALE, NOT_REPRODUCED_ARI, Conclusion
 from subpheno.analysis.validation.refits import same_kind
 from subpheno.data import group_names
 from subpheno.errors import errors_about
@@ -38,9 +39,9 @@ log = logging.getLogger(__name__)
 class Replication(Enum):
     """How well one group replicates. The values are the words that users read."""
 
-    FULL = "came back"
-    PARTIAL = "came back in part"
-    NONE = "did not come back"
+    FULL = "reproduced"
+    PARTIAL = "partly reproduced"
+    NONE = "not reproduced"
 
     @classmethod
     def from_jaccard(cls, jaccard: float) -> "Replication":
@@ -114,18 +115,19 @@ def replication_answer(ari: float, table: pd.DataFrame) -> tuple[Conclusion, str
     n_replicated = len(groups[Replication.FULL])
     if ari < NOT_REPRODUCED_ARI or n_replicated == 0:
         conclusion = Conclusion.NO
-        overall = "do not replicate"
     elif n_replicated < len(table):
         conclusion = Conclusion.PARTLY
-        overall = "replicate in part"
     else:
         conclusion = Conclusion.YES
-        overall = "replicate"
-
-    clauses = [f"{listing(names)} {grade.value}" for grade, names in groups.items() if names]
+    clauses = [
+        f"{listing(names)} {'was' if len(names) == 1 else 'were'} {grade.value}"
+        for grade, names in groups.items()
+        if names
+    ]
     evidence = (
-        f"The groups {overall}: a fresh fit to these patients agrees with the frozen model with an "
-        f"ARI of {ari:.2f}, where 1 is identical and 0 is chance. {'; '.join(clauses)}."
+        "When the method was fitted afresh to these patients, its groups agreed with those of the "
+        f"original model with an adjusted Rand index of {ari:.2f}, {ARI_SCALE}. "
+        f"{'; '.join(clauses)}."
     )
     return conclusion, evidence
 
@@ -142,27 +144,33 @@ def replication_part(new: NewCohort) -> Part:
     conclusion, evidence = replication_answer(ari, table)
     if learnt_from_outcome and not supervised:
         evidence += (
-            " The model learnt from an outcome and the fresh fit had none, which lowers agreement."
+            " The original model used an outcome and the new fit had none, which lowers agreement."
         )
     log.info(f"\n{textwrap.fill(evidence, 100)}")
     new.outputs.record |= {
         "replication_ari": ari,
         "replication": table.drop(columns=group_names(k)).to_dict("records"),
+        "replication_conclusion": conclusion.name.lower(),
         "replication_summary": evidence,
     }
-    new.answers.append([f"Do the groups replicate in {new.name}?", conclusion.value, evidence])
-    settings = f"k = {k}" if supervised else f"k = {k} and no outcome"
+    new.answers.append([f"Are the same groups found in {new.name}?", conclusion.value, evidence])
+    if conclusion is Conclusion.NO:
+        new.headline.append(f"The groups were not reproduced in {new.name}.")
+    settings = "the settings stored with the model"
+    if not new.model.stores_settings:
+        settings = "its default settings, because the model does not store its own"
+    use_of_outcome = "" if supervised else " The outcome was not used in this fit."
     new.methods.append(
-        f"The whole method was then fitted afresh to {len(rows):,} of them, with the same settings "
-        f"and {settings}, and its groups were paired one to one with the frozen model's."
+        f"We then derived {k} groups afresh from {len(rows):,} of these patients, using subpheno "
+        f"{__version__} with {settings}, and paired them one to one with the original groups."
+        f"{use_of_outcome}"
     )
-
-    title = f"Replication: the frozen groups and a fresh fit in {new.name}"
+    title = f"Replication of the groups in {new.name}"
     caption = (
-        "Overlap is the share of the patients in either version of a group who are in both: it "
-        f"came back from {REPRODUCED_JACCARD:g}, and did not up to {DISSOLVED_JACCARD:g}. The "
-        "profile is the group's mean normal score in each measurement's level, change and spread, "
-        "in these patients."
+        "The Jaccard index is the share of the patients in either version of a group who are in "
+        f"both. An index of {REPRODUCED_JACCARD:g} or more counts as reproduced, and one of "
+        f"{DISSOLVED_JACCARD:g} or less as not reproduced. A group's profile is its mean normal "
+        "score in the level, slope and variability of each variable."
     )
     return [evidence, Picture.of(Drawing("replication", plot_replication, table), title, caption)]
 
@@ -190,13 +198,13 @@ def plot_replication(table: pd.DataFrame) -> Figure:
     """Draw the Jaccard indices, correlations and confusion matrix from `compare_groups`."""
     figure = new_figure(1.1 + 0.3 * len(table))
     left, middle, right = figure.subplots(1, 3, width_ratios=(1, 1, 1.3))
-    _plot_bars(left, table, "overlap", "Overlap")
+    _plot_bars(left, table, "overlap", "Jaccard index")
     left.axvline(REPRODUCED_JACCARD, c=GREY, lw=0.8, ls="--", zorder=0)
-    left.set_ylabel("Frozen group")
+    left.set_ylabel("Original group")
     _plot_bars(middle, table, "profile_correlation", "Correlation of profiles")
     percentages = table.set_index("group")[list(table["group"])] * 100
     heat_map(right, percentages, "Blues", 0, 100, "{:.0f}")
-    right.set(title="Where its patients go, %", xlabel="Group in the fresh fit")
+    right.set(title="Percentage of each group", xlabel="Group in the new fit")
     return figure
 
 

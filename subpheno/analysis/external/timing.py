@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from subpheno.analysis.external.comparison import NewCohort
 from subpheno.assignment.table import labels_of
 from subpheno.data import Cohort, group_name, group_names, has_values
+from subpheno.disclosure import SUPPRESSED
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.report import Drawing, Note, Part, Picture, Table
 from subpheno.report.style import BLUE, INK, alluvial, group_palette, new_figure, percent
@@ -173,7 +174,7 @@ def timing_part(new: NewCohort, over_time: pd.DataFrame, full_cohort: Cohort) ->
         blocks.append(_later_windows_table(new, persistence))
     else:
         blocks.append(
-            Note("To see who keeps their group later on, give step 05 a longer window of X.")
+            Note("To see whether patients stay in their group later, give step 05 a longer window.")
         )
     return blocks
 
@@ -200,18 +201,19 @@ def _early_prediction_blocks(new: NewCohort, over_time: pd.DataFrame) -> Part:
         Picture.of(
             Drawing("agreement", plot_agreement, agreement, options),
             f"Agreement with the final group over time, {new.name}",
-            "Each step uses what was known by then and nothing later. Patients with no value yet "
-            "have no group, and are left out. The two lines meet if confidence is calibrated.",
+            "Each prediction uses only the values known by that time. Patients with no value yet "
+            "are left out. The two lines coincide if the predicted probabilities are calibrated.",
         ),
         Picture.of(
             Drawing("moves", plot_transitions, transitions, options | {"k": k}),
-            f"The flow between groups over time, {new.name}",
-            "Each patient's likeliest final group. Grey is no value yet.",
+            f"Movement between predicted groups over time, {new.name}",
+            "Bars show each patient's most probable final group. Grey marks those with no value "
+            "yet.",
         ),
     ]
     new.methods.append(
-        "Each patient's final group was also forecast after every time step, from earlier values "
-        "alone."
+        "We also predicted each patient's final group after every time step, using only the "
+        "values known by then."
     )
     return blocks
 
@@ -225,7 +227,7 @@ def _early_agreement_sentence(new: NewCohort, agreement: pd.DataFrame) -> str:
     if len(early_steps) > 1:
         quoted.append(early_steps[len(early_steps) // 2])
     shares = [f"{row.agreement:.0%} after {_format_time(new, row.hours)}" for row in quoted]
-    return f"Patients who are already in their final group: {listing(shares)}."
+    return f"The share of patients whose final group is predicted correctly is {listing(shares)}."
 
 
 def _later_windows_table(new: NewCohort, persistence: pd.DataFrame) -> Table:
@@ -234,13 +236,13 @@ def _later_windows_table(new: NewCohort, persistence: pd.DataFrame) -> Table:
     for (start, end), rows in persistence.groupby(["from_hours", "to_hours"]):
         heading = f"{_format_time(new, start)} to {_format_time(new, end)}"
         cells[heading] = [
-            f"{row.kept:.0%}\nof {row.patients:,}" if is_finite(row.kept) else "withheld"
+            f"{row.kept:.0%}\nof {row.patients:,}" if is_finite(row.kept) else SUPPRESSED
             for row in rows.itertuples()
         ]
-    title = f"Patients who keep their group in later windows, {new.name}"
+    title = f"Patients who stay in their group in later windows, {new.name}"
     caption = (
-        "Each later window is assigned as if it were the first. Only patients with values late in "
-        "that window count, and they are not like those who have left."
+        "Each later window is assigned as if it were the first. Only patients who are still being "
+        "measured late in that window are included, and they may differ from those who have left."
     )
     return Table(pd.DataFrame(cells), title, caption)
 
@@ -258,9 +260,9 @@ def plot_agreement(table: pd.DataFrame, unit: str, hours_per_unit: float) -> Fig
     axes = figure.subplots()
     time = table["hours"] / hours_per_unit
     axes.plot(
-        time, table["agreement"], "o-", c=BLUE, ms=3.5, label="in their final group", clip_on=False
+        time, table["agreement"], "o-", c=BLUE, ms=3.5, label="predicted correctly", clip_on=False
     )
-    axes.plot(time, table["confidence"], "--", c=INK, lw=1, label="mean confidence")
+    axes.plot(time, table["confidence"], "--", c=INK, lw=1, label="mean predicted probability")
     axes.yaxis.set_major_formatter(percent)
     axes.set(xlim=(0, None), ylim=(0, 1), xlabel=f"{unit.capitalize()} into the observation window")
     axes.locator_params("x", steps=[1, 2, 3, 6, 10])

@@ -51,7 +51,7 @@ def mixture_fit_part(context: Context) -> Part:
         "entropy": ("Entropy", ".2f"),
         "smallest_share": ("Smallest class", ".1%"),
         "min_jaccard": ("Lowest Jaccard index", ".2f"),
-        "min_statistic": ("Weakest pair", ".1f"),
+        "min_statistic": ("Least distinct pair", ".1f"),
     }
     cells = {
         heading: [format(row[name], form) if is_finite(row[name]) else "" for row in rows]
@@ -61,13 +61,13 @@ def mixture_fit_part(context: Context) -> Part:
     cells["Confirmed"][0] = ""  # there is nothing to confirm about one class
     caption = (
         "The log-likelihood and the Bayesian information criterion (BIC) are those of the leading "
-        "principal components of the terms, averaged over the imputations. An entropy of 1 means "
-        "that every patient's class is certain. The Jaccard index compares the classes of the "
-        "consensus with those of each mixture that voted, and is the median over the mixtures. "
+        "principal components, averaged over the imputations. An entropy of 1 means that every "
+        "patient's class is certain. The Jaccard index compares the consensus classes with those "
+        "of each mixture, and is the median over the mixtures. "
         f"Where it is at least {MIN_JACCARD:g}, each pair of classes was tested in held-out "
-        "patients, and the weakest pair's figure is twice the log-likelihood ratio of two classes "
-        "against one. "
-        "BIC was not used to choose k, because it also rewards classes that only describe skewness."
+        "patients, and twice the log-likelihood ratio of two classes against one is shown for the "
+        "least distinct pair. BIC was not used to choose the number of classes (k), because it "
+        "also rewards classes that only describe skewness."
     )
     title = "Fit of the latent class models in development patients"
     return [Table(pd.DataFrame(cells), title, caption, name="mixture_fit")]
@@ -76,15 +76,15 @@ def mixture_fit_part(context: Context) -> Part:
 def _introduction(other: dict) -> str:
     answer = f"{other['k']} {KIND_NAMES[other['kind']]}"
     if not other["from_mixtures"]:
-        gaps = "" if other["kind"] == CLUSTERS else ", since they found no gap between groups"
-        return f"The networks alone would have given {answer}{gaps}."
+        gaps = "" if other["kind"] == CLUSTERS else ", because they found no gap between groups"
+        return f"The neural networks alone would have given {answer}{gaps}."
     if other["kind"] == CLASSES and not other["supported"]:
         return (
             f"The most reproducible latent class model had {other['k']} classes. No number of "
-            "classes was both reproducible and confirmed by patients outside the fit, so these are "
-            "shown only for comparison."
+            "classes was both reproducible and confirmed in held-out patients, so these classes "
+            "are shown only for comparison."
         )
-    return f"A latent class model gave {answer}, which patients outside the fit confirmed."
+    return f"A latent class model gave {answer}, which were confirmed in held-out patients."
 
 
 def _comparison_table(context: Context, other_labels: np.ndarray) -> Table:
@@ -92,7 +92,7 @@ def _comparison_table(context: Context, other_labels: np.ndarray) -> Table:
     findings = context.findings or {"refit_ari": None, "other_refit_ari": None}
     outcome = context.clustering.study.outcome
     answers = (
-        ("Chosen", record["kind"], context.k, context.clustering.labels, findings["refit_ari"]),
+        ("Reported", record["kind"], context.k, context.clustering.labels, findings["refit_ari"]),
         (
             "Alternative",
             record["other"]["kind"],
@@ -107,17 +107,21 @@ def _comparison_table(context: Context, other_labels: np.ndarray) -> Table:
         column = {
             "Number of groups": str(k),
             "Share of patients in each": ", ".join(f"{n / sizes.sum():.0%}" for n in sizes),
-            "Refit ARI": f"{refit_ari:.2f}" if is_finite(refit_ari) else NOT_MEASURED,
+            "Reproducibility (adjusted Rand index)": f"{refit_ari:.2f}"
+            if is_finite(refit_ari)
+            else NOT_MEASURED,
         }
         if outcome.present:
             column |= _outcome_rows(context, labels, k)
         columns[f"{role}\n{KIND_NAMES[kind]}"] = column
     caption = (
-        "Refit ARI is the adjusted Rand index between fits to two disjoint halves of the "
-        "development patients, in test patients; 1 is identical and 0 is chance."
+        "The adjusted Rand index compares the groups that fits to two halves of the development "
+        "set give the test patients. It is 1 for perfect agreement and 0 for that due to chance."
     )
     cells = pd.DataFrame(columns).reset_index(names="")
-    return Table(cells, "The chosen groups beside the alternative", caption, name="alternative")
+    return Table(
+        cells, "Comparison of the reported groups with the alternative", caption, name="alternative"
+    )
 
 
 def _outcome_rows(context: Context, labels: np.ndarray, k: int) -> dict[str, str]:
@@ -126,8 +130,7 @@ def _outcome_rows(context: Context, labels: np.ndarray, k: int) -> dict[str, str
     wording = wording_of(study.outcome)
     development = study.development[labels[study.development] >= 0]
     test = sample(study.test[labels[study.test] >= 0], MAX_EVALUATED, context.settings.seed)
-    scores = study.outcome[development].group_scores(labels[development], k)
-    scores = np.nan_to_num(scores, nan=np.nanmean(scores))
+    scores = study.outcome[development].risk_ranks(labels[development], k)
     weights = bootstrap_weights(study.cohort.unit[test], context.settings.seed)
     concordance = study.outcome[test].weighted_concordance(scores[labels[test]], weights)
     comparison = study.outcome[test].comparisons(labels[test], study.cohort.patient[test])[0]
@@ -161,9 +164,11 @@ def _cross_table(context: Context, labels: np.ndarray, names: list[str]) -> Tabl
         outcomes = ["\n".join(wording.cell(row)) for row in groups.itertuples()]
         cells[f"{wording.heading}\n{population}"] = outcomes
     caption = (
-        "The alternative groups, A1 and so on, are numbered in the same way as the chosen ones."
+        "The alternative groups, A1 and so on, are numbered in the same way as the reported ones."
     )
     n_labelled = counts.sum()
     if n_labelled < study.cohort.measured.sum():
         caption += f" They were given to a random sample of {n_labelled:,} patients."
-    return Table(pd.DataFrame(cells), "The alternative groups against the chosen ones", caption)
+    return Table(
+        pd.DataFrame(cells), "Cross-tabulation of the alternative and the reported groups", caption
+    )

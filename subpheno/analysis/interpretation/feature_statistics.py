@@ -11,7 +11,7 @@ from subpheno.descriptive import feature_medians, location_with_interval, report
 from subpheno.summaries import normal_scores
 
 # The columns of `contrasts` that hold mean normal scores, with their titles.
-ASPECTS = {"contrast": "Level", "slope": "Slope", "bend": "Bend", "spread": "Spread"}
+ASPECTS = {"contrast": "Level", "slope": "Slope", "bend": "Curvature", "spread": "Variability"}
 
 # A group stands out if it lies this many standard deviations from the cohort.
 MIN_CONTRAST = 0.4
@@ -33,7 +33,8 @@ class Shape(StrEnum):
     FALL_AND_RISE = "fall and rise"
     PEAK = "peak"
     DIP = "dip"
-    FLUCTUATING = "swinging"
+    FLUCTUATING = "fluctuating"
+    CHANGING = "changing"
     STEADY = "steady"
     NO_TREND = "no trend"
 
@@ -98,6 +99,12 @@ def _median_in_sds(values: np.ndarray, sd: np.ndarray, labels: np.ndarray, k: in
     return group_medians.to_numpy().ravel()
 
 
+def _group_means(values: np.ndarray, unknown: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """Return each group's means of the known values, of shape (k * n_features,)."""
+    table = pd.DataFrame(np.where(unknown, np.nan, values))
+    return table.groupby(labels).mean().reindex(range(k)).to_numpy().ravel()
+
+
 def _classify_shapes(
     summaries: dict[str, np.ndarray],
     labels: np.ndarray,
@@ -110,6 +117,12 @@ def _classify_shapes(
     linear = _median_in_sds(summaries["slope"], sd, labels, k) / LINE_SLOPE_IN_SDS
     quadratic = _median_in_sds(summaries["curvature"], sd, labels, k) / PARABOLA_CURVATURE_IN_SDS
     asymmetry = _median_in_sds(summaries["asymmetry"], sd, labels, k)
+    # Two values have no shape but a direction, so the share of patients who go each way decides.
+    has_shape = _group_means(~np.isnan(summaries["curvature"]), np.isnan(sd), labels, k) > 0.5
+    direction = _group_means(np.sign(summaries["slope"]), np.isnan(sd), labels, k)
+    linear = np.where(has_shape, linear, direction)
+    quadratic = np.where(has_shape, quadratic, 0)
+    asymmetry = np.where(has_shape, asymmetry, 0)
     mostly_linear = abs(linear) >= abs(quadratic)
     stands_out = (sd_scores > 0) | (abs(slope_scores) >= MIN_CONTRAST)
     conditions = {
@@ -119,7 +132,8 @@ def _classify_shapes(
         Shape.FALL_AND_RISE: quadratic > MIN_TREND_SHARE,
         Shape.PEAK: (asymmetry > MIN_ASYMMETRY) & stands_out,
         Shape.DIP: (asymmetry < -MIN_ASYMMETRY) & stands_out,
-        Shape.FLUCTUATING: sd_scores >= MIN_CONTRAST,
+        Shape.FLUCTUATING: (sd_scores >= MIN_CONTRAST) & has_shape,
+        Shape.CHANGING: sd_scores >= MIN_CONTRAST,
         Shape.STEADY: sd_scores < 0,
     }
     choices = [shape.value for shape in conditions]

@@ -1,5 +1,6 @@
 """The flow of patients from the source's records to each group."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from matplotlib.patches import FancyArrowPatch
 
 from subpheno.analysis.context import Context
 from subpheno.data import Description, group_name
+from subpheno.disclosure import is_small, pooled_exclusions
+from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture, Table
-from subpheno.report.style import INK, group_palette, new_figure, shorten, wrap
+from subpheno.report.style import INK, group_label, group_palette, new_figure, shorten, wrap
 from subpheno.study import Study
 from subpheno.words import readable, sentence_case, with_readable
 
@@ -20,7 +23,7 @@ BOX_STYLE = {"boxstyle": "square,pad=0.5", "fc": "white", "ec": INK, "lw": 0.8}
 
 def flow_table(study: Study, labels: np.ndarray, k: int) -> pd.DataFrame:
     """Return the `stage`, `name` and number of `patients` of each box in the flow diagram."""
-    steps = study.cohort.description.attrition
+    steps = pooled_exclusions(study.cohort.description.attrition)
     if not steps:
         steps = [{"step": "In the dataset", "remaining": len(study)}]
 
@@ -31,9 +34,9 @@ def flow_table(study: Study, labels: np.ndarray, k: int) -> pd.DataFrame:
     n_unmeasured = int((labels < 0).sum())
     if n_unmeasured:
         rows.append(("excluded", "No measurement", n_unmeasured))
-    rows.append(("studied", "Studied", len(study) - n_unmeasured))
-    rows.append(("split", "Development", len(study.development)))
-    rows.append(("split", "Test", len(study.test)))
+    rows.append(("studied", "Included", len(study) - n_unmeasured))
+    rows.append(("split", "Development set", len(study.development)))
+    rows.append(("split", "Test set", len(study.test)))
     for label in range(k):
         rows.append(("group", group_name(label), int((labels == label).sum())))
     return pd.DataFrame(rows, columns=["stage", "name", "patients"])
@@ -43,7 +46,7 @@ def flow_part(context: Context) -> Part:
     """Return the flow diagram for the report."""
     table = flow_table(context.clustering.study, context.clustering.labels, context.k)
     caption = (
-        "The groups were made from development patients, and test patients were assigned to them."
+        "The groups were derived from the development set, and the test set was assigned to them."
     )
     return [Picture.of(Drawing("flow", plot_flow, table), "Flow of patients", caption)]
 
@@ -53,22 +56,32 @@ def attrition_part(context: Context) -> Part:
     description = context.cohort.description
     if not description.attrition:
         return []
-    context.outputs.table("tables/attrition.csv", pd.DataFrame(description.attrition))
-    blocks: Part = [_exclusions_table(description)]
-    if description.counts:
-        features = context.clustering.study.cohort.features
-        rows = [
-            (sentence_case(with_readable(reason, features)), _format_count(count))
-            for reason, count in description.counts.items()
-        ]
+    steps = pooled_exclusions(description.attrition)
+    context.outputs.table("tables/attrition.csv", pd.DataFrame(steps))
+    blocks: Part = [_exclusions_table(steps, description)]
+    features = context.clustering.study.cohort.features
+    rows = [
+        (sentence_case(with_readable(_without_names(reason), features)), _format_count(count))
+        for reason, count in description.counts.items()
+        if not is_small(count)
+    ]
+    if rows:
         cells = pd.DataFrame(rows, columns=["", "Number"])
-        blocks.append(Table(cells, "What was counted while reading the source"))
+        caption = f"Counts below {SMALL_CELL} are not listed. Step 00 prints them all."
+        blocks.append(
+            Table(cells, "Values that were changed or left out in reading the source", caption)
+        )
     return blocks
 
 
-def _exclusions_table(description: Description) -> Table:
+def _without_names(reason: str) -> str:
+    """Drop the list of codes or of small counts that ends some reasons in `Description.counts`."""
+    return re.sub(r": .*|(?<=dropped) \(.*| \(see --.*", "", reason)
+
+
+def _exclusions_table(steps: list[dict[str, Any]], description: Description) -> Table:
     """Tabulate how many patients each step excluded, and how many remained after it."""
-    source, *exclusions = description.attrition
+    source, *exclusions = steps
     rows = [(source["step"], "", _format_count(source["remaining"]))]
     for step in exclusions:
         excluded = _format_count(step["excluded"])
@@ -80,8 +93,8 @@ def _exclusions_table(description: Description) -> Table:
     turned_off = ["all"] if settings.get("all_stays") else settings.get("keep")
     caption = ""
     if turned_off:
-        caption = f"Exclusions that were turned off: {', '.join(map(readable, turned_off))}."
-    return Table(cells, "Exclusions, in order", caption)
+        caption = f"These exclusions were not applied: {', '.join(map(readable, turned_off))}."
+    return Table(cells, "Exclusions in the order in which they were applied", caption)
 
 
 def _format_count(value: Any) -> str:
@@ -141,7 +154,9 @@ def _draw_splits_and_groups(
 
     font_size = 8.5 if k <= 9 else 5
     for x, group, colour in zip(group_xs, groups, group_palette(k).values(), strict=True):
-        _draw_box(axes, x, studied_y + 9.2, group, colour, font_size)
+        name, count = group
+        label = shorten(group_label(name), 70 // max(k, 4))
+        _draw_box(axes, x, studied_y + 9.2, (label, count), colour, font_size)
         _draw_arrow(axes, (x, bar_y), (x, studied_y + 7.8))
 
 

@@ -23,14 +23,9 @@ from subpheno.report.style import (
 from subpheno.words import format_interval
 
 
-def effect_is_ratio(outcome: Outcome) -> bool:
-    """Return whether effects on this outcome are ratios, rather than differences."""
-    return outcome.null_effect != 0
-
-
 def format_effect(outcome: Outcome, estimate: float, low: float, high: float) -> str:
     """Format an effect and its interval: a ratio to two decimals, a difference to fit its scale."""
-    number_format = ".2f" if effect_is_ratio(outcome) else ""
+    number_format = ".2f" if outcome.effect_is_ratio else ""
     return format_interval(estimate, low, high, number_format)
 
 
@@ -81,7 +76,7 @@ def forest_plot(
     axes_pairs = grid.reshape(-1, 2)  # Each panel has a plot and a column of numbers.
     palette = group_palette(k)
     colours = [palette.get(group, INK) for group in groups]
-    is_ratio = effect_is_ratio(outcome)
+    is_ratio = outcome.effect_is_ratio
     all_values = np.concatenate([table[columns].to_numpy(float) for columns in panels.values()])
     limits = _axis_limits(all_values, is_ratio)
 

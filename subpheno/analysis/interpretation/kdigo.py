@@ -13,8 +13,9 @@ from matplotlib.path import Path
 
 from subpheno.analysis.context import Context
 from subpheno.data import group_name
+from subpheno.disclosure import rounded_counts
 from subpheno.report import Drawing, Part, Picture
-from subpheno.report.style import alluvial, group_palette, new_figure, panels
+from subpheno.report.style import alluvial, group_label, group_palette, new_figure, panels
 
 
 class State(IntEnum):
@@ -41,6 +42,7 @@ STATE_COLOURS = {
 }
 STATE_NAMES = np.array(list(STATE_COLOURS))
 LAST_STAGED_DAY = 7
+ROUNDED = "Numbers are rounded to the nearest 10, so that small counts are not disclosed."
 POINTS_PER_ARC = 12  # Each end of a ribbon is drawn through this many points.
 
 Arc = tuple[float, float]  # The start and end angles, in degrees.
@@ -58,12 +60,17 @@ def _stage_by_group_part(context: Context) -> Part:
     table = context.cohort.table.reindex(columns=["kdigo_stage"])
     stages = table["kdigo_stage"].iloc[context.rows]
     if stages.isna().all():
-        context.record_skipped("Groups against KDIGO stage", "kdigo_stage")
+        context.record_skipped("A comparison with KDIGO stages", "kdigo_stage")
         return []
-    counts = counts_by_group(stages, context.labels)
+    counts = _rounded(counts_by_group(stages, context.labels))
+    if counts.empty:
+        return []
     drawing = Drawing("kdigo_chord", plot_chord, counts, {"k": context.k})
-    title = f"Groups against KDIGO stage, all {stages.count():,} staged patients"
-    caption = "A ribbon's width is the number of patients who are in that group and at that stage."
+    title = "Groups and KDIGO stages of acute kidney injury"
+    caption = (
+        "The width of a ribbon is the number of patients in that group and at that stage of the "
+        f"Kidney Disease: Improving Global Outcomes (KDIGO) criteria. {ROUNDED}"
+    )
     return [Picture.of(drawing, title, caption)]
 
 
@@ -79,15 +86,24 @@ def _stage_by_day_part(context: Context) -> Part:
         context.record_skipped("KDIGO stage by day", "kdigo_day1 to kdigo_day7")
         return []
 
+    transitions = _rounded(transitions)
+    if transitions.empty:
+        return []
     last_day = transitions["day"].max() + 1
     caption = (
-        f"The worst stage on each day, as far as the source records it: day {last_day}. "
-        "Ribbons follow patients from one day to the next."
+        f"Bars show the highest stage on each day up to day {last_day}, and ribbons follow "
+        f"patients from one day to the next. {ROUNDED}"
     )
     if "hospital_days" not in table:
         caption += " Death and discharge need hospital_days in data.csv."
     drawing = Drawing("kdigo_course", plot_transitions, transitions)
     return [Picture.of(drawing, f"KDIGO stage by day, {context.outcome_population}", caption)]
+
+
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Round the numbers of patients, and drop the rows that are left with none."""
+    table = table.assign(patients=rounded_counts(table["patients"]))
+    return table[table["patients"] > 0]
 
 
 def counts_by_group(levels: pd.Series, labels: np.ndarray) -> pd.DataFrame:
@@ -158,8 +174,7 @@ def plot_transitions(table: pd.DataFrame) -> Figure:
         first_day = rows["day"].min()
         later_days = [str(first_day + offset) for offset in range(1, n_days)]
         axes.set_xticks(range(n_days), [f"Day {first_day}", *later_days])
-        n_patients = transitions_by_day[0]["patients"].sum()
-        axes.set_title(f"{group}: {n_patients:,} patients", size=8.5)
+        axes.set_title(group_label(group), size=8.5)
 
     states_drawn = {*table["from"], *table["to"]}
     handles = [

@@ -19,7 +19,7 @@ from subpheno.analysis.interpretation.feature_statistics import (
     most_distinctive_features,
     trajectories,
 )
-from subpheno.data import COUNT_UNIT
+from subpheno.data import COUNT_UNIT, Description
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import (
@@ -74,7 +74,7 @@ def describe_group(
             traits.append(_trajectory_trait(row, trajectory_score))
     notable = [trait for trait in traits if trait.strength >= MIN_CONTRAST]
     if not notable:
-        return "Close to the cohort's average in every measurement"
+        return "Close to the cohort average in every variable"
 
     subjects_by_phrase = defaultdict(list)
     for trait in sorted(notable, reverse=True)[:MAX_TRAITS]:
@@ -85,8 +85,8 @@ def describe_group(
 
 def _frequency_trait(row: Any) -> Trait:
     """Describe how often an indicator is 1, from its row of `contrasts`."""
-    phrase = "more often" if row.contrast > 0 else "less often"
-    return Trait(abs(row.contrast), phrase, row.feature)
+    phrase = "higher prevalence of" if row.contrast > 0 else "lower prevalence of"
+    return Trait(abs(row.contrast), phrase, row.feature.replace(": ", " "))
 
 
 def _level_trait(row: Any, unit: str) -> Trait:
@@ -124,9 +124,11 @@ def _trajectory_phrase(shape: Shape, slope_score: float) -> str:
         case Shape.DIP:
             return f"{_timing_phrase(-slope_score)} dip in"
         case Shape.FLUCTUATING:
-            return "swinging"
+            return "fluctuating"
+        case Shape.CHANGING:
+            return "large changes in either direction in"
         case Shape.STEADY:
-            return "steady"
+            return "stable"
         case Shape.NO_TREND:
             return "no trend in"
 
@@ -137,18 +139,21 @@ def _timing_phrase(lateness: float) -> str:
         return "a late"
     if lateness <= -MIN_CONTRAST:
         return "an early"
-    return "a short"
+    return "a transient"
 
 
 def study_contrasts(context: Context) -> pd.DataFrame:
     """Return the `contrasts` of the patients whom the report describes."""
-    return contrasts(
+    table = contrasts(
         context.means,
         context.summaries,
         context.labels,
         context.k,
         context.cohort.features,
         context.patient,
+    )
+    return table.assign(
+        **{name: context.blurred(table[name], table["feature"]) for name in ASPECTS}
     )
 
 
@@ -157,48 +162,60 @@ def contrasts_part(contrast_table: pd.DataFrame) -> Part:
     features = most_distinctive_features(contrast_table, MAX_PLOTTED_FEATURES)
     table = contrast_table.set_index("feature").loc[features].reset_index()
     caption = (
-        "A group's mean normal score in each measurement, from the largest difference down. Level "
-        "is a patient's mean, slope their trend, bend a fall and rise (or, below 0, a rise and "
-        "fall), and spread how much their values vary. Orange is above the cohort and purple "
-        "below; n/e is not estimable."
+        "Each cell is the group's mean normal score, in standard deviations above (orange) or "
+        "below (purple) the cohort average. Level is a patient's mean value, and slope their "
+        "linear trend. Curvature is positive for a fall followed by a rise, and variability is "
+        "the within-patient standard deviation. Variables with the largest differences come "
+        "first. n/e, not estimable."
     )
     drawing = Drawing("contrasts", plot_contrasts, table)
-    return [Picture.of(drawing, "What sets each group apart, all patients", caption)]
+    return [Picture.of(drawing, "Differences between the groups in level and trajectory", caption)]
 
 
 def trajectories_part(context: Context, contrast_table: pd.DataFrame) -> Part:
     """Return the figure of each group's trajectory in the features that differ most."""
     cohort = context.cohort
-    features = most_distinctive_features(contrast_table, MAX_TRAJECTORY_PANELS)
+    is_measured = ~contrast_table["feature"].isin(context.baseline_features)
+    features = most_distinctive_features(contrast_table[is_measured], MAX_TRAJECTORY_PANELS)
+    if not features:
+        return []
     columns = [cohort.features.index(name) for name in features]
     names = [context.names_with_units[name] for name in features]
     use_mean = [
-        cohort.units[column] == COUNT_UNIT or context.is_indicator[column] for column in columns
+        cohort.units[column] == COUNT_UNIT or context.is_ordinal[column] for column in columns
     ]
     X = cohort.X[context.rows][:, :, columns]
     table = trajectories(X, context.labels, context.k, names, use_mean, context.patient)
 
-    if bin_hours := cohort.description.bin_hours:
-        unit, hours_per_unit = time_axis_unit(bin_hours * X.shape[1])
-        xlabel = unit.capitalize()
-        table["time"] = (table["step"] + 0.5) * bin_hours / hours_per_unit
-    else:
-        xlabel = "Time step"
-        table["time"] = table["step"] + 1
-
+    times, xlabel, placement = _step_times(cohort.description, X.shape[1])
+    table["time"] = times[table["step"]]
     caption = (
-        f"Each group's median, with its 95% interval, where {SMALL_CELL} or more patients were "
-        "measured. Nothing is imputed."
+        "Lines show each group's median and bands its 95% confidence interval, at the times when "
+        f"{SMALL_CELL} or more patients were measured. Missing values are not imputed. {placement}"
     )
     if any(use_mean):
-        caption += " Counts, and features that are 1 or 0, are shown as means."
+        caption += " Counts and binary or ordinal variables are shown as means."
     if len(cohort.features) > MAX_TRAJECTORY_PANELS:
         caption += (
-            f" These are the {MAX_TRAJECTORY_PANELS} measurements in which groups differ most."
+            f" The {MAX_TRAJECTORY_PANELS} variables in which the groups differ most are shown."
         )
     drawing = Drawing("trajectories", plot_trajectories, table, {"k": context.k, "xlabel": xlabel})
-    title = "Each group's course over the observation window, all patients"
-    return [Picture.of(drawing, title, caption)]
+    title = "Trajectories of the variables over the observation window, by group"
+    return [Picture.of(drawing, title, caption.strip())]
+
+
+def _step_times(description: Description, n_steps: int) -> tuple[np.ndarray, str, str]:
+    """Return where to draw each time step, the label of the axis, and a sentence that says so."""
+    if not description.bin_hours:
+        return np.arange(1, n_steps + 1), "Time step", ""
+    unit, hours_per_unit = time_axis_unit(description.bin_hours * n_steps)
+    if len(description.step_hours) == n_steps:
+        hours = np.array(description.step_hours)
+        placement = "Each time step is drawn at the mean time of its measurements."
+    else:
+        hours = (np.arange(n_steps) + 0.5) * description.bin_hours
+        placement = "Each time step is drawn at its midpoint."
+    return hours / hours_per_unit, unit.capitalize(), placement
 
 
 def plot_contrasts(table: pd.DataFrame) -> Figure:
@@ -221,7 +238,7 @@ def plot_contrasts(table: pd.DataFrame) -> Figure:
         axes.xaxis.tick_top()
         axes.tick_params(length=0, labelleft=i % n_columns == 0)
         axes.set_title(ASPECTS[aspect])
-    label = "Standard deviations from the cohort"
+    label = "Standard deviations from the cohort average"
     figure.colorbar(image, ax=grid, label=label, location="bottom", shrink=0.5, aspect=35, pad=0.02)
     return figure
 
@@ -238,7 +255,7 @@ def plot_trajectories(table: pd.DataFrame, k: int, xlabel: str) -> Figure:
     for axes, (feature, rows) in zip(grid, table.groupby("feature", sort=False), strict=True):
         for group, colour, marker in group_styles(k):
             _draw_trajectory(axes, rows[rows["group"] == group], colour, marker)
-        title_lines = wrap(str(feature), 24).split("\n", maxsplit=1)
+        title_lines = wrap(sentence_case(str(feature)), 24).split("\n", maxsplit=1)
         axes.set_title("\n".join(shorten(line, 24) for line in title_lines), size=8)
         axes.set_xlim(time.min() - margin, time.max() + margin)
         axes.locator_params("x", nbins=4, steps=[1, 1.2, 2, 2.4, 5, 6, 10])
@@ -251,6 +268,7 @@ def plot_trajectories(table: pd.DataFrame, k: int, xlabel: str) -> Figure:
 
 def _draw_trajectory(axes: Axes, rows: pd.DataFrame, colour: str, marker: str) -> None:
     """Draw one group's trajectory in one feature, with its 95% interval."""
+    rows = rows[rows["measured"] != 0]  # The line passes over a step that has no visit.
     time = rows["time"]
     axes.fill_between(time, rows["low"], rows["high"], color=colour, alpha=0.16, lw=0)
     marker_step = max(1, len(rows) // 8)

@@ -9,7 +9,12 @@ from subpheno.analysis.clustering.embedding import embedding_part
 from subpheno.analysis.context import Context
 from subpheno.analysis.interpretation.alternative import alternative_part
 from subpheno.analysis.interpretation.answers import report_opening
-from subpheno.analysis.interpretation.characteristics import characteristics_part, follow_up_part
+from subpheno.analysis.interpretation.characteristics import (
+    characteristics_part,
+    chosen_rows,
+    exclusions_part,
+    follow_up_part,
+)
 from subpheno.analysis.interpretation.flow import attrition_part, flow_part
 from subpheno.analysis.interpretation.kdigo import kdigo_part
 from subpheno.analysis.interpretation.labs import (
@@ -19,14 +24,15 @@ from subpheno.analysis.interpretation.labs import (
     trajectories_part,
 )
 from subpheno.analysis.interpretation.recognition import start_recognition
-from subpheno.analysis.interpretation.regression import adjustment_columns, reference_group
+from subpheno.analysis.interpretation.regression import adjustment_table, reference_group
 from subpheno.analysis.interpretation.risk import outcomes_part
+from subpheno.analysis.interpretation.standardised import standardised_means_part
 from subpheno.analysis.interpretation.survival import survival_part
-from subpheno.analysis.interpretation.treatment import treatment_part
+from subpheno.analysis.interpretation.treatment import study_arms, treatment_part
 from subpheno.analysis.validation.audit import audit_part
 from subpheno.analysis.validation.baselines import baselines_part
 from subpheno.analysis.validation.stability import refits_part
-from subpheno.analysis.validation.verdict import verdict_part
+from subpheno.analysis.validation.verdict import reconciliation, verdict_part
 from subpheno.data import SYNTHETIC
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import group_table
@@ -35,7 +41,7 @@ from subpheno.report import Note, Page, Part, Section, Table, drawings_of, group
 from subpheno.report.checklist import checklist
 from subpheno.report.methods import methods
 from subpheno.report.style import draw, start_drawing
-from subpheno.store.members import shared_record
+from subpheno.store.members import read_scaler, shared_record
 from subpheno.words import listing, readable_names
 
 
@@ -52,13 +58,15 @@ def build_report(context: Context) -> Page:
 
     # The workers draw these figures while this process draws the one that had to wait.
     drawings = drawings_of([*main.values(), *supplement.values()])
-    wait_for_drawings = start_drawing(context.outputs, drawings, context.workers)
+    wait_for_drawings = start_drawing(
+        context.outputs, drawings, context.workers, context.group_names
+    )
     recognition_part = wait_for_recognition()
-    draw(context.outputs, drawings_of([recognition_part]), Workers(n_jobs=1))
+    draw(context.outputs, drawings_of([recognition_part]), Workers(n_jobs=1), context.group_names)
     wait_for_drawings()
 
-    supplement["Recognising the groups"] = recognition_part
-    supplement["The data"] = _data_part(context)
+    supplement["Prediction of the groups from simple summaries"] = recognition_part
+    supplement["Source data and exclusions"] = _data_part(context)
     sections = [Section(title, part) for title, part in main.items()]
     sections += [Section(title, part, supplement=True) for title, part in supplement.items()]
 
@@ -73,36 +81,43 @@ def build_report(context: Context) -> Page:
         warnings=_warnings(context),
         glance=summary_table,
         methods=methods(
-            clustering.study, clustering.record, member_records, findings, context.methods
+            clustering.study,
+            clustering.record,
+            member_records,
+            read_scaler(clustering.members),
+            findings,
+            reconciliation(findings, clustering.record["kind"]) if findings else "",
+            context.methods,
         ),
-        checklist=checklist(
-            clustering.record, bool(context.cohort.description.bin_hours), bool(findings)
-        ),
+        checklist=checklist(clustering.record, context.cohort, bool(findings)),
+        group_names=list(context.group_names.values()),
         **report_opening(context, groups),
     )
 
 
 def _check_options(context: Context) -> None:
-    """Raise an InputError for an invalid --adjust_for or --reference before any slow work."""
+    """Raise an InputError for a flag that does not fit the study, before any slow work."""
     options = context.settings.comparing
-    adjustment_columns(context.cohort.table, options.adjust_for)
+    adjustment_table(context.clustering.study.cohort, context.outcome_rows, options.adjust_for)
     reference_group(options.reference, context.k)
+    chosen_rows(context)
+    study_arms(context)
+    context.named("S1")
 
 
 def _main_parts(context: Context, contrast_table: pd.DataFrame) -> dict[str, Part]:
     """Run the clinical analyses, and return the content of each section by its title."""
+    characteristics = [*flow_part(context), *characteristics_part(context)]
+    trajectories: Part = []
+    if context.is_baseline:
+        characteristics += [*standardised_means_part(context), *kdigo_part(context)]
+    else:
+        characteristics += contrasts_part(contrast_table)
+        trajectories = [*trajectories_part(context, contrast_table), *kdigo_part(context)]
     return {
-        "Who the groups are": [
-            *flow_part(context),
-            *characteristics_part(context),
-            *contrasts_part(contrast_table),
-        ],
-        "Their course": [*trajectories_part(context, contrast_table), *kdigo_part(context)],
-        "Their outcomes": [
-            *outcomes_part(context),
-            *survival_part(context),
-            *follow_up_part(context),
-        ],
+        "Patient characteristics": [*characteristics, *exclusions_part(context)],
+        "Trajectories": trajectories,
+        "Outcomes": [*outcomes_part(context), *survival_part(context), *follow_up_part(context)],
         "Treatment by group": treatment_part(context),
         "An alternative grouping": alternative_part(context),
     }
@@ -110,11 +125,17 @@ def _main_parts(context: Context, contrast_table: pd.DataFrame) -> dict[str, Par
 
 def _clustering_parts(context: Context) -> dict[str, Part]:
     """Return the sections on the choice of k and, if step 03 has been run, on validation."""
-    parts = {"The choice of k": [*choice_part(context), *embedding_part(context)]}
+    parts = {"Choice of the number of groups": [*choice_part(context), *embedding_part(context)]}
     if findings := context.findings:
         outcome = context.clustering.study.outcome
-        parts["Gaps and refits"] = [*verdict_part(findings), *refits_part(findings)]
-        parts["Baselines and audit"] = [*baselines_part(findings, outcome), *audit_part(findings)]
+        parts["Separation and reproducibility"] = [
+            *verdict_part(findings, context.clustering.record["kind"]),
+            *refits_part(findings),
+        ]
+        parts["Comparison with simpler methods"] = [
+            *baselines_part(findings, outcome),
+            *audit_part(findings),
+        ]
     return parts
 
 
@@ -122,7 +143,12 @@ def _data_part(context: Context) -> Part:
     """Return the exclusions, and a note on the analyses that were skipped for lack of columns."""
     part = attrition_part(context)
     if context.skipped_analyses:
-        part.append(Note(f"What more columns would show. {' '.join(context.skipped_analyses)}"))
+        part.append(
+            Note(
+                "More columns in data.csv would allow more analyses. "
+                f"{' '.join(context.skipped_analyses)}"
+            )
+        )
     return part
 
 
@@ -137,7 +163,7 @@ def _summarise_groups(context: Context, contrast_table: pd.DataFrame) -> tuple[p
     outcome_columns = {f"{wording_of(study.outcome).heading}\n{population}": groups}
     if context.reports_all_outcomes:
         test_groups = group_table(labels, study.outcome, study.test, context.k, patient)
-        outcome_columns["As a check\ntest patients alone"] = test_groups
+        outcome_columns["The same\ntest patients only"] = test_groups
         test_outcomes = test_groups.drop(columns=["group", "size", "share"])
         groups = groups.join(test_outcomes.add_prefix("test_"))
 
@@ -148,10 +174,15 @@ def _summarise_groups(context: Context, contrast_table: pd.DataFrame) -> tuple[p
         describe_group(rows, units, indicators)
         for _, rows in contrast_table.groupby("group", sort=False)
     ]
+    if context.group_names:
+        groups["name"] = groups["group"].map(context.group_names)
     context.outputs.table("tables/summary.csv", groups.assign(outcomes_from=population))
 
-    caption = f"Numbered by {wording_of(study.supervision).ordering} in development patients."
-    table = groups_table(groups, outcome_columns, study.outcome, "The groups at a glance", caption)
+    caption = (
+        f"The groups are numbered in order of {wording_of(study.supervision).ordering} in the "
+        "development set. Values in parentheses are the group's medians."
+    )
+    table = groups_table(groups, outcome_columns, study.outcome, "Summary of the groups", caption)
     return groups, table
 
 
@@ -160,19 +191,19 @@ def _subtitle(context: Context) -> str:
     clustering = context.clustering
     sentences = []
     if source := context.cohort.description.source:
-        sentences.append(f"From {source}.")
-    sentences.append("Test patients took no part in making the groups.")
-    if (
-        clustering.study.supervision.present
-        and clustering.out_of_bag
-        and not clustering.from_mixtures
-    ):
-        sentences.append("Every patient's group comes from networks that never saw their outcome.")
-    elif clustering.study.outcome.present and clustering.out_of_bag:
-        sentences.append("Nor did any patient's outcome.")
+        sentences.append(f"The data are from {source}.")
+    study = clustering.study
+    sentences.append(
+        f"The groups were derived from a development set of {len(study.development):,} patients, "
+        f"and a separate test set of {len(study.test):,} was used to assess them."
+    )
+    if study.supervision.present and clustering.out_of_bag and not clustering.from_mixtures:
+        sentences.append("Each patient was assigned by networks that were not trained on them.")
+    elif study.outcome.present and clustering.out_of_bag:
+        sentences.append("The outcome played no part in deriving the groups.")
     n_described = len(context.rows)
-    if n_described < context.cohort.measured.sum():
-        sentences.append(f'In descriptions, "all patients" is a random sample of {n_described:,}.')
+    if n_described < study.cohort.measured.sum():
+        sentences.append(f"Descriptive statistics use a random sample of {n_described:,} patients.")
     return " ".join(sentences)
 
 
@@ -186,17 +217,18 @@ def _warnings(context: Context) -> list[str]:
         warnings.append(caveat)
     if context.reports_all_outcomes and not clustering.out_of_bag:
         warnings.append(
-            "Outcomes here include patients who trained the model, so the differences between "
-            "groups are overstated."
+            "These outcomes include the patients on whom the networks were trained, so the "
+            "differences between groups are overstated."
         )
     if clustering.record["foreign"]:
         warnings.append(
-            "Other software made representations, and nothing shows that it did not see the test "
-            "patients."
+            "Other software made some of the representations, and may have been trained on the "
+            "test patients."
         )
     if leaking_features := shared_record(clustering.members).get("accepted_leakage"):
         warnings.append(
-            "Accepted with --accept_feature, though it all but gives the outcome or the treatment "
-            f"away: {listing(readable_names(leaking_features))}."
+            "These variables predict the outcome or the treatment almost perfectly, which "
+            "suggests target leakage, but were accepted with --accept_feature: "
+            f"{listing(readable_names(leaking_features))}."
         )
     return warnings

@@ -6,26 +6,25 @@ import numpy as np
 import pandas as pd
 
 from subpheno.cohort.reading.covariates import NUMERIC
-from subpheno.data import Cohort, Description, group_name
+from subpheno.data import Cohort, Description, group_names, names_later_outcome
+from subpheno.descriptive import MAX_ORDINAL_LEVELS
+from subpheno.disclosure import POOLED, SUPPRESSED, pooled_levels, suppressed_cells
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.sampling import MAX_DESCRIBED, sample
 from subpheno.words import format_number, is_finite, readable, sentence_case
 
-MAX_LEVELS = 12  # The most common levels of a category are listed, and the rest are pooled.
 BOOKKEEPING_COLUMNS = ("id", "patient", "split", "set_id")
 SEX_NAMES = {"F": "female", "M": "male"}
-
-# The columns of data.csv that are known only after the observation window, with their names.
-FOLLOW_UP_COLUMNS = {
+FOLLOW_UP_NAMES = {
     "hospital_days": "days in hospital",
     "followup_days": "days of follow-up",
     "outcome_days": "days to the outcome or the end of follow-up",
-    "followup_death": "death in follow-up",
+    "followup_death": "death during follow-up",
 }
 
-WHOLE_COHORT = "All"  # The `group` of the rows that describe all patients together.
-CONTINUOUS_LEVEL = ""  # The `level` of a continuous variable.
-BINARY_LEVEL = "yes"  # The `level` of a 0-or-1 variable.
+WHOLE_COHORT = "All"  # the `group` of the rows that describe all patients together
+CONTINUOUS_LEVEL = ""  # the `level` of a continuous variable
+BINARY_LEVEL = "yes"  # the `level` of a variable of 0 and 1
 PROFILE_COLUMNS = [
     "variable",
     "level",
@@ -53,7 +52,7 @@ def profile(
     labels : ndarray of shape (n_rows,)
         The group of each row.
     k : int
-        The number of groups.
+        The number of groups, or 0 to describe only the whole cohort.
     patient : ndarray of shape (n_rows,)
         The patient to whom each row belongs.
 
@@ -64,40 +63,107 @@ def profile(
         `missing` count the rows with and without a value. Continuous variables have a `median`,
         `q1` and `q3`. The levels of a category have a `count` and a `share` of the known values.
         `smd` is the standardised mean difference between the group and all other patients.
-        Statistics based on fewer than `SMALL_CELL` distinct patients are NaN.
+        Suppressed numbers are NaN, and a variable with nothing to show has no rows.
     """
-    group_masks = {WHOLE_COHORT: np.ones(len(labels), bool)}
-    for label in range(k):
-        group_masks[group_name(label)] = labels == label
-
+    masks = {WHOLE_COHORT: np.ones(len(labels), bool)}
+    masks |= {name: labels == label for label, name in enumerate(group_names(k))}
     rows = []
     for name, column in variables.items():
-        for level, values in _encode_levels(column, patient).items():
-            binary = level != CONTINUOUS_LEVEL
-            for group, in_group in group_masks.items():
-                statistics = _group_statistics(values, in_group, patient, binary)
-                rows.append({"variable": name, "level": level, "group": group, **statistics})
+        observed = column.notna().to_numpy()
+        if not has_enough_patients(patient[observed]):
+            continue
+        counts = _completeness(observed, masks, labels, patient)
+        if is_categorical(column):
+            summaries = _category_summaries(column, masks, labels, patient)
+        else:
+            summaries = _continuous_summaries(column.to_numpy(float), masks, patient)
+        rows += [{"variable": name, **row, **counts[row["group"]]} for row in summaries]
     return pd.DataFrame(rows, columns=PROFILE_COLUMNS)
 
 
-def _group_statistics(
-    values: np.ndarray, in_group: np.ndarray, patient: np.ndarray, binary: bool
-) -> dict[str, float]:
-    """Compute the numbers in one row of `profile`."""
-    observed = ~np.isnan(values)
-    group_values = values[in_group & observed]
-    statistics = {"known": len(group_values), "missing": in_group.sum() - len(group_values)}
-    if not has_enough_patients(patient[in_group & observed]):
-        return statistics
+def is_categorical(column: pd.Series) -> bool:
+    """Whether a variable is summarised by shares: it is text, ordinal or nearly constant."""
+    if not pd.api.types.is_numeric_dtype(column):
+        return True
+    if column.nunique() <= MAX_ORDINAL_LEVELS:
+        return True
+    return bool(column.quantile(0.25) == column.quantile(0.75))
 
-    if binary:
-        statistics |= {"count": group_values.sum(), "share": group_values.mean()}
-    else:
-        q1, median, q3 = np.quantile(group_values, [0.25, 0.5, 0.75])
-        statistics |= {"q1": q1, "median": median, "q3": q3}
-    other_values = values[~in_group & observed]
-    statistics["smd"] = smd(group_values, other_values, binary=binary)
-    return statistics
+
+def _hidden_by_group(
+    codes: np.ndarray,
+    n_levels: int,
+    masks: dict[str, np.ndarray],
+    labels: np.ndarray,
+    patient: np.ndarray,
+) -> pd.DataFrame:
+    """Mark the suppressed cells of a variable, with a row for each level and a column a group."""
+    k = len(masks) - 1
+    in_cohort = suppressed_cells(codes, np.zeros_like(labels), patient, n_levels, 1)
+    in_groups = np.zeros((n_levels, 0), bool)
+    if k > 0:
+        in_groups = suppressed_cells(codes, labels, patient, n_levels, k)
+    return pd.DataFrame(np.hstack([in_cohort, in_groups]), columns=list(masks))
+
+
+def _completeness(
+    observed: np.ndarray, masks: dict[str, np.ndarray], labels: np.ndarray, patient: np.ndarray
+) -> dict[str, dict[str, float]]:
+    """Count the `known` and the `missing` values of each group."""
+    hidden = _hidden_by_group(observed.astype(int), 2, masks, labels, patient).any()
+    counts: dict[str, dict[str, float]] = {}
+    for group, in_group in masks.items():
+        counts[group] = {
+            "known": (in_group & observed).sum(),
+            "missing": (in_group & ~observed).sum(),
+        }
+        if hidden[group]:
+            counts[group] = dict.fromkeys(counts[group], np.nan)
+    return counts
+
+
+def _continuous_summaries(
+    values: np.ndarray, masks: dict[str, np.ndarray], patient: np.ndarray
+) -> list[dict[str, Any]]:
+    observed = ~np.isnan(values)
+    rows = []
+    for group, in_group in masks.items():
+        row: dict[str, Any] = {"level": CONTINUOUS_LEVEL, "group": group}
+        own = in_group & observed
+        others = ~in_group & observed
+        if has_enough_patients(patient[own]):
+            row["q1"], row["median"], row["q3"] = np.quantile(values[own], [0.25, 0.5, 0.75])
+            if has_enough_patients(patient[others]):
+                row["smd"] = smd(values[own], values[others])
+        rows.append(row)
+    return rows
+
+
+def _category_summaries(
+    column: pd.Series, masks: dict[str, np.ndarray], labels: np.ndarray, patient: np.ndarray
+) -> list[dict[str, Any]]:
+    """Count each level in each group. A variable of 0 and 1 shows only its 1."""
+    levels = pooled_levels(column, patient)
+    if list(levels.categories) == [POOLED]:
+        return []
+    shown = dict(enumerate(levels.categories))
+    is_binary = pd.api.types.is_numeric_dtype(column) and column.dropna().isin((0, 1)).all()
+    if is_binary and not str(column.name).startswith("kdigo_"):
+        shown = {code: BINARY_LEVEL for code, level in shown.items() if level == "1"}
+    hidden = _hidden_by_group(levels.codes, len(levels.categories), masks, labels, patient)
+    observed = levels.codes >= 0
+    rows = []
+    for code, level in shown.items():
+        has_level = (levels.codes == code).astype(float)
+        for group, in_group in masks.items():
+            row: dict[str, Any] = {"level": level, "group": group}
+            own = in_group & observed
+            if has_enough_patients(patient[own]) and not hidden.loc[code, group]:
+                row["count"] = has_level[own].sum()
+                row["share"] = has_level[own].mean()
+                row["smd"] = smd(has_level[own], has_level[~in_group & observed], binary=True)
+            rows.append(row)
+    return rows
 
 
 def smd(first: np.ndarray, second: np.ndarray, binary: bool = False) -> float:
@@ -127,35 +193,6 @@ def smd(first: np.ndarray, second: np.ndarray, binary: bool = False) -> float:
         return float((first.mean() - second.mean()) / pooled_sd)
 
 
-def _encode_levels(column: pd.Series, patient: np.ndarray) -> dict[str, np.ndarray]:
-    """Map each level of a variable to its values, which are NaN where the variable is missing.
-
-    A continuous or 0-or-1 variable has one level, which holds the variable itself. A category, or a
-    KDIGO stage, has an indicator for each level.
-    """
-    observed = column.notna().to_numpy()
-    if not pd.api.types.is_numeric_dtype(column):
-        masks = _category_masks(column, patient)
-    elif str(column.name).startswith("kdigo_"):
-        masks = {str(stage): column == stage for stage in range(4) if (column == stage).any()}
-    else:
-        binary = observed.any() and column[observed].isin((0, 1)).all()
-        level = BINARY_LEVEL if binary else CONTINUOUS_LEVEL
-        return {level: column.to_numpy(float)}
-    return {level: np.where(observed, mask, np.nan) for level, mask in masks.items()}
-
-
-def _category_masks(column: pd.Series, patient: np.ndarray) -> dict[str, pd.Series]:
-    """Return a mask for each common level of a category, and one that pools the other levels."""
-    n_patients = pd.Series(patient).groupby(column.to_numpy()).nunique()
-    n_patients = n_patients.sort_values(ascending=False)
-    common_levels = sorted(n_patients[n_patients >= SMALL_CELL].index[:MAX_LEVELS])
-    masks = {str(level): column == level for level in common_levels}
-    if len(common_levels) < len(n_patients):
-        masks["(others)"] = ~column.isin(common_levels)
-    return masks
-
-
 def is_identifier(column: pd.Series, patient: np.ndarray) -> bool:
     """Return whether a covariate could identify patients, as a name or a record number does."""
     pairs = pd.DataFrame({"value": column.to_numpy(), "patient": patient})
@@ -181,27 +218,28 @@ def covariate_columns(table: pd.DataFrame) -> list[str]:
     ]
 
 
-def reportable_covariates(table: pd.DataFrame, patient: np.ndarray) -> pd.DataFrame:
-    """Select the covariates that may be described, because they do not identify patients."""
-    names = [name for name in covariate_columns(table) if not is_identifier(table[name], patient)]
-    return table[names]
+def baseline_covariates(table: pd.DataFrame, patient: np.ndarray) -> pd.DataFrame:
+    """Select the covariates that neither identify patients nor are named like later outcomes."""
+    names = [name for name in covariate_columns(table) if not names_later_outcome(name)]
+    return table[[name for name in names if not is_identifier(table[name], patient)]]
 
 
 def cohort_profile(cohort: Cohort) -> pd.DataFrame:
     """Return the `profile` of the baseline covariates in the whole cohort, without groups."""
     rows = sample(np.flatnonzero(cohort.measured), MAX_DESCRIBED)
     patient = cohort.patient[rows]
-    covariates = reportable_covariates(cohort.table.iloc[rows], patient)
-    baseline = covariates.drop(columns=list(FOLLOW_UP_COLUMNS), errors="ignore")
-    table = profile(baseline, labels=np.zeros_like(rows), k=0, patient=patient)
+    covariates = baseline_covariates(cohort.table.iloc[rows], patient)
+    table = profile(covariates, labels=np.zeros_like(rows), k=0, patient=patient)
     return table.drop(columns="smd")
 
 
 def covariate_name(column: str, description: Description) -> str:
     """Return the display name of a column of data.csv."""
+    if column in description.display_names:
+        return description.display_names[column]
     if column == "severity" and description.severity:
         return description.severity
-    return FOLLOW_UP_COLUMNS.get(column) or readable(column)
+    return FOLLOW_UP_NAMES.get(column) or readable(column)
 
 
 def level_name(column: str, level: str, description: Description) -> str:
@@ -213,7 +251,7 @@ def level_name(column: str, level: str, description: Description) -> str:
     name = sentence_case(covariate_name(column, description))
     if level in (CONTINUOUS_LEVEL, BINARY_LEVEL) and column != "treatment":
         return name
-    if column == "kdigo_stage":
+    if column == "kdigo_stage" and level != POOLED:
         return f"{name} {level}"
     if column == "sex":
         level = SEX_NAMES.get(level, level)
@@ -224,7 +262,7 @@ def format_summary(row: Any) -> str:
     """Format a row of `profile` as a count and a share, or as a median above its quartiles."""
     statistic = row.share if row.level else row.median
     if not is_finite(statistic):
-        return "withheld" if row.known else "n/e"
+        return "not recorded" if row.known == 0 else SUPPRESSED
     if row.level:
         return f"{row.count:,.0f} ({row.share:.0%})"
     return f"{format_number(row.median)}\n{format_number(row.q1)} to {format_number(row.q3)}"

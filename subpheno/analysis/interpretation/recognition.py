@@ -1,6 +1,7 @@
 """The report's section on how well summaries of the features alone recognise the groups."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,16 +18,17 @@ from subpheno.analysis.interpretation.surrogates import (
     fit_forest,
 )
 from subpheno.data import group_names
+from subpheno.disclosure import SUPPRESSED, suppress
 from subpheno.parallel import run_tasks
 from subpheno.patients import SMALL_CELL, has_enough_patients_by_column
 from subpheno.report import Drawing, Part, Picture, numbers_table
-from subpheno.report.style import GREY, panels, shorten
+from subpheno.report.style import GREY, group_label, panels, shorten
 from subpheno.sampling import MAX_FOREST, sample
 from subpheno.summaries import level_summaries, trajectory_summaries, varying_features
-from subpheno.words import format_count, format_number
+from subpheno.words import format_count, format_number, listing
 
 # The statistics that the rule may use, each with a template for the name of its predictors.
-RULE_NAME_TEMPLATES = {"mean": "{}", "change": "change in {}", "spread": "spread of {}"}
+RULE_NAME_TEMPLATES = {"mean": "{}", "change": "change in {}", "spread": "SD of {}"}
 
 
 def start_recognition(context: Context) -> Callable[[], Part]:
@@ -44,7 +46,7 @@ def start_recognition(context: Context) -> Callable[[], Part]:
     rows = np.concatenate([development_rows, test_rows])
     task = partial(
         fit_surrogates,
-        X=study.cohort.X[rows],
+        X=context.cohort.X[rows],
         labels=context.clustering.labels[rows],
         is_test=study.split[rows] == "test",
         patient=study.cohort.patient[rows],
@@ -57,12 +59,21 @@ def start_recognition(context: Context) -> Callable[[], Part]:
     def wait_for_part() -> Part:
         [(forest_result, rule)] = results
         context.outputs.table("tables/forest_scores.csv", forest_result.scores)
+        rule = _without_small_leaves(rule)
         context.outputs.table("tables/bedside_rule.csv", rule.leaves)
         accuracies = {"forest": forest_result.accuracy, "rule": rule.accuracy}
         context.outputs.record["agreement"] = accuracies
-        return [*_forest_part(forest_result), *_rule_part(context, rule)]
+        return [*_forest_part(forest_result, context.is_baseline), *_rule_part(context, rule)]
 
     return wait_for_part
+
+
+def _without_small_leaves(rule: DecisionRule) -> DecisionRule:
+    """Suppress the numbers of test patients who meet a rare condition, with their agreement."""
+    hidden = suppress(rule.leaves[["patients"]].to_numpy())[:, 0]
+    leaves = rule.leaves.astype({"patients": float})
+    leaves.loc[hidden, ["patients", "agreement"]] = np.nan
+    return replace(rule, leaves=leaves)
 
 
 def fit_surrogates(
@@ -78,6 +89,8 @@ def fit_surrogates(
     development_patient = patient[~is_test]
     X = np.where(varying_features(X[~is_test], development_patient), X, np.nan)
     summaries = level_summaries(X) | _change_and_spread(X)
+    if X.shape[1] == 1:
+        summaries = {"mean": summaries["mean"]}
 
     predictors = _rule_predictors(summaries, features)
     measured = predictors[~is_test].notna().to_numpy()
@@ -113,47 +126,57 @@ def _min_leaf_size(patient: np.ndarray) -> int:
     return int(rows_per_patient[: SMALL_CELL - 1].sum()) + 1
 
 
-def _forest_part(result: ForestResult) -> Part:
+def _forest_part(result: ForestResult, is_baseline: bool) -> Part:
     """Report the forest's accuracy, its scores for each group and its SHAP values."""
+    predictors = "the variables"
+    if not is_baseline:
+        predictors = (
+            "each variable's mean, first, last, lowest and highest value, change and spread"
+        )
     text = (
-        "A random forest on each measurement's mean, first, last, lowest and highest value, its "
-        f"change and its spread, fitted on development patients, gives {result.accuracy:.0%} of "
-        f"{result.scores['patients'].sum():,} test patients their group."
+        "A random forest was trained in the development set to predict the group from "
+        f"{predictors}. It is correct for {result.accuracy:.0%} of "
+        f"{result.scores['patients'].sum():,} test patients."
     )
     columns = {
         "group": ("Group", ""),
         "patients": ("Test patients", ","),
         "auroc": ("AUROC", ".3f"),
         "sensitivity": ("Sensitivity", ".0%"),
-        "precision": ("Precision", ".0%"),
+        "precision": ("Positive predictive value", ".0%"),
     }
     table = numbers_table(
-        result.scores, columns, "The random forest on test patients", "Each group against the rest."
+        result.scores,
+        columns,
+        "Prediction of the groups by a random forest, test patients",
+        "Each group is compared with all the others. AUROC, area under the receiver operating "
+        "characteristic curve.",
     )
 
     absolute_shap = result.shap.assign(mean_absolute_shap=result.shap["shap"].abs())
     by_summary = absolute_shap.groupby(["group", "summary"], sort=False)
     importance = by_summary["mean_absolute_shap"].mean().reset_index()
     picture = Picture.of(
-        Drawing("shap", plot_shap, result.shap, summary=importance),
-        "SHAP values: what the forest recognises each group by, test patients",
-        "A dot is a patient. Dots right of the line pushed the forest towards that group. "
-        "This explains the grouping, not the causes of the outcome.",
+        Drawing("shap", plot_shap, result.shap, {"with_statistic": not is_baseline}, importance),
+        "Variables that identify each group in the random forest, test patients",
+        "Each point is a patient's Shapley additive explanation (SHAP) value. Points to the right "
+        "of the line raise the predicted probability of the group. These values explain the "
+        "grouping, and not the causes of the outcome.",
     )
     return [text, table, picture]
 
 
 def _rule_part(context: Context, rule: DecisionRule) -> Part:
     """Report the rule's agreement with the groups, and print the rule."""
-    values = format_count(len(rule.imputed_values), "value")
+    values = format_count(len(rule.imputed_values), "variable")
     text = (
-        f"A short rule on {values} agrees with the full model "
-        f"for {rule.accuracy:.0%} of test patients (kappa {format_number(rule.kappa)})."
+        f"A decision tree that uses {values} agrees with the full model "
+        f"for {rule.accuracy:.0%} of test patients (Cohen's kappa {format_number(rule.kappa)})."
     )
     predicted_groups = set(rule.leaves["group"])
     never_predicted = [name for name in group_names(context.k) if name not in predicted_groups]
     if never_predicted:
-        text += f" It never gives {', '.join(never_predicted)}."
+        text += f" It assigns no patient to {listing(never_predicted)}."
 
     names_with_units = {}
     for template in RULE_NAME_TEMPLATES.values():
@@ -163,23 +186,25 @@ def _rule_part(context: Context, rule: DecisionRule) -> Part:
         f"{names_with_units[name]} {format_number(value)}"
         for name, value in rule.imputed_values.items()
     )
-    caption = (
-        "A measurement's name alone is its mean in the window, its change is that of a "
-        "straight line from the first step to the last, and its spread is its standard "
-        f"deviation. Where one is unknown, use: {imputed_values}."
-    )
+    caption = f"Where a value is missing, use the median of the development set: {imputed_values}."
+    if not context.is_baseline:
+        caption = (
+            "A variable's name alone stands for its mean in the observation window. Its change is "
+            "that along a fitted straight line from the first time step to the last, and its SD is "
+            f"the within-patient standard deviation. {caption}"
+        )
     columns = {
         "conditions": ("If", ""),
         "group": ("Then", ""),
-        "patients": ("Test patients", ","),
+        "patients": ("Test patients", ",.0f"),
         "agreement": ("Agreement", ".0%"),
     }
     n_text_columns = 2
-    title = "A short rule for the groups"
-    return [text, numbers_table(rule.leaves, columns, title, caption, n_text_columns)]
+    title = "A decision rule that approximates the groups"
+    return [text, numbers_table(rule.leaves, columns, title, caption, n_text_columns, SUPPRESSED)]
 
 
-def plot_shap(table: pd.DataFrame) -> Figure:
+def plot_shap(table: pd.DataFrame, with_statistic: bool = True) -> Figure:
     """Draw each group's SHAP values as a strip plot, coloured by the rank of a patient's value."""
     figure, grid = panels(table["group"].nunique(), 1.6, max_columns=2)
     colormap = colormaps["viridis"].with_extremes(bad="#cccccc")
@@ -192,10 +217,15 @@ def plot_shap(table: pd.DataFrame) -> Figure:
         axes.axvline(0, c=GREY, lw=0.6, zorder=0)
         names = [
             f"{shorten(row.feature, 20)}, {row.statistic}"
+            if with_statistic
+            else shorten(row.feature)
             for row in rows.drop_duplicates("summary").itertuples()
         ]
         axes.set(
-            yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5), title=group
+            yticks=range(len(names)),
+            yticklabels=names,
+            ylim=(len(names) - 0.5, -0.5),
+            title=group_label(group),
         )
         axes.locator_params("x", nbins=4)
 

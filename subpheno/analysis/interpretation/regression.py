@@ -6,64 +6,73 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.analysis.interpretation.profile import BOOKKEEPING_COLUMNS
+from subpheno.analysis.interpretation.profile import BOOKKEEPING_COLUMNS, covariate_name
 from subpheno.cohort.reading.formats import column_key
-from subpheno.data import group_name, group_names
+from subpheno.data import Cohort, group_name, group_names
 from subpheno.errors import InputError
 from subpheno.outcomes.base import Fit, Outcome
 from subpheno.patients import has_enough_patients
+from subpheno.summaries import level_summaries
 
 DEFAULT_COVARIATES = ("age", "sex", "severity")
 MAX_CATEGORIES = 20  # A categorical covariate may have at most this many levels.
-REFERENCE = (
-    "reference"  # It marks the reference group in the column `against` of `estimate_effects`.
-)
+REFERENCE = "reference"  # in the column `against` of `estimate_effects`, for the reference group
 
 
-def adjustment_columns(table: pd.DataFrame, requested: Sequence[str] | None) -> list[str]:
-    """Choose the columns of data.csv to adjust for.
+def adjustment_table(
+    cohort: Cohort, rows: np.ndarray, requested: Sequence[str] | None
+) -> pd.DataFrame:
+    """Return the variables to adjust for, under their display names.
 
     Parameters
     ----------
-    table : DataFrame
-        Rows of data.csv. Only columns that vary can be chosen.
+    cohort : Cohort
+    rows : ndarray of int
+        The rows to return. Only a variable that varies among them can be chosen.
     requested : sequence of str or None
-        The value of --adjust_for, where ["none"] asks for no adjustment. The default is those of
-        age, sex and severity that are known for most patients.
-
-    Returns
-    -------
-    list of str
-        The names of the columns, as `table` spells them.
+        The value of --adjust_for: columns of data.csv, or features, whose first value is used.
+        ["none"] asks for no adjustment. The default is those of age, sex and severity that are
+        known for most patients.
     """
-    varying = [name for name in table if table[name].nunique() > 1]
+    table = cohort.table.iloc[rows].drop(columns=list(BOOKKEEPING_COLUMNS), errors="ignore")
     if requested is None:
-        return [
-            name
-            for name in DEFAULT_COVARIATES
-            if name in varying and table[name].notna().mean() > 0.5
-        ]
-    if [name.lower() for name in requested] == ["none"]:
-        return []
-
-    available = {column_key(name): name for name in varying if name not in BOOKKEEPING_COLUMNS}
-    chosen = []
+        defaults = table.filter(DEFAULT_COVARIATES)
+        is_usable = (defaults.nunique() > 1) & (defaults.notna().mean() > 0.5)
+        requested = list(defaults.columns[is_usable.to_numpy(bool)])
+    elif [name.lower() for name in requested] == ["none"]:
+        requested = []
+    columns = {}
     for name in requested:
-        column_name = available.get(column_key(name))
-        if column_name is None:
+        display_name, values = _adjustment_variable(cohort, table, rows, name)
+        if values.nunique() < 2:
+            raise InputError(f"--adjust_for {name} does not vary between patients. Leave it out.")
+        if not pd.api.types.is_numeric_dtype(values) and values.nunique() > MAX_CATEGORIES:
             raise InputError(
-                f"--adjust_for is {name!r}, but no column of that name varies in data.csv. Choose "
-                f"from {', '.join([*available.values(), 'none'])}."
-            )
-        column = table[column_name]
-        if not pd.api.types.is_numeric_dtype(column) and column.nunique() > MAX_CATEGORIES:
-            raise InputError(
-                f"--adjust_for {name} has {column.nunique():,} categories, and the limit is "
+                f"--adjust_for {name} has {values.nunique():,} categories, and the limit is "
                 f"{MAX_CATEGORIES}. Pool them in data.csv."
             )
-        if column_name not in chosen:
-            chosen.append(column_name)
-    return chosen
+        columns[display_name] = values
+    return pd.DataFrame(columns, index=table.index)
+
+
+def _adjustment_variable(
+    cohort: Cohort, table: pd.DataFrame, rows: np.ndarray, name: str
+) -> tuple[str, pd.Series]:
+    """Find a covariate, or else a feature, by its own name or its display name."""
+    key = column_key(name)
+    for column in table:
+        display_name = covariate_name(column, cohort.description)
+        if key in (column_key(column), column_key(display_name)):
+            return display_name, table[column]
+    for position, display_name in enumerate(cohort.display_features):
+        if key in (column_key(cohort.features[position]), column_key(display_name)):
+            series = cohort.X[rows, :, position : position + 1]
+            first_values = pd.Series(level_summaries(series)["first"][:, 0], table.index, float)
+            if cohort.X.shape[1] > 1:
+                display_name = f"the first value of {display_name}"
+            return display_name, first_values
+    choices = ", ".join([*table.columns, *cohort.features, "none"])
+    raise InputError(f"--adjust_for {name!r} is no covariate or feature. Choose from {choices}.")
 
 
 def reference_group(requested: str | None, k: int) -> str | None:
@@ -85,6 +94,14 @@ def interval_columns(model: str) -> list[str]:
 def estimate_columns(model: str) -> list[str]:
     """Name the columns of the "crude" or "adjusted" estimate, its 95% limits and its p-value."""
     return [*interval_columns(model), f"{model}_p"]
+
+
+def covariate_design(covariates: pd.DataFrame) -> np.ndarray:
+    """Encode covariates as standardised numbers, with an indicator for each category but one."""
+    if covariates.shape[1] == 0:
+        return np.empty((len(covariates), 0))
+    design = pd.get_dummies(covariates, drop_first=True).to_numpy(float)
+    return (design - design.mean(axis=0)) / design.std(axis=0).clip(min=1e-9)
 
 
 def fit_crude_and_adjusted(
@@ -113,7 +130,7 @@ def fit_crude_and_adjusted(
     complete = covariates.notna().all(axis=1).to_numpy()
     if covariates.shape[1] == 0 or not complete.any():
         return crude, None
-    design = pd.get_dummies(covariates[complete], drop_first=True).to_numpy(float)
+    design = covariate_design(covariates[complete])
     adjusted = outcome[complete].regress(exposures[complete], design, patient[complete])
     return crude, adjusted
 
@@ -149,7 +166,7 @@ def estimate_effects(
         and the adjusted model.
     """
     masks = {level: np.asarray(levels == level) for level in levels.categories}
-    estimable = [level for level, mask in masks.items() if outcome[mask].estimable(patient[mask])]
+    estimable = [level for level, mask in masks.items() if outcome.estimable(mask, patient)]
     columns = [*estimate_columns("crude"), *estimate_columns("adjusted")]
 
     estimates = pd.DataFrame(np.nan, index=range(len(masks)), columns=columns)

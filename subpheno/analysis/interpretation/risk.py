@@ -1,36 +1,43 @@
 """The report's comparison of outcomes between groups, as crude and adjusted effects."""
 
-from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from subpheno.analysis.context import Context, Outcomes
 from subpheno.analysis.interpretation.forest_plot import (
-    effect_is_ratio,
     forest_plot,
     format_effects,
 )
-from subpheno.analysis.interpretation.profile import covariate_name
 from subpheno.analysis.interpretation.regression import (
     REFERENCE,
-    adjustment_columns,
+    adjustment_table,
     estimate_effects,
     interval_columns,
     reference_group,
 )
-from subpheno.data import Description, group_names
+from subpheno.data import group_names
+from subpheno.disclosure import (
+    POOLED,
+    SUPPRESSED,
+    format_patient_count,
+    is_small,
+    pooled_levels,
+    suppressed_cells,
+)
 from subpheno.outcome_wording import wording_of
-from subpheno.patients import SMALL_CELL
+from subpheno.patients import SMALL_CELL, has_repeated_stays
 from subpheno.report import Drawing, Part, Picture, Table
-from subpheno.settings.analysis import Comparing
+from subpheno.report.style import group_label
 from subpheno.words import (
     format_count,
     format_interval,
     format_p_value,
     is_finite,
     listing,
+    readable,
     sentence_case,
 )
 
@@ -41,23 +48,31 @@ def outcomes_part(context: Context) -> Part:
     if not outcomes.outcome.present:
         return []
     wording = wording_of(outcomes.outcome)
-    description = context.cohort.description
     options = context.settings.comparing
     population = context.outcome_population
-
-    cells, picture = compare_outcomes(outcomes, options, description, population)
+    adjusters = adjustment_table(
+        context.clustering.study.cohort, context.outcome_rows, options.adjust_for
+    )
+    cells, picture = compare_outcomes(outcomes, adjusters, options.reference, population)
     tests = [comparison._asdict() | {"p": comparison.p} for comparison in outcomes.comparisons]
     context.outputs.table("tables/outcome_tests.csv", pd.DataFrame(tests))
     context.outputs.table("tables/discrimination.csv", context.discrimination)
 
-    covariates = adjustment_columns(outcomes.table, options.adjust_for)
+    covariates = list(adjusters)
     if not covariates and not options.adjust_for:
         context.record_skipped(f"An adjusted {wording.effect}", "age, sex or severity")
     context.methods.append(_methods_text(context, covariates))
 
     sentences = [format_outcome_tests(outcomes), _discrimination_sentence(context)]
     if covariates:
-        sentences.append(f"Adjusted for {format_covariates(covariates, description)}.")
+        sentences.append(f"Adjusted estimates allow for {listing(covariates)}.")
+    if outcomes.outcome.survival is not None:
+        sentences.insert(
+            0,
+            f"Times count from {context.time_origin}. Risks and their numbers of events are those "
+            f"up to {wording.horizon}, and hazard ratios cover all follow-up.",
+        )
+    sentences += [wording.requirement, "CI, confidence interval."]
     sentences.append(wording_of(context.clustering.study.outcome).caveat(context.cohort))
     caption = " ".join(sentences).strip()
     return [Table(cells, f"Outcomes by group, {population}", caption, name="outcomes"), picture]
@@ -65,17 +80,29 @@ def outcomes_part(context: Context) -> Part:
 
 def _methods_text(context: Context, covariates: list[str]) -> str:
     """Describe the tests and the regressions for the methods section."""
-    wording = wording_of(context.outcomes.outcome)
-    tests = " and a ".join(comparison.test for comparison in context.outcomes.comparisons)
-    model = wording.model
+    outcomes = context.outcomes
+    wording = wording_of(outcomes.outcome)
+    test, *model_checks = outcomes.comparisons
+    reference = reference_group(context.settings.comparing.reference, context.k)
+    sentences = [
+        f"We compared outcomes between the groups in {context.outcome_population} with a "
+        f"{test.test}.",
+        f"We estimated each group's {wording.effect} {_against_phrase(reference)} by "
+        f"{wording.model}.",
+    ]
     if covariates:
-        names = format_covariates(covariates, context.cohort.description)
-        model += f", crude and adjusted for {names}"
-    return (
-        f"Outcomes were compared among {context.outcome_population}, with a {tests}. Each group's "
-        f"{wording.effect} was estimated by {model}. Intervals are 95%, allow for repeated records "
-        "of a patient, and are not corrected for multiple comparisons."
-    )
+        sentences.append(f"Adjusted models included {listing(covariates)} and used complete cases.")
+    if outcomes.outcome.survival is not None and outcomes.outcome.survival.competing:
+        sentences.append("Hazard ratios are cause-specific.")
+    if model_checks:
+        sentences.append("Proportional hazards were assessed with scaled Schoenfeld residuals.")
+    if has_repeated_stays(outcomes.patient):
+        sentences.append(
+            "Because some patients had several records, regressions used standard errors clustered "
+            "by patient, and other intervals and tests were corrected by the design effect."
+        )
+    sentences.append("Confidence intervals are 95% and are not adjusted for multiple comparisons.")
+    return " ".join(sentences)
 
 
 def _discrimination_sentence(context: Context) -> str:
@@ -84,33 +111,36 @@ def _discrimination_sentence(context: Context) -> str:
         f"{format_interval(estimate, low, high)} in {population}"
         for population, estimate, low, high in context.discrimination.itertuples(index=False)
     ]
-    return f"{wording_of(context.outcomes.outcome).measure} of the groups: {'; '.join(scores)}."
+    return f"The {wording_of(context.outcomes.outcome).measure} of the groups is {listing(scores)}."
 
 
 def format_outcome_tests(outcomes: Outcomes) -> str:
     """Report the test that the groups differ in outcome, and any checks of its model."""
     sentences = []
     for i, comparison in enumerate(outcomes.comparisons):
-        result = format_p_value(comparison.p)
-        if is_finite(comparison.p):
-            degrees = format_count(comparison.df, "degree")
-            result = f"χ² = {comparison.chi2:.1f} on {degrees} of freedom, {result}"
-        sentences.append(f"{sentence_case(comparison.test)}: {result}.")
+        if not is_finite(comparison.p):
+            sentences.append(f"The {comparison.test} could not be performed.")
+            continue
+        degrees = f"{format_count(comparison.df, 'degree')} of freedom"
+        statistic = f"χ² = {comparison.chi2:.1f} on {degrees}"
+        if is_finite(comparison.df_residual):
+            statistic = (
+                f"F = {comparison.chi2 / comparison.df:.1f} on {comparison.df} and "
+                f"{comparison.df_residual:,.0f} degrees of freedom"
+            )
+        sentences.append(
+            f"The {comparison.test} gives {statistic} ({format_p_value(comparison.p)})."
+        )
         is_model_check = i > 0
         if is_model_check and comparison.p < 0.05:
             sentences.append(
-                "So a ratio changes over time, and its estimate is an average: read the curves."
+                "The hazard ratios are therefore averages of effects that change over time."
             )
     return " ".join(sentences)
 
 
-def format_covariates(columns: Sequence[str], description: Description) -> str:
-    """List the display names of some columns of data.csv, as in "age, sex and SOFA"."""
-    return listing([covariate_name(column, description) for column in columns])
-
-
 def compare_outcomes(
-    outcomes: Outcomes, options: Comparing, description: Description, population: str
+    outcomes: Outcomes, adjusters: pd.DataFrame, requested_reference: str | None, population: str
 ) -> tuple[pd.DataFrame, Picture]:
     """Estimate the effect of each group on the outcome, and present it as text and as a figure.
 
@@ -118,10 +148,10 @@ def compare_outcomes(
     ----------
     outcomes : Outcomes
         The patients to compare.
-    options : Comparing
-        The covariates to adjust for, and the reference group.
-    description : Description
-        The cohort's description, which names its severity score.
+    adjusters : DataFrame
+        The result of `adjustment_table` for them.
+    requested_reference : str or None
+        The value of --reference.
     population : str
         The words for these patients in the figure's title.
 
@@ -135,44 +165,59 @@ def compare_outcomes(
     outcome = outcomes.outcome
     table = outcomes.table
     wording = wording_of(outcome)
-    covariates = adjustment_columns(table, options.adjust_for)
-    reference = reference_group(options.reference, outcomes.k)
+    covariates = list(adjusters)
+    reference = reference_group(requested_reference, outcomes.k)
     groups = pd.Categorical.from_codes(outcomes.labels, group_names(outcomes.k))
-    estimates = estimate_effects(groups, outcome, table[covariates], outcomes.patient, reference)
+    estimates = estimate_effects(groups, outcome, adjusters, outcomes.patient, reference)
+    is_complete = adjusters.notna().all(axis=1).to_numpy()
+    hidden = suppressed_cells(
+        is_complete.astype(int), outcomes.labels, outcomes.patient, 2, outcomes.k
+    )
+    estimates["adjusted_patients"] = estimates["adjusted_patients"].mask(hidden.any(axis=0))
     cells = _outcome_cells(outcomes, estimates, reference, adjusted=bool(covariates))
 
     against = _against_phrase(reference)
     panels = {"Crude": interval_columns("crude")}
     caption = (
-        f"Each group {against}, with 95% intervals, by {wording.model}. An estimate needs "
-        f"{SMALL_CELL} patients a side, whose outcomes are not all alike."
+        f"The figure shows each group's {wording.effect} {against} with its 95% confidence "
+        f"interval, from {wording.model}."
     )
+    if outcome.effect_is_ratio:
+        caption += " The numbers of events and of patients follow each name."
     if covariates:
-        adjusted_for = f"Adjusted for {format_covariates(covariates, description)}"
-        panels[adjusted_for] = interval_columns("adjusted")
-        n_complete = table[covariates].notna().all(axis=1).sum()
-        caption += f" {adjusted_for}, among the {n_complete:,} patients for whom all are known."
+        panels[f"Adjusted for {listing(covariates)}"] = interval_columns("adjusted")
+        caption += (
+            f" Adjusted estimates allow for {listing(covariates)}, in the "
+            f"{_complete_cases(is_complete)} with complete data."
+        )
     if "kdigo_stage" in table and table["kdigo_stage"].nunique() > 1:
-        estimates = pd.concat([estimates, _kdigo_effects(outcomes, covariates)])
-        caption += " Below the line, each KDIGO stage is set against all other patients."
+        estimates = pd.concat([estimates, _kdigo_effects(outcomes, adjusters)])
+        caption += " Below the dotted line, each KDIGO stage is compared with all other patients."
 
     effect_name = sentence_case(wording.effect)
     plot_options = {
         "k": outcomes.k,
         "panels": panels,
         "outcome": outcome[:0],  # The plot needs only the type of the outcome.
-        "axis": f"{effect_name} {against}, with 95% interval",
+        "axis": f"{effect_name} {against} (95% CI)",
     }
     file_name = wording.effect.replace(" ", "_")
     drawing = Drawing(file_name, plot_effects, estimates, plot_options)
-    preposition = "of" if effect_is_ratio(outcome) else "in"
+    preposition = "of" if outcome.effect_is_ratio else "in"
     title = f"{effect_name} {preposition} {outcome.name} by group, {population}"
     return cells, Picture.of(drawing, title, caption)
 
 
 def _against_phrase(reference: str | None) -> str:
     """Say what each group is compared with."""
-    return f"against {reference or 'all other patients'}"
+    return f"versus {reference or 'all other patients'}"
+
+
+def _complete_cases(is_complete: np.ndarray) -> str:
+    """Count the complete cases, unless that would reveal a small number of incomplete ones."""
+    if is_small((~is_complete).sum()):
+        return f"more than {len(is_complete) - SMALL_CELL:,} patients"
+    return f"{format_patient_count(is_complete.sum())} patients"
 
 
 def _outcome_cells(
@@ -185,28 +230,38 @@ def _outcome_cells(
     observed = outcome.table(outcomes.labels, outcomes.k, outcomes.patient)
     rows = {wording.heading: ["\n".join(wording.cell(row)) for row in observed.itertuples()]}
 
+    if outcome.survival is not None:
+        rows["Events in all follow-up"] = [
+            f"{row.events:,.0f} of {row.patients:,}" if is_finite(row.events) else SUPPRESSED
+            for row in observed.itertuples()
+        ]
     is_reference = [group == reference for group in groups]
     models = ["crude", "adjusted"] if adjusted else ["crude"]
     for model in models:
         heading = f"{model.capitalize()} {wording.effect} {_against_phrase(reference)} (95% CI)"
         rows[heading] = format_effects(outcome, estimates[interval_columns(model)], is_reference)
+    n_adjusted = estimates["adjusted_patients"]
+    if adjusted and (n_adjusted != estimates["patients"]).any():
+        rows["Patients in the adjusted model"] = [
+            f"{n:,.0f}" if is_finite(n) else SUPPRESSED for n in n_adjusted
+        ]
     return pd.DataFrame(rows, index=groups).T.reset_index(names="")
 
 
-def _kdigo_effects(outcomes: Outcomes, covariates: list[str]) -> pd.DataFrame:
-    """Estimate the effect of each KDIGO stage against all other patients."""
-    stages = pd.Categorical(outcomes.table["kdigo_stage"]).rename_categories("KDIGO {:g}".format)
-    other_covariates = [name for name in covariates if name != "kdigo_stage"]
-    return estimate_effects(
-        stages, outcomes.outcome, outcomes.table[other_covariates], outcomes.patient
-    )
+def _kdigo_effects(outcomes: Outcomes, adjusters: pd.DataFrame) -> pd.DataFrame:
+    """Estimate the effect of each KDIGO stage that is not rare against all other patients."""
+    stages = pooled_levels(outcomes.table["kdigo_stage"], outcomes.patient)
+    stages = stages.rename_categories(lambda stage: f"KDIGO {stage.replace(POOLED, 'other')}")
+    others = adjusters.drop(columns=readable("kdigo_stage"), errors="ignore")
+    table = estimate_effects(stages, outcomes.outcome, others, outcomes.patient)
+    return table.assign(adjusted_patients=np.nan)
 
 
 def plot_effects(table: pd.DataFrame, **options: Any) -> Figure:
     """Draw the result of `estimate_effects`, with the options of `forest_plot`."""
     names = []
     for row in table.itertuples():
-        name = row.level
+        name = group_label(row.level)
         if is_finite(row.events):
             name += f"  ({row.events:,.0f} of {row.patients:,})"
         names.append(name)

@@ -4,16 +4,26 @@ import math
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from subpheno.analysis.context import Context
 from subpheno.analysis.interpretation.risk import format_outcome_tests
 from subpheno.data import group_name
+from subpheno.disclosure import format_patient_count
+from subpheno.outcome_wording import time_origin
 from subpheno.outcomes.survival import COMPETING, Survival
 from subpheno.patients import SMALL_CELL, has_enough_patients
 from subpheno.report import Block, Drawing, Note, Part, Picture
-from subpheno.report.style import group_legend, group_palette, group_styles, new_figure, percent
-from subpheno.words import DAY, format_count, format_duration, time_axis_unit
+from subpheno.report.style import (
+    group_legend,
+    group_styles,
+    new_figure,
+    percent,
+    shorten,
+)
+from subpheno.words import DAY, time_axis_unit
 
 # The round distances between the ticks of a time axis, in each unit.
 TICK_INTERVALS = {
@@ -28,7 +38,12 @@ DEATH = "death"  # The name of the event for which "survival" needs no qualifica
 
 
 def survival_curves(
-    outcome: Survival, labels: np.ndarray, k: int, patient: np.ndarray
+    outcome: Survival,
+    labels: np.ndarray,
+    k: int,
+    patient: np.ndarray,
+    span_days: float | None = None,
+    incidence: bool = False,
 ) -> pd.DataFrame:
     """Estimate each group's curve, on a grid that covers 95% of the observed times.
 
@@ -45,6 +60,10 @@ def survival_curves(
         The number of groups.
     patient : ndarray of shape (n_rows,)
         The patient to whom each row belongs.
+    span_days : float, optional
+        The time that the grid covers instead.
+    incidence : bool, default=False
+        Whether to give the cumulative incidence even if these rows have no competing event.
 
     Returns
     -------
@@ -53,7 +72,7 @@ def survival_curves(
         `high`, and the number `at_risk`. `time` is the day in the `unit` of the figure's axis, and
         `tick` marks the times that the axis labels.
     """
-    span_hours = DAY * np.quantile(outcome.days, 0.95)
+    span_hours = DAY * (np.quantile(outcome.days, 0.95) if span_days is None else span_days)
     unit, hours_per_unit = time_axis_unit(span_hours)
     tick_interval = _tick_interval(span_hours, unit, hours_per_unit)
     n_intervals = max(1, math.ceil(span_hours / hours_per_unit / tick_interval))
@@ -69,7 +88,7 @@ def survival_curves(
             risk, risk_low, risk_high = group_outcome.risk(days, group_patient)
         else:
             risk = risk_low = risk_high = np.full(len(days), np.nan)
-        if outcome.competing:
+        if incidence or outcome.competing:
             curve = {"estimate": risk, "low": risk_low, "high": risk_high}
         else:
             curve = {"estimate": 1 - risk, "low": 1 - risk_high, "high": 1 - risk_low}
@@ -118,94 +137,116 @@ def survival_part(context: Context) -> Part:
         estimator = "Kaplan-Meier"
         if outcome.survival.competing:
             remark = (
-                "Competing events are counted as such: censoring them would overstate the risk. "
+                "Competing events are not censored, because that would overstate the risk. "
                 f"{remark}"
             )
             estimator = "Aalen-Johansen"
         add_figure(outcome.survival, remark)
-        context.methods.append(f"Risk over time was estimated by the {estimator} method.")
+        context.methods.append(f"Risks over time were estimated by the {estimator} method.")
     elif is_hospital_death and outcome.present and "hospital_days" in table:
         # An outcome of 1 stays the event of interest, and 0 becomes the competing event.
         status = COMPETING - outcome.strata
         y = np.column_stack([status, table["hospital_days"] - window_days])
-        remark = "Discharge is a competing event, not censoring, which would overstate the risk."
+        remark = "Discharge alive is treated as a competing event."
+        context.methods.append(
+            "The cumulative incidence of death in hospital was estimated by the Aalen-Johansen "
+            "method, with discharge alive as a competing event."
+        )
         add_figure(Survival(y, outcome.name), remark)
     elif is_hospital_death:
-        context.record_skipped("The outcome over time in hospital", "hospital_days")
+        context.record_skipped("The cumulative incidence of death in hospital", "hospital_days")
 
     if "followup_days" in table and "followup_death" in table:
         y = np.column_stack([table["followup_death"], table["followup_days"] - window_days])
         deaths = Survival(y.astype(float), DEATH)
-        add_figure(deaths, "All deaths in follow-up count.", suffix_if_taken="_followup")
+        add_figure(deaths, "Deaths from any cause are counted.", suffix_if_taken="_followup")
+        context.methods.append(
+            "Survival during follow-up was estimated by the Kaplan-Meier method."
+        )
     elif outcome.present and outcome.survival is None:
-        context.record_skipped("Survival in follow-up", "followup_days and followup_death")
+        context.record_skipped("Survival during follow-up", "followup_days and followup_death")
     return list(figures.values())
 
 
 def _curves_figure(context: Context, name: str, survival: Survival, remark: str) -> Block:
     """Return the figure of each group's curve, or a note if no one is followed long enough."""
     outcomes = context.outcomes
-    title = _curves_title(survival)
+    title = curves_title(survival)
     followed = survival.known & (survival.days >= 0)
     if not followed.any():
-        return Note(f"{title}: not estimable, because no one is followed beyond the window.")
+        return Note(f"{title}: not estimable, because no patient is followed for long enough.")
     table = survival_curves(
         survival[followed], outcomes.labels[followed], outcomes.k, outcomes.patient[followed]
     )
     table.loc[table["at_risk"] < SMALL_CELL, ["estimate", "low", "high"]] = np.nan
 
     caption = (
-        f"Bands are 95% intervals. A curve ends where under {SMALL_CELL} are at risk. {remark}"
+        f"Bands are 95% confidence intervals. A curve ends where fewer than {SMALL_CELL} patients "
+        f"remain at risk. {remark}"
     )
     if not followed.all():
-        excluded = format_count(int((~followed).sum()), "patient")
-        caption += f" Left out, with a time that is unknown or inside the window: {excluded}."
-
-    if window_hours := context.cohort.window_hours:
-        origin = f"after the observation window of {format_duration(window_hours)}"
-    elif survival is outcomes.outcome:
-        origin = "after the observation window"
-    else:
-        origin = "from the start"
-    options = {
-        "k": outcomes.k,
-        "ylabel": "Share who have had it" if survival.competing else "Share free of the event",
-        "xlabel": f"{table['unit'][0].capitalize()} {origin}",
-    }
+        caption += " Patients whose time is unknown or falls within the window are left out."
+    options = {"k": outcomes.k, **curve_axis_labels(context, survival, table)}
     drawing = Drawing(name, plot_survival, table, options)
     return Picture.of(drawing, f"{title}, {context.outcome_population}", caption)
 
 
-def _curves_title(survival: Survival) -> str:
+def curve_axis_labels(context: Context, survival: Survival, curves: pd.DataFrame) -> dict[str, str]:
+    """Return the `xlabel` and the `ylabel` for a table of `survival_curves`."""
+    origin = time_origin(context.cohort)
+    if not context.cohort.window_hours and survival is not context.outcomes.outcome:
+        origin = "the start"
+    ylabel = "Survival" if survival.name == DEATH else "Event-free survival"
+    if survival.competing:
+        ylabel = shorten(f"Cumulative incidence of {survival.name}", 45)
+    return {"xlabel": f"{curves['unit'].iloc[0].capitalize()} from {origin}", "ylabel": ylabel}
+
+
+def curves_title(survival: Survival) -> str:
     """Name the kind of curve and its event."""
     if survival.competing:
         return f"Cumulative incidence of {survival.name}"
     if survival.name == DEATH:
         return "Kaplan-Meier curves of survival"
-    return f"Kaplan-Meier curves of survival without {survival.name}"
+    return f"Kaplan-Meier curves of survival free of {survival.name}"
 
 
 def plot_survival(table: pd.DataFrame, k: int, ylabel: str, xlabel: str) -> Figure:
     """Draw a table of `survival_curves` with 95% bands, above the numbers at risk."""
     figure = new_figure(3.9 + 0.16 * k, 6.4)
     axes, at_risk_axes = figure.subplots(2, sharex=True, height_ratios=(2.9, 0.16 * k + 0.1))
-    for row, (group, colour, marker) in enumerate(group_styles(k)):
-        curve = table[table["group"] == group]
+    curves = {}
+    for group, colour, marker in group_styles(k):
+        curves[group] = curve = table[table["group"] == group]
+        draw_curve(axes, curve, colour)
         ticks = curve[curve["tick"]]
-        axes.fill_between(
-            curve["time"], curve["low"], curve["high"], step="post", color=colour, alpha=0.11, lw=0
-        )
-        axes.step(curve["time"], curve["estimate"], where="post", c=colour, lw=1.3)
         axes.plot(ticks["time"][1:], ticks["estimate"][1:], marker, c=colour, ms=4.5)
-        for time, n_at_risk in zip(ticks["time"], ticks["at_risk"], strict=True):
-            at_risk_axes.text(time, row, f"{n_at_risk:,}", ha="center", va="center", size=7.5)
-
     axes.yaxis.set_major_formatter(percent)
-    axes.set(xticks=ticks["time"], xlabel=xlabel, ylabel=ylabel, ylim=(0, None))
+    axes.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, None))
     axes.tick_params(labelbottom=True)
-    at_risk_axes.set(yticks=range(k), yticklabels=list(group_palette(k)), ylim=(k - 0.5, -0.5))
+    draw_at_risk(at_risk_axes, curves)
     at_risk_axes.set_title("Number at risk", loc="left", size=8)
-    at_risk_axes.tick_params(length=0, labelbottom=False)
-    at_risk_axes.spines[:].set_visible(False)
     group_legend(figure, k, "-")
     return figure
+
+
+def draw_curve(axes: Axes, curve: pd.DataFrame, colour: str, style: str = "-") -> Line2D:
+    """Draw one group's rows of `survival_curves` with their 95% band, and return the line."""
+    axes.fill_between(
+        curve["time"], curve["low"], curve["high"], step="post", color=colour, alpha=0.11, lw=0
+    )
+    [line] = axes.step(curve["time"], curve["estimate"], where="post", c=colour, lw=1.3, ls=style)
+    axes.set_xticks(curve["time"][curve["tick"]])
+    return line
+
+
+def draw_at_risk(axes: Axes, curves: dict[str, pd.DataFrame], size: float = 7.5) -> None:
+    """Write each named curve's numbers at risk in a row, on axes that share the curves' time."""
+    for row, curve in enumerate(curves.values()):
+        for tick in curve[curve["tick"]].itertuples():
+            text = format_patient_count(tick.at_risk)
+            axes.text(tick.time, row, text, ha="center", va="center", size=size)
+    axes.set_yticks(range(len(curves)), list(curves), size=size)
+    axes.set_ylim(len(curves) - 0.5, -0.5)
+    axes.tick_params(length=0, labelbottom=False, pad=9)
+    axes.spines[:].set_visible(False)

@@ -16,6 +16,7 @@ from sklearn.metrics import adjusted_mutual_info_score, normalized_mutual_info_s
 from subpheno.analysis.validation.refits import MIN_SITE_PATIENTS
 from subpheno.analysis.validation.simple_groupings import quantile_groups
 from subpheno.outcomes.base import Outcome
+from subpheno.patients import SMALL_CELL
 from subpheno.report import Part, Picture
 from subpheno.report.style import BLUE, GREY, new_figure
 from subpheno.summaries import patient_means
@@ -28,6 +29,8 @@ NOTABLE_AMI = 0.05
 NEGLIGIBLE_AMI = 0.01
 # A feature is said to reflect the site if site explains at least this share of its variance.
 SITE_VARIANCE_SHARE = 1 / 3
+# A factor is examined only if this share of the patients differ from its commonest value.
+MIN_UNUSUAL_SHARE = 0.02
 
 
 class Factor(StrEnum):
@@ -90,6 +93,15 @@ def _factor_levels(
         Factor.RECORD_LENGTH: X.shape[1] - n_empty_final_steps,
         Factor.MISSING_DATA: quantile_groups(missing_share, all_patients, 5),
     }
+    for factor, values in (
+        (Factor.RECORD_LENGTH, n_empty_final_steps),
+        (Factor.MISSING_DATA, missing_share),
+    ):
+        n_unusual = len(X) - pd.Series(values).value_counts().max()
+        if n_unusual < max(SMALL_CELL, MIN_UNUSUAL_SHARE * len(X)):
+            levels[factor] = np.zeros(len(X), int)  # So few patients cannot shape the groups.
+    if X.shape[1] == 1:
+        del levels[Factor.RECORD_LENGTH]
     if "site" in table:
         levels[Factor.SITE], _ = pd.factorize(table["site"])
     if outcome.present:
@@ -178,8 +190,8 @@ def audit_sentence(findings: dict[str, Any]) -> str:
     if site_dependent := findings["site_features"]:
         descriptions = [_describe_site_feature(row) for row in site_dependent]
         text += (
-            " These largely reflect where a patient was treated, by the share of variance that "
-            f"site explains: {listing(descriptions)}."
+            " Site explains at least a third of the variance of these variables: "
+            f"{listing(descriptions)}."
         )
     return text
 
@@ -193,11 +205,13 @@ def _describe_associations(rows: list[dict[str, Any]]) -> str:
     weaker = [row["factor"] for row in notable if row["adjusted"] < outcome_ami]
     clauses = []
     if stronger:
-        clauses.append(f"follow {listing(stronger)} at least as much as the outcome")
+        clauses.append(
+            f"are associated with {listing(stronger)} at least as strongly as with the outcome"
+        )
     if weaker:
-        clauses.append(f"partly follow {listing(weaker)}")
+        clauses.append(f"are partly associated with {listing(weaker)}")
     if not clauses:
-        return "hardly follow how patients were recorded"
+        return "show little association with how patients were recorded"
     return ", and ".join(clauses)
 
 
@@ -209,8 +223,12 @@ def _describe_site_feature(row: dict[str, Any]) -> str:
 
 def audit_part(findings: dict[str, Any]) -> Part:
     """Build the part of the report on the audit, from the findings of step 03."""
-    caption = "Groups should follow illness, and not record keeping."
-    return [audit_sentence(findings), Picture("audit", "What else the groups follow", caption)]
+    caption = (
+        "Groups should reflect illness, and not how patients were recorded. Adjusted mutual "
+        "information is 0 for no association and 1 for identical partitions."
+    )
+    title = "Association of the groups with recording practice"
+    return [audit_sentence(findings), Picture("audit", title, caption)]
 
 
 def plot_audit(table: pd.DataFrame) -> Figure:
@@ -220,7 +238,6 @@ def plot_audit(table: pd.DataFrame) -> Figure:
     colours = np.where(table["factor"] == Factor.OUTCOME.value, GREY, BLUE)
     bars = axes.barh(table["factor"], table["adjusted"].clip(0), height=0.6, color=colours)
     axes.bar_label(bars, fmt="%.2f", padding=3)
-    axes.set(xlim=(0, 1.08), xlabel="Adjusted mutual information: 0 is none, 1 is the same split")
-    axes.set_title("What else the groups follow, all patients")
+    axes.set(xlim=(0, 1.08), xlabel="Adjusted mutual information with the groups")
     axes.invert_yaxis()
     return figure

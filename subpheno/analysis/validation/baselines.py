@@ -26,7 +26,7 @@ from subpheno.sampling import bootstrap_weights
 from subpheno.store.clustering import Clustering
 from subpheno.words import format_interval, is_finite, sentence_case
 
-R2_NAMES = {LEVEL_R2: "level R²", TRAJECTORY_R2: "course R²"}
+R2_NAMES = {LEVEL_R2: "level R²", TRAJECTORY_R2: "trajectory R²"}
 N_KDIGO_STAGES = 4  # The stages run from 0 to 3.
 
 
@@ -147,19 +147,23 @@ def baselines_part(findings: dict[str, Any], outcome: Outcome) -> Part:
         estimates = [_format_estimate(row, key, ".3f") for key in names]
         cells.append([row["method"], f"{row['patients']:,}", *estimates])
 
-    title = "The groups beside simpler splits of the same test patients"
+    title = "Comparison with simpler methods of grouping, test patients"
     table_caption = (
-        "Level R² is how much of the variance in patients' mean values they explain, and course R² "
-        "how much of that in their changes and spreads. Intervals are 95%."
+        "Level R² is the share of the variance in the patients' values (or their means over time) "
+        "that the groups explain, averaged over the variables."
     )
-    figure_caption = "Plain K-means aims at the levels alone."
+    if TRAJECTORY_R2 in names:
+        table_caption += " Trajectory R² is the same for slopes and within-patient variability."
+    table_caption += " Parentheses give 95% bootstrap confidence intervals."
+    figure_caption = "Plain K-means uses only the measurements."
     if outcome.present:
         measure = wording_of(outcome).measure
-        table_caption = f"The {measure} is how well the groups rank outcomes. {table_caption}"
+        table_caption = f"The {measure} measures how well the groups rank outcomes. {table_caption}"
         figure_caption += (
-            " Quantiles of risk aim at prognosis alone, and K-means with a linear risk at both, "
-            "with no network."
+            " Quantiles of a gradient-boosted risk score aim only at prognosis. K-means with a "
+            "linear risk score aims at both, without a neural network."
         )
+    figure_caption += " Lines are 95% confidence intervals."
     return [
         Table(pd.DataFrame(cells, columns=headings), title, table_caption, name="baselines"),
         Picture("baselines", title, figure_caption),
@@ -187,16 +191,16 @@ def _format_estimate(row: dict[str, Any], key: str, number_format: str = ".2f") 
 def _added_value_sentence(row: dict[str, Any], outcome: Outcome) -> str:
     """Describe one result of `Scorer.added_value`."""
     if not is_finite(row["gain"]):
-        return f"What the groups add to {row['added_to']} is not estimable."
+        return f"The value that the groups add to {row['added_to']} is not estimable."
     measure = wording_of(outcome).measure
     without_groups = row[f"{outcome.key}_without"]
     with_groups = row[f"{outcome.key}_with"]
     gain = _format_estimate(row, "gain", "+.3f")
     is_significant = row["gain_low"] > 0 or row["gain_high"] < 0
-    caveat = "" if is_significant else ", which could be chance"
+    caveat = "" if is_significant else " This change is compatible with chance."
     return (
-        f"Added to {row['added_to']}, the groups take the {measure} from {without_groups:.2f} to "
-        f"{with_groups:.2f}: a change of {gain}{caveat}."
+        f"Adding the groups to a model of {row['added_to']} changes the {measure} from "
+        f"{without_groups:.2f} to {with_groups:.2f}, which is a difference of {gain}.{caveat}"
     )
 
 
@@ -213,6 +217,6 @@ def plot_baselines(table: pd.DataFrame, names: dict[str, str]) -> Figure:
         draw_intervals(axes, labels, estimates, colours, note="n/e")
         chance_level = 0 if key in R2_NAMES else 0.5
         axes.axvline(chance_level, c=GREY, lw=0.8, ls=":")
-        axes.set_xlabel(f"{sentence_case(name)}, 95% interval")
+        axes.set_xlabel(f"{sentence_case(name)} (95% CI)")
         axes.locator_params("x", nbins=3)
     return figure

@@ -224,13 +224,9 @@ def plot_gaps(table: pd.DataFrame, k: int) -> Figure:
     for axes in panels[n_panels:]:
         axes.axis("off")
 
-    title = "Is there a gap between two groups?"
     if n_panels < len(histograms):
-        title += f" The {n_panels} of {len(histograms)} pairs with the least dip"
-    figure.suptitle(title)
-    figure.supxlabel(
-        "Position on the line that best tells the two groups apart, by level and course"
-    )
+        figure.suptitle(f"The {n_panels} least separated of {len(histograms)} pairs")
+    figure.supxlabel("Position on the linear discriminant between the two groups")
     figure.supylabel("Test patients")
     return figure
 

@@ -139,8 +139,7 @@ class Scorer:
         """Give each patient the risk score that their group has in development patients."""
         is_training = ~self.is_test & (labels >= 0)
         n_groups = max(labels.max(), 0) + 1
-        scores = pd.Series(self.outcome[is_training].group_scores(labels[is_training], n_groups))
-        return scores.fillna(scores.mean()).to_numpy()[labels]
+        return self.outcome[is_training].risk_ranks(labels[is_training], n_groups)[labels]
 
     def _concordance(self, risk: np.ndarray) -> np.ndarray:
         """Compute the concordance in test patients who have a risk, under each row of weights."""

@@ -18,13 +18,13 @@ from subpheno.partitions import (
 )
 from subpheno.report import Part, Picture, numbers_table
 from subpheno.report.style import GREY, draw_intervals, group_palette, heat_map, new_figure
-from subpheno.words import format_count, is_finite
+from subpheno.words import format_count, is_finite, listing
 
 HIGHLY_STABLE_JACCARD = 0.85
 
 
 class Stability(Enum):
-    """How stable one group is between halves. The values are the words that users read."""
+    """How stable one group is between halves. The values are saved in the results."""
 
     HIGHLY_STABLE = "highly stable"
     STABLE = "stable"
@@ -48,6 +48,15 @@ class Stability(Enum):
         if jaccard > DISSOLVED_JACCARD:
             return cls.DOUBTFUL
         return cls.DISSOLVED
+
+
+GRADE_PHRASES = {
+    Stability.HIGHLY_STABLE: "highly reproducible",
+    Stability.STABLE: "reproducible",
+    Stability.DOUBTFUL: "of doubtful reproducibility",
+    Stability.DISSOLVED: "not reproduced",
+    Stability.UNTESTED: "absent from the test patients",
+}
 
 
 def group_stability(
@@ -141,15 +150,16 @@ def stability_sentence(findings: dict[str, Any]) -> str:
     stability = findings["stability"]
     if "skipped" in stability:
         return f"Stability was not tested: {stability['skipped']}."
-    repeats = format_count(len(stability["reruns"]), "halving")
-    grades = " ".join(
-        f"{grade.value.capitalize()}: {', '.join(names)}."
+    repeats = format_count(len(stability["reruns"]), "random split")
+    grades = [
+        f"{listing(names)} {'was' if len(names) == 1 else 'were'} {GRADE_PHRASES[grade]}"
         for grade, names in groups_by_stability(findings).items()
-    )
+    ]
     return (
-        f"Fitted afresh on two disjoint halves of the development patients ({repeats}), the groups "
-        f"agree with a refit ARI of {stability['ari']:.2f} and NMI of {stability['nmi']:.2f}, "
-        f"where 1 is identical. {grades}"
+        f"The method was fitted separately to two halves of the development set ({repeats}). In "
+        f"test patients, the two fits agreed with an adjusted Rand index of {stability['ari']:.2f} "
+        f"and a normalised mutual information of {stability['nmi']:.2f}, where 1 is perfect "
+        f"agreement. {'; '.join(grades)}."
     )
 
 
@@ -164,22 +174,36 @@ def sites_sentence(findings: dict[str, Any]) -> str:
         best = max(sites, key=lambda row: row["ari"])
         ari_range += f" to {best['ari']:.2f} ({best['site']})"
     return (
-        "Fitted without a site, the method gives that site's patients the study's groups with an "
-        f"ARI of {ari_range}."
+        "When each site was left out of the fit in turn, its patients' groups agreed with those "
+        f"of the main analysis with an ARI of {ari_range}."
     )
 
 
 def refits_part(findings: dict[str, Any]) -> Part:
     """Build the part of the report on the refits, from the findings of step 03."""
-    caption = "Each refit starts again from the raw values."
+    caption = (
+        "The left panel shows the Jaccard index, which is the share of the patients in either "
+        f"version of a group who are in both. An index of {REPRODUCED_JACCARD:g} or more counts as "
+        f"reproduced, and one of {DISSOLVED_JACCARD:g} or less as not reproduced. The right panel "
+        "shows how one fit assigns the patients of each group of the other."
+    )
     blocks: Part = [
         stability_sentence(findings),
-        Picture("stability", "The groups in refits on two halves of the patients", caption),
+        Picture(
+            "stability", "Reproducibility of each group between halves of the patients", caption
+        ),
     ]
     if sites := findings["sites"]:
         columns = {"site": ("Site", ""), "patients": ("Patients", ","), "ari": ("ARI", ".2f")}
-        title = "The groups when a site is held out"
-        blocks.append(numbers_table(pd.DataFrame(sites), columns, title, sites_sentence(findings)))
+        title = "Reproducibility when a site is held out"
+        blocks.append(
+            numbers_table(
+                pd.DataFrame(sites),
+                columns,
+                title,
+                f"{sites_sentence(findings)} ARI, adjusted Rand index.",
+            )
+        )
     return blocks
 
 
@@ -193,11 +217,11 @@ def plot_stability(table: pd.DataFrame) -> Figure:
     draw_intervals(left, table["group"], table[["jaccard", "lowest", "highest"]], colours)
     left.axvline(DISSOLVED_JACCARD, c=GREY, lw=0.8, ls=":", zorder=0)
     left.axvline(REPRODUCED_JACCARD, c=GREY, lw=0.8, ls="--", zorder=0)
-    left.set(xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], title="Jaccard: mean and range")
-    left.set_xlabel(f"Dissolved up to {DISSOLVED_JACCARD:g}, stable from {REPRODUCED_JACCARD:g}")
+    left.set(
+        xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], xlabel="Jaccard index (mean and range)"
+    )
 
     percentages = table.set_index("group")[list(table["group"])] * 100
     heat_map(right, percentages, "Blues", 0, 100, "{:.0f}")
-    right.set(title="Where each group's patients go, %", xlabel="Group in the other half's fit")
-    figure.suptitle("Fits on two halves of the patients, compared on test patients")
+    right.set(title="Percentage of each group", xlabel="Group in the fit to the other half")
     return figure

@@ -8,16 +8,9 @@ import pandas as pd
 
 from subpheno.analysis.validation.classes import class_tests_part, confirm_classes
 from subpheno.analysis.validation.gaps import Gaps, Verdict, find_gaps
-from subpheno.method.solution import CLASSES
+from subpheno.method.solution import CLASSES, CLUSTERS
 from subpheno.report import Part, Picture
 from subpheno.words import listing, readable_names
-
-HEADINGS = {
-    Verdict.CLUSTERS: "Natural clusters",
-    Verdict.CLASSES: "Overlapping classes",
-    Verdict.CONTINUUM: "A continuum",
-    Verdict.UNDECIDED: "Undecided",
-}
 
 
 @dataclass(frozen=True)
@@ -67,50 +60,81 @@ def find_structure(
     return Structure(verdict, distinct, gaps, tests.pairs)
 
 
-def verdict_part(findings: dict[str, Any]) -> Part:
-    """Build the part of the report on the verdict, from the findings of step 03."""
-    caption = "Two humps with a valley between them are a gap. One hump cut in two is not."
+def verdict_part(findings: dict[str, Any], kind: str) -> Part:
+    """Build the part of the report on the verdict. `kind` is what step 02 took the groups for."""
+    caption = (
+        "Each histogram shows the test patients of two groups along the linear discriminant that "
+        "separates them. Two modes with a trough between them indicate a gap, which is assessed "
+        "with Hartigan's dip test. A single mode indicates a continuum that has been divided."
+    )
     if findings["class_tests"]:
-        caption += " Classes that overlap need not show a gap."
+        caption += " Overlapping classes need not show a gap."
     return [
-        verdict_sentence(findings),
+        f"{explain_verdict(findings)} {reconciliation(findings, kind)}".strip(),
         *class_tests_part(findings),
-        Picture("gaps", "Gaps between pairs of groups, test patients", caption),
+        Picture("gaps", "Separation of each pair of groups in test patients", caption),
     ]
 
 
-def verdict_sentence(findings: dict[str, Any]) -> str:
-    """State the verdict in the findings of step 03, and explain it."""
-    return f"{HEADINGS[Verdict(findings['verdict'])]}: {explain_verdict(findings)}"
+def is_unconfirmed(findings: dict[str, Any], kind: str) -> bool:
+    """Whether step 02 found distinct groups that the test patients do not show."""
+    is_confirmed = Verdict(findings["verdict"]) in (Verdict.CLUSTERS, Verdict.CLASSES)
+    return kind in (CLUSTERS, CLASSES) and not is_confirmed
+
+
+def reconciliation(findings: dict[str, Any], kind: str) -> str:
+    """Say how the test patients differ from the development set, or return "" if they agree."""
+    n_distinct = len(findings["islands"])
+    if is_unconfirmed(findings, kind):
+        consequence = "their distinctness is uncertain"
+        if Verdict(findings["verdict"]) is Verdict.CONTINUUM:
+            consequence = "they should be regarded as strata of a continuum"
+        return f"The test patients did not confirm that the groups are distinct, so {consequence}."
+    if kind not in (CLUSTERS, CLASSES) and n_distinct > 1:
+        return (
+            "Although the search in the development set found no distinct clusters, the test "
+            "patients showed a gap between some of the groups."
+        )
+    if 1 < n_distinct < findings["k"]:
+        return f"The test patients distinguished only {n_distinct} sets among the groups."
+    return ""
 
 
 def explain_verdict(findings: dict[str, Any]) -> str:
-    """Give the reason for the verdict in the findings of step 03, starting in lower case."""
+    """Give the evidence for the verdict in the findings of step 03."""
     verdict = Verdict(findings["verdict"])
     sets = findings["islands"]
-    members = "; ".join(" + ".join(groups) for groups in sets)
+    test_patients = f"the {findings['test_patients']:,} test patients"
     items = findings["gaps_by_flags"]
     if verdict is Verdict.CLUSTERS:
-        text = f"gaps in the test patients' data separate {len(sets)} clusters ({members})."
+        text = f"In {test_patients}, gaps in the data separate {len(sets)} clusters."
     elif verdict is Verdict.CLASSES:
         text = (
-            f"in the test patients, {len(sets)} classes ({members}) fit better than a single "
-            "skewed or heavy-tailed distribution."
+            f"In {test_patients}, {len(sets)} classes fit the data better than a single skewed or "
+            "heavy-tailed distribution."
         )
-        if len(sets) < findings["k"]:
-            text += " These patients do not tell apart the classes that are joined by a plus sign."
     elif findings["class_tests"] and verdict is Verdict.CONTINUUM:
-        text = "in the test patients, a single distribution fits better than separate classes."
+        text = f"In {test_patients}, a single distribution fits better than separate classes."
     elif findings["class_tests"]:
-        text = "the test patients neither confirm nor contradict the classes."
+        text = f"The data of {test_patients} neither confirm nor contradict the classes."
     elif verdict is Verdict.CONTINUUM:
-        no_gap = "no gap in the measured values" if items else "no gap"
-        text = f"{no_gap} separates the groups, so they are cuts through one cloud of patients."
+        values = "continuous variables" if items else "data"
+        text = (
+            f"In {test_patients}, no gap in the {values} divides the groups into separate "
+            "clusters. They are strata of a continuum, with no natural boundaries."
+        )
     else:
-        text = "there are too few test patients to tell clusters from a continuum."
+        text = (
+            f"With {findings['test_patients']:,} test patients, there are too few to distinguish "
+            "clusters from a continuum."
+        )
+    if len(sets) > 1:
+        for groups in sets:
+            if len(groups) > 1:
+                text += f" {listing(groups)} could not be distinguished from each other."
     if items:
         text += (
-            f" They are also parted by {listing(readable_names(items))}, but a yes-or-no "
-            "or ordinal feature makes a gap by definition."
+            f" The groups are separated by {listing(readable_names(items))}, but a binary or "
+            "ordinal variable has gaps by definition."
         )
     return text

@@ -210,7 +210,7 @@ def balance_table(histories: Histories, sample: MatchedSample) -> pd.DataFrame:
     controls = _group_rows(after, 1)
 
     never_case = np.isinf(histories.onset).astype(int)
-    before = profile(sample.covariates, never_case, 1, np.arange(len(sample.covariates)))
+    before = profile(sample.covariates, never_case, 2, np.arange(len(sample.covariates)))
     columns = {
         "cases": cases["value"],
         "controls": controls["value"],
