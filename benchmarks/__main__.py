@@ -9,6 +9,8 @@ from pathlib import Path
 
 PARTS = (
     "speed",
+    "long",
+    "fitting",
     "paper",
     "shapes",
     "peers",

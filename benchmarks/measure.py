@@ -67,12 +67,18 @@ def released() -> Iterator[Path]:
         yield Path(name)
 
 
-def show_ratio(name: str, ours: Cost | float, theirs: Cost | float) -> None:
+def show_ratio(
+    name: str, ours: Cost | float, theirs: Cost | float, target: float | None = None
+) -> None:
     """Times beside the release's. A plain number is seconds."""
     seconds = [cost.seconds if isinstance(cost, Cost) else cost for cost in (ours, theirs)]
     shown = [c if isinstance(c, Cost) else f"{c:.3g} s" for c in (ours, theirs)]
     ratio = seconds[1] / seconds[0]
-    show(name, f"{shown[0]}; {ratio:.2f}x", f"0.2.0: {shown[1]}")
+    measured = f"{shown[0]}; {ratio:.2f}x"
+    if target is None:
+        show(name, measured, f"0.2.0: {shown[1]}")
+    else:
+        show(name, measured, f"0.2.0: {shown[1]}", f"{target:g}x", ratio >= target)
 
 
 def _memory(process: psutil.Process) -> int:

@@ -23,6 +23,7 @@ STEPS = {  # by patients
 }
 GROUPS = 5
 GIGABYTES = 8
+LOWER_LIMITS = {("02", 200_000): 2, ("05", 1_000_000): 2.5}  # in GB, by step and patients
 
 
 def run() -> None:
@@ -38,11 +39,13 @@ def run() -> None:
     with study((X, y)) as folder, released() as root:
         for step in ("01", "02", "05"):
             theirs = subpheno(folder, *COMMANDS[step], root=root)
-            show_ratio(f"step {step}, {n:,} patients, beside the release", before[step][1], theirs)
+            show_ratio(
+                f"step {step}, {n:,} patients, beside the release", before[step][1], theirs, 1
+            )
 
 
 def _show_cost(step: str, n: int, cost: Cost, before: tuple[int, Cost] | None) -> None:
-    limit = 2 if (step, n) == ("02", 200_000) else GIGABYTES
+    limit = LOWER_LIMITS.get((step, n), GIGABYTES)
     target, met, baseline = f"under {limit} GB", cost.gigabytes < limit, ""
     if before:
         size, earlier = before

@@ -16,6 +16,7 @@ STEPS = {
     "step 04": ["interpret"],
     "step 05": ["assign", "dataset/data.pkl"],
 }
+TARGETS = {"steps 01 to 05": 1.25}
 PREDICT = """
 import json, pickle, statistics, timeit
 from subpheno import FrozenModel
@@ -33,7 +34,7 @@ def run(data: Path) -> None:
         for side in zip(*rounds, strict=True)
     )
     for name, cost in ours.items():
-        show_ratio(name, cost, theirs[name])
+        show_ratio(name, cost, theirs[name], TARGETS.get(name))
     ratios = (old["steps 01 to 05"] / new["steps 01 to 05"] for old, new in rounds)
     show("steps 01 to 05, each round", ", ".join(f"{ratio:.2f}x" for ratio in ratios))
 

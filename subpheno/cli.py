@@ -42,7 +42,7 @@ COMMANDS = {
     "cohort": Command(
         CohortSettings,
         "events:build_cohort",
-        "Build dataset/ from event records.",
+        "Build a cohort in dataset/ from a table or a database.",
     ),
     "represent": Command(
         RepresentSettings,
@@ -57,7 +57,7 @@ COMMANDS = {
     "validate": Command(
         ValidateSettings,
         "validate:validate",
-        "Test whether the groups are real, stable and useful.",
+        "Test whether the groups are distinct, reproducible and prognostic.",
     ),
     "interpret": Command(
         InterpretSettings,
@@ -114,9 +114,12 @@ def _execute(command: Command, flags: dict[str, Any]) -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {where}{error.strerror or error}. Put that right and run the step again.")
+        sys.exit(f"error: {where}{error.strerror or error}. Correct this and run the step again.")
     except KeyboardInterrupt:
-        print("\nStopped. Finished work is kept: run the step again to go on.", file=sys.stderr)
+        print(
+            "\nStopped. Finished work is kept, so you can run the step again to continue.",
+            file=sys.stderr,
+        )
         sys.exit(130)
 
 

@@ -14,7 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from subpheno.arrays import codes_of_model, pad_steps, without_codes, without_padding
-from subpheno.assignment.classifier import Classifier, MixtureClassifier, NetworkClassifier
+from subpheno.assignment.classifier import (
+    Classifier,
+    MixtureClassifier,
+    NetworkClassifier,
+    update_steps,
+)
 from subpheno.assignment.confidence import ConfidenceModel
 from subpheno.assignment.labelling import label_study
 from subpheno.assignment.reference import Reference
@@ -47,7 +52,7 @@ from subpheno.sampling import MAX_CALIBRATED, MAX_DESCRIBED, MAX_FITTED, MAX_PRO
 from subpheno.study import Study
 from subpheno.summaries import patient_means
 
-STEPS_PER_TASK = 2_500_000  # that one task of `over_time` encodes, since it rereads every series
+STEPS_PER_TASK = 1_000_000  # that one task of `over_time` encodes, since it rereads every series
 
 
 class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
@@ -422,7 +427,9 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         follow = partial(
             self._classifier().over_time, n_steps=n_steps, zero_padded=self.zeros_ == "padding"
         )
-        block_size = int(np.clip(STEPS_PER_TASK // (n_steps * self.n_steps_), 256, BLOCK))
+        block_size = int(
+            np.clip(STEPS_PER_TASK // (len(update_steps(n_steps)) * self.n_steps_), 256, BLOCK)
+        )
         results = np.concatenate(self._in_blocks(follow, self._check_input(X), block_size))
         labels, probabilities = results.reshape(-1, 2).T
         row, step = np.divmod(np.arange(len(labels)), n_steps)
@@ -434,9 +441,10 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         }
         return pd.DataFrame(columns)
 
-    def assign(self, X: np.ndarray) -> pd.DataFrame:
+    def assign(self, X: np.ndarray, with_probabilities: bool = False) -> pd.DataFrame:
         """Give the columns of `assignments.csv`, for an array that has been checked already."""
-        return pd.concat(self._in_blocks(self._classifier().assign, X), ignore_index=True)
+        assign = partial(self._classifier().assign, with_probabilities=with_probabilities)
+        return pd.concat(self._in_blocks(assign, X), ignore_index=True)
 
     def save(self, folder: str | Path, **description: Any) -> None:
         """Write the frozen model that `FrozenModel.load` and step 05 read.

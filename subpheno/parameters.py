@@ -103,51 +103,71 @@ def check_number(
 
 @dataclass(frozen=True, kw_only=True)
 class Workers:
-    """Where the work runs. Results do not depend on it"""
+    """Parallel processing, which does not affect the results"""
 
     n_jobs: int = parameter(
-        -1, "processes here; -1 is one a core, or fewer for a large cohort", low=-1, high=1024
+        -1,
+        "the number of processes; -1 means one for each core, or fewer for a large cohort",
+        low=-1,
+        high=1024,
     )
     scheduler: str | None = parameter(
-        None, "hand the work to this Dask scheduler (default: work here)", metavar="ADDRESS"
+        None,
+        "the address of a Dask scheduler that does the work (default: this computer)",
+        metavar="ADDRESS",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """The recipe of every member"""
+    """Training of the networks"""
 
-    n_layers: int = parameter(1, "LSTM layers", low=1, high=16)
-    dropout: float = parameter(0.0, "share of the encoder's inputs dropped", low=0, high=0.95)
-    pre_epoch: int = parameter(0, "autoencoder-only epochs, which come first", low=0, high=100_000)
+    n_layers: int = parameter(1, "the number of LSTM layers", low=1, high=16)
+    dropout: float = parameter(
+        0.0, "the share of the encoder's inputs that is dropped in training", low=0, high=0.95
+    )
+    pre_epoch: int = parameter(
+        0, "the number of initial epochs that do not use the outcome", low=0, high=100_000
+    )
     epoch: int | None = parameter(
         None,
-        "supervised epochs (default: enough for 200 updates, and at least 5)",
+        "the number of supervised epochs (default: enough for 200 updates, and at least 5)",
         low=1,
         high=100_000,
     )
-    epoch_patients: int = parameter(10_000, "an epoch draws at most this many patients", low=100)
-    batch_size: int = parameter(128, "patients an update", low=1)
-    lr: float = parameter(0.02, "the learning rate, or its peak", low=1e-12, high=10)
-    schedule: str = parameter(
-        "one_cycle", "of the learning rate", choices=("one_cycle", "constant")
+    epoch_patients: int = parameter(
+        10_000, "the largest number of patients that are sampled for one epoch", low=100
     )
-    weight_decay: float = parameter(1.0, "AdamW's", low=0)
-    lambda_AE: float = parameter(1.0, "weight of the reconstruction loss", low=0)
-    lambda_outcome: float = parameter(0.3, "weight of the outcome loss", low=0)
+    batch_size: int = parameter(128, "the number of patients in each update", low=1)
+    lr: float = parameter(
+        0.02, "the learning rate, or its peak with the one-cycle schedule", low=1e-12, high=10
+    )
+    schedule: str = parameter(
+        "one_cycle", "the schedule of the learning rate", choices=("one_cycle", "constant")
+    )
+    weight_decay: float = parameter(1.0, "the weight decay of the AdamW optimiser", low=0)
+    lambda_AE: float = parameter(1.0, "the weight of the reconstruction loss", low=0)
+    lambda_outcome: float = parameter(0.3, "the weight of the outcome loss", low=0)
     keep_epoch: str = parameter(
-        "last", "or the one with the lowest validation outcome loss", choices=("last", "best")
+        "last",
+        "whether to keep the last epoch or the one with the lowest validation outcome loss",
+        choices=("last", "best"),
     )
     views: str = parameter(
         "both",
-        "level: the values as they are; trajectory: less the patient's mean, so that patients are "
-        "grouped by shape alone; both: half of the members see each",
+        "what the networks are shown: 'level' is the measured values, 'trajectory' is their "
+        "differences from each patient's own mean, and 'both' gives each to half of the networks",
         choices=("both", *VIEWS),
     )
     out_of_bag: int = parameter(
-        1, "1: hide half the patients from each member; 0: train on the train split", choices=(0, 1)
+        1,
+        "1 trains each network on a random half of the development set, so that every patient "
+        "can be assigned by networks that did not see them; 0 uses the training split",
+        choices=(0, 1),
     )
-    seed: int = parameter(0, "each member derives its own from it", low=0, high=MAX_SEED)
+    seed: int = parameter(
+        0, "the random seed, from which each network derives its own", low=0, high=MAX_SEED
+    )
 
     @property
     def view_names(self) -> tuple[str, ...]:
@@ -157,21 +177,32 @@ class Training:
 
 @dataclass(frozen=True, kw_only=True)
 class Voting:
-    """The votes"""
+    """Clustering of the representations"""
 
-    votes: int = parameter(2, "K-means runs on each representation", low=1, high=50)
+    votes: int = parameter(
+        2, "the number of K-means partitions of each representation", low=1, high=50
+    )
     scale: str = parameter(
         "common",
-        "measure distance in the labs that it predicts, or as it is",
+        "'common' measures distances in the features that a representation predicts, and 'raw' "
+        "in the representation itself",
         choices=("common", "raw"),
     )
     risk_weight: float = parameter(
-        0.375, "of log-odds on the common scale: more trades labs for prognosis", low=0
+        0.375,
+        "the weight of predicted risk on the common scale; larger values give strata that differ "
+        "more in outcome and less in the features",
+        low=0,
     )
     search: int = parameter(
-        1, "1: look for clusters and classes; 0: only cut strata, which is quicker", choices=(0, 1)
+        1,
+        "1 searches for separate clusters and latent classes; 0 only divides the cohort into "
+        "strata, which is quicker",
+        choices=(0, 1),
     )
     mixtures: int = parameter(
-        1, "1: fit mixtures in that search; 0: use the networks alone", choices=(0, 1)
+        1, "1 includes latent class models in that search; 0 uses only the networks", choices=(0, 1)
     )
-    seed: int = parameter(0, "of the starts and the imputations", low=0, high=MAX_SEED)
+    seed: int = parameter(
+        0, "the random seed of K-means and of the imputations", low=0, high=MAX_SEED
+    )

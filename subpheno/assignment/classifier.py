@@ -11,13 +11,16 @@ import pandas as pd
 
 from subpheno.arrays import without_padding
 from subpheno.assignment.confidence import ConfidenceModel
-from subpheno.assignment.table import assignment_table
+from subpheno.assignment.table import assignment_table, probability_table
 from subpheno.data import NO_GROUP, has_values
 from subpheno.errors import InputError
 from subpheno.method.consensus import Consensus, Placement
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.latent import LatentClasses
 from subpheno.patients import BLOCK
+
+MAX_STEPS_UPDATED_ALWAYS = 24
+N_UPDATES = 16
 
 
 class Classifier(ABC):
@@ -61,38 +64,75 @@ class Classifier(ABC):
         probabilities = self.probabilities(X, placement)[np.arange(len(X)), placement.labels]
         return np.where(has_values(X), probabilities.round(4), np.nan)
 
-    def assign(self, X: np.ndarray) -> pd.DataFrame:
-        """The columns of `assignments.csv`."""
+    def assign(self, X: np.ndarray, with_probabilities: bool = False) -> pd.DataFrame:
+        """The columns of `assignments.csv`, and if asked for, those of `probabilities.csv`."""
         placements = self.place_at_every_k(X)
         labels = {k: placement.labels for k, placement in placements.items()}
         confidence = self.confidence(X, placements[self.k])
-        return assignment_table(labels, self.k, has_values(X), confidence)
+        table = assignment_table(labels, self.k, has_values(X), confidence)
+        if with_probabilities:
+            return table.join(
+                probability_table(self.probabilities(X, placements[self.k]), has_values(X))
+            )
+        return table
 
     def over_time(self, X: np.ndarray, n_steps: int, zero_padded: bool) -> np.ndarray:
         """[N, n_steps, 2] the likeliest final group and its probability after each time step.
 
         All later values are blanked before anything else is done, even the search for padding.
+        Between the `update_steps` of a long window, a patient keeps their last prediction.
         """
         results = np.empty((len(X), n_steps, 2))
+        current = np.tile([NO_GROUP, np.nan], (len(X), 1))
         placement = Placement(np.zeros(len(X), int), np.zeros((len(X), self.k)))
-        for step in range(n_steps):
-            past = X.copy()
-            past[:, step + 1 :] = np.nan
-            if zero_padded:
-                past, _ = without_padding(past)
-            updated = has_values(X[:, step : step + 1])  # nothing changes for the other patients
-            if updated.any():
-                placement.labels[updated], placement.scores[updated] = self.place(past[updated])
-            if step + 1 == X.shape[1]:
-                probabilities = self.probabilities(past, placement)
-                labels = placement.labels
-            else:
-                probabilities = self.forecast(past, step + 1, placement)
-                labels = probabilities.argmax(axis=1)
-            results[:, step, 0] = labels
-            results[:, step, 1] = probabilities[np.arange(len(X)), labels]
-            results[~has_values(past), step] = NO_GROUP, np.nan
+        is_outdated = np.zeros(len(X), bool)  # The patient has a value that no vote has seen.
+        updates = {*update_steps(X.shape[1]), n_steps}
+        for step in range(1, n_steps + 1):
+            is_outdated |= has_values(X[:, step - 1 : step])
+            rows = np.arange(len(X))
+            if step not in updates:
+                rows = np.flatnonzero(is_outdated & (current[:, 0] == NO_GROUP))
+            if len(rows):
+                past = X[rows]
+                past[:, step:] = np.nan
+                if zero_padded:
+                    past, _ = without_padding(past)
+                if is_outdated[rows].any():
+                    placed = rows[is_outdated[rows]]
+                    placement.labels[placed], placement.scores[placed] = self.place(
+                        past[is_outdated[rows]]
+                    )
+                is_outdated[rows] = False
+                current[rows] = self._likeliest_group(past, step, placement.take(rows))
+            results[:, step - 1] = current
         return results
+
+    def _likeliest_group(self, X: np.ndarray, n_steps: int, placement: Placement) -> np.ndarray:
+        """[N, 2] each patient's likeliest final group after `n_steps`, and its probability."""
+        if n_steps == X.shape[1]:
+            probabilities = self.probabilities(X, placement)
+            labels = placement.labels
+        else:
+            probabilities = self.forecast(X, n_steps, placement)
+            labels = probabilities.argmax(axis=1)
+        results = np.column_stack([labels, probabilities[np.arange(len(X)), labels]])
+        results[~has_values(X)] = NO_GROUP, np.nan
+        return results
+
+
+def update_steps(n_steps: int) -> list[int]:
+    """The numbers of time steps after which a prediction over time is updated.
+
+    An update rereads the whole record, so a long window has a fixed number of them. They lie closer
+    together early on, when a step adds most.
+
+    >>> update_steps(4), update_steps(160)[:5], update_steps(160)[-2:]
+    ([1, 2, 3, 4], [1, 5, 10, 18, 26], [145, 160])
+    """
+    if n_steps <= MAX_STEPS_UPDATED_ALWAYS:
+        return list(range(1, n_steps + 1))
+    spacing = np.linspace(0, 1, N_UPDATES) ** 1.4
+    return np.unique((1 + spacing * (n_steps - 1)).round()).astype(int).tolist()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 
 from subpheno.partitions import contingency_table
 
@@ -129,27 +128,13 @@ def fit_from_labels(components: Components, labels: np.ndarray, k: int) -> tuple
 
     Also returns its log-likelihood, averaged over the imputations.
     """
-    points = components.wide.astype(float)
-    indicators = np.eye(k)[np.tile(labels, components.n_imputations)] + 1e-6
-    means = indicators.T @ points / indicators.sum(axis=0)[:, None]
-    # The whitening included the ridge, so what the components lack of unit variance restores it.
-    ridge = max(1e-3, float(1 - points.var(axis=0).max()))
-    within = np.atleast_2d(np.cov(points - indicators @ means, rowvar=False))
-    model = GaussianMixture(
-        k,
-        covariance_type="tied",
-        tol=TOLERANCE,
-        reg_covar=ridge,
-        max_iter=N_REFINING_ITERATIONS,
-        weights_init=indicators.sum(axis=0) / indicators.sum(),
-        means_init=means,
-        precisions_init=np.linalg.pinv(within + ridge * np.eye(len(within)), hermitian=True),
-    )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(points)
-    weights = model.means_ @ model.precisions_
-    offsets = np.log(model.weights_) - (weights * model.means_).sum(axis=1) / 2
-    return components.mixture(weights, offsets), components.n_patients * model.score(points)
+    points = components.wide
+    start = np.eye(k, dtype=points.dtype)[:, np.tile(labels, components.n_imputations)]
+    fit = _em(points, start[None], N_REFINING_ITERATIONS)
+    # `_em` leaves out the part of the likelihood that is the same for every mixture.
+    constant = points.shape[1] * math.log(2 * math.pi) + np.square(points).sum(axis=1).mean()
+    log_likelihood = components.n_patients * float(fit.log_likelihood[0] - constant / 2)
+    return components.mixture(fit.weights[0], fit.offsets[0]), log_likelihood
 
 
 def bic(log_likelihood: float, k: int, components: Components) -> float:

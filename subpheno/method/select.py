@@ -7,7 +7,7 @@ none, the groups are the networks' strata.
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +54,7 @@ def find_groups(
             f"too few patients for k = {ks[-1]}: there are {len(searched)} different ones in "
             "development, since identical rows count as one. Lower --k and --k_max."
         )
-    summaries = gap_summaries(searched.X, searched.scaler)
+    summaries = cache(partial(gap_summaries, searched.X, searched.scaler))
 
     # The mixtures' proposal.
     classes = None
@@ -69,18 +69,18 @@ def find_groups(
     clusters = None
     has_networks = bool(patients.representations)
     if has_networks and voting.search and kind != STRATA:
-        clusters = find_clusters(searched, summaries, ks, voting, workers)
+        clusters = find_clusters(searched, summaries(), ks, voting, workers)
     strata = partial(find_strata, patients, searched, ks, voting, workers)
 
     # Representations from other software are there to be clustered, so they are never passed over.
     is_open = kind == "auto" and len(patients.members) == len(patients.representations)
     if classes and is_open and classes_win(classes, clusters):
-        classes = _as_clusters_if_separate(classes, summaries)
+        classes = _as_clusters_if_separate(classes, summaries())
     elif not (classes and kind == CLASSES):
         return Selection(clusters or strata(), classes)
     if not (has_networks and with_other):
         return Selection(classes, None)
-    return Selection(classes, clusters or strata())
+    return Selection(classes, clusters or strata(every_k=False))
 
 
 def classes_win(classes: Solution, clusters: Solution | None) -> bool:

@@ -102,16 +102,16 @@ class SeriesModel:
         cells = (_power_transform(values, self.exponents) - self.step_means) / self.scale
         root = np.linalg.cholesky(self.covariance + 1e-9 * np.eye(len(self.covariance)))
 
-        simulated_terms = []
-        differences = []
-        for normal in noise:
-            shape = (len(normal), n_features, basis.shape[1])
-            coefficients = normal[:, n_steps:].reshape(len(normal), len(root)) @ root.T
-            simulated = (coefficients.reshape(shape) @ basis.T).mT
-            simulated += normal[:, :n_steps] * np.sqrt(self.noise_variance)
-            simulated_terms.append(_project(simulated, basis))
-            differences.append(_project(cells - simulated, basis))
-        observed_part = np.stack(differences, axis=-1)  # [N, F, J, D]
+        n_draws, n_records = noise.shape[:2]
+        coefficients = noise[:, :, n_steps:].reshape(n_draws * n_records, len(root)) @ root.T
+        coefficients = coefficients.reshape(n_draws, n_records, n_features, basis.shape[1])
+        simulated = (
+            coefficients @ basis.T + (noise[:, :, :n_steps] * np.sqrt(self.noise_variance)).mT
+        )
+        simulated = np.moveaxis(simulated, 0, -1)  # [N or 1, F, T, D]
+        simulated_terms = basis.T @ simulated / n_steps  # [N or 1, F, J, D]
+        measured_basis = ~np.isnan(cells).mT[:, :, None] * basis.T / n_steps  # [N, F, J, T]
+        observed_part = _project(cells, basis)[..., None] - measured_basis @ simulated
 
         coverage = _coverage(cells, basis)
         expected = np.empty_like(observed_part)
@@ -123,8 +123,8 @@ class SeriesModel:
             solved = np.linalg.solve(precision, scores.reshape(len(cells), -1, scores.shape[-1]))
             expected[:, block] = solved.reshape(scores.shape)
         missing_part = expected - coverage @ expected
-        completed = np.stack(simulated_terms, axis=-1) + observed_part + missing_part
-        return np.moveaxis(completed, -1, 0).reshape(len(differences), len(cells), len(root))
+        completed = simulated_terms + observed_part + missing_part
+        return np.moveaxis(completed, -1, 0).reshape(n_draws, len(cells), len(root))
 
 
 def _exponent(cells: np.ndarray) -> float:

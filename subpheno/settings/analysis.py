@@ -17,11 +17,24 @@ class ValidateSettings(Settings):
     """Step 03: validation"""
 
     resamples: int = parameter(
-        2, "times to halve the patients and refit on each half; 0 skips it", low=0, high=1000
+        2,
+        "how many times to split the development set in half and refit the method on each half; "
+        "0 skips this",
+        low=0,
+        high=1000,
     )
-    all_members: bool = parameter(False, "refit every network, and not 4 or 8 of them: slower")
-    seed: int = parameter(0, "of the resamples, baselines and intervals", low=0, high=MAX_SEED)
-    cuda: int = parameter(1, "1: the GPUs, if there are any; 0: the CPU", choices=(0, 1))
+    all_members: bool = parameter(
+        False, "refit every network instead of 4 or 8 of them, which is slower"
+    )
+    seed: int = parameter(
+        0,
+        "the random seed of the refits, the simpler methods and the bootstrap",
+        low=0,
+        high=MAX_SEED,
+    )
+    cuda: int = parameter(
+        1, "1 trains on the GPUs, if there are any; 0 uses the CPU", choices=(0, 1)
+    )
     workers: Workers = Workers()
     edits: Edits = Edits()
 
@@ -32,12 +45,14 @@ class Comparing(Settings):
 
     adjust_for: tuple[str, ...] | None = parameter(
         None,
-        "covariates, or features whose first value is used, or 'none' (default: age, sex and "
-        "severity, where they are known)",
+        "the covariates or features to adjust for, or 'none'; a feature contributes its first "
+        "value (default: age, sex and severity, where they are known)",
         metavar="COLUMN",
     )
     reference: str | None = parameter(
-        None, "compare with this group (default: all other patients; of two, S1)", metavar="GROUP"
+        None,
+        "the reference group (default: all other patients, or S1 if there are two groups)",
+        metavar="GROUP",
     )
 
 
@@ -45,12 +60,14 @@ class Comparing(Settings):
 class Trial(Settings):
     """The treatment column of data.csv"""
 
-    randomised: bool = parameter(
-        False, "it was assigned at random, so its effect is no mere association"
+    randomised: bool = parameter(False, "state that treatment was allocated at random")
+    treated_after_window: bool = parameter(
+        False, "state that treatment began only after the observation window"
     )
-    treated_after_window: bool = parameter(False, "it began only after the observation window")
     control: str | None = parameter(
-        None, "the arm to compare with (default: placebo, no, 0 or the like)", metavar="ARM"
+        None,
+        "the control arm (default: the one with a name such as placebo, usual care or 0)",
+        metavar="ARM",
     )
 
 
@@ -60,16 +77,19 @@ class InterpretSettings(Settings):
 
     outcomes_from: str | None = parameter(
         None,
-        "whose outcomes to show (default: all patients if their labels are out of bag, else test)",
+        "whose outcomes to analyse (default: all patients if each was assigned by models that "
+        "did not see their outcome, and otherwise the test patients)",
         choices=("test", "all"),
     )
     group_names: tuple[str, ...] = parameter(
         (), "a name for each group, starting with S1", metavar="NAME"
     )
     table_rows: tuple[str, ...] = parameter(
-        (), "the covariates and features of Table 1, in order, in place of all", metavar="COLUMN"
+        (), "limit Table 1 to these covariates and features, in this order", metavar="COLUMN"
     )
-    seed: int = parameter(0, "of the random forest and the samples", low=0, high=MAX_SEED)
+    seed: int = parameter(
+        0, "the random seed of the random forest and of any sampling", low=0, high=MAX_SEED
+    )
     comparing: Comparing = Comparing()
     trial: Trial = Trial()
     workers: Workers = Workers()
@@ -81,13 +101,20 @@ class AssignSettings(Settings):
     file: str = parameter(
         MISSING, "a .pkl of new patients, with or without outcomes", positional=True
     )
-    model_path: str = parameter("results/model", "the frozen model", metavar="FOLDER")
+    model_path: str = parameter("results/model", "the folder of the frozen model", metavar="FOLDER")
     accept_shift: tuple[str, ...] = parameter(
-        (), "labs that truly differ this much, in the same units", metavar="LAB"
+        (),
+        "features whose values truly differ greatly from the original cohort's, although the "
+        "units are the same",
+        metavar="LAB",
     )
-    replicate: bool = parameter(False, "also fit the method afresh on them, and compare the groups")
-    over_time: bool = parameter(False, "also give each patient's group after every time step")
-    cuda: int = parameter(0, "1: encode the patients on a GPU, if there is one", choices=(0, 1))
+    replicate: bool = parameter(
+        False, "also derive groups afresh in the new patients, and compare them with the model's"
+    )
+    over_time: bool = parameter(False, "also predict each patient's group after every time step")
+    cuda: int = parameter(
+        0, "1 encodes the patients on a GPU, if there is one; 0 uses the CPU", choices=(0, 1)
+    )
     comparing: Comparing = Comparing()
     workers: Workers = Workers()
     edits: Edits = Edits()
@@ -96,7 +123,9 @@ class AssignSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     file: str | None = parameter(
-        None, "your (X, y) (default: dataset/data.pkl, or else the demo)", positional=True
+        None,
+        "a .pkl file that holds (X, y) (default: dataset/data.pkl, or else a synthetic demo)",
+        positional=True,
     )
     represent: RepresentSettings = RepresentSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -35,7 +35,7 @@ PAPER_TRAINING: dict[str, Any] = {
     "out_of_bag": 0,
 }
 PAPER_VOTING = {"votes": 1, "scale": "raw", "mixtures": 0}
-PRESET_HELP = "the published hyperparameters, where no flag says otherwise (default: none)"
+PRESET_HELP = "use the published hyperparameters, except where a flag is given (default: none)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,21 +44,28 @@ class RepresentSettings(Settings):
 
     hidden_dims: tuple[int, ...] = parameter(
         DEFAULT_HIDDEN_DIMS,
-        "one network each; further calls add members",
+        "the hidden dimensions, for each of which one network is trained; a later call can add "
+        "more",
         low=1,
         high=MAX_HIDDEN_DIM,
     )
     preset: str | None = parameter(None, PRESET_HELP, choices=("paper",))
     input_dim: int | None = parameter(
-        None, "only checked against the data (default: not checked)", low=1
+        None,
+        "the expected number of features, which is checked against the data (default: not checked)",
+        low=1,
     )
     accept_feature: tuple[str, ...] = parameter(
         (),
         "features that predict the outcome almost perfectly, but were truly known in the window",
         metavar="NAME",
     )
-    log_path: str = parameter("runs", "for TensorBoard runs and text logs", metavar="FOLDER")
-    cuda: int = parameter(1, "1: the GPUs, if there are any; 0: the CPU", choices=(0, 1))
+    log_path: str = parameter(
+        "runs", "the folder for TensorBoard runs and text logs", metavar="FOLDER"
+    )
+    cuda: int = parameter(
+        1, "1 trains on the GPUs, if there are any; 0 uses the CPU", choices=(0, 1)
+    )
     files: DataFiles = DataFiles()
     training: Training = Training()
     workers: Workers = Workers()
@@ -71,22 +78,25 @@ class RepresentSettings(Settings):
 class ClusterSettings(Settings):
     """Step 02: the consensus"""
 
-    k_min: int = parameter(DEFAULT_K_MIN, "the fewest groups to try", low=2, high=MAX_K)
-    k_max: int = parameter(DEFAULT_K_MAX, "the most groups to try", low=2, high=MAX_K)
+    k_min: int = parameter(DEFAULT_K_MIN, "the smallest number of groups to fit", low=2, high=MAX_K)
+    k_max: int = parameter(DEFAULT_K_MAX, "the largest number of groups to fit", low=2, high=MAX_K)
     k: int | None = parameter(
         None,
-        "the number of groups (default: the most that are reproducible)",
+        "the number of groups to report (default: the largest that is reproducible)",
         low=2,
         high=MAX_K,
     )
     groups: str = parameter(
         "auto",
-        "classes: a latent class model; strata: the networks' cuts through the cohort; auto: "
-        "clusters or classes if the data confirm them, and otherwise strata",
+        "'classes' reports a latent class model, and 'strata' the networks' division of a "
+        "continuum; 'auto' reports clusters or classes if the data confirm them, and otherwise "
+        "strata",
         choices=GROUP_KINDS,
     )
     preset: str | None = parameter(None, PRESET_HELP, choices=("paper",))
-    save_matrix: bool = parameter(False, "also write m_<k>.pkl, the patient-by-patient matrix")
+    save_matrix: bool = parameter(
+        False, "also write the similarity of every pair of patients to m_<k>.pkl"
+    )
     voting: Voting = Voting()
     files: DataFiles = DataFiles()
     workers: Workers = Workers()

@@ -39,15 +39,19 @@ def _column(meaning: str, default: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect(Settings):
-    """How your files are written, where they cannot show it themselves"""
+    """The format of your files, where it is ambiguous"""
 
     decimal: str | None = parameter(
-        None, "the decimal mark (default: the one the file shows)", choices=("point", "comma")
+        None, "the decimal mark (default: inferred from the file)", choices=("point", "comma")
     )
     date_order: str | None = parameter(
-        None, "day or month first (default: the order the file shows)", choices=("dmy", "mdy")
+        None,
+        "whether dates give the day or the month first (default: inferred from the file)",
+        choices=("dmy", "mdy"),
     )
-    encoding: str = parameter("cp1252", "of any file that is neither UTF-8 nor UTF-16")
+    encoding: str = parameter(
+        "cp1252", "the text encoding of any file that is neither UTF-8 nor UTF-16"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +65,14 @@ class Tables(Settings):
         None, "an edited copy of the plan, data.columns.csv (default: none)", metavar="FILE"
     )
     where: tuple[str, ...] = parameter(
-        (), "keep only the rows with these values; != drops them", metavar="COLUMN=VALUE"
+        (),
+        "keep only the rows with these values, or drop them with COLUMN!=VALUE",
+        metavar="COLUMN=VALUE",
     )
     visit_columns: tuple[str, ...] = parameter(
-        (), 'how columns that hold one visit are named, as "{feature}_d{time}"', metavar="PATTERN"
+        (),
+        'the pattern of the names of columns that each hold one visit, such as "{feature}_d{time}"',
+        metavar="PATTERN",
     )
     patient_column: str | None = _column("the patient's identifier, or NAME,NAME", "patient")
     stay_column: str | None = _column("the stay's identifier, which then links the tables", "none")
@@ -79,13 +87,15 @@ class Tables(Settings):
         (), "the outcome's values for the event, if they are not 1, yes or dead", metavar="VALUE"
     )
     no_event_value: tuple[str, ...] = parameter(
-        (), "its values for no event; 'blank' is an empty cell, and '*' any other", metavar="VALUE"
+        (),
+        "the outcome's values for no event; 'blank' is an empty cell, and '*' any other value",
+        metavar="VALUE",
     )
     competing_value: tuple[str, ...] = parameter(
-        (), "its values for events that rule it out, such as a transplant", metavar="VALUE"
+        (), "the outcome's values for competing events, such as a transplant", metavar="VALUE"
     )
     unknown_value: tuple[str, ...] = parameter(
-        (), "its values for an unknown outcome", metavar="VALUE"
+        (), "the outcome's values that mean that it is unknown", metavar="VALUE"
     )
     outcome_time_column: str | None = _column(
         "the time of the event or of the end of follow-up, as a date or from the start",
@@ -109,7 +119,7 @@ class Tables(Settings):
         (), "columns to use as features, although they look like something else", metavar="NAME"
     )
     aki: bool = parameter(
-        False, "stage by KDIGO and keep adults with AKI, as for the ICU databases"
+        False, "stage acute kidney injury by the KDIGO criteria, and keep only adults who have it"
     )
 
 
@@ -118,7 +128,10 @@ class Reading(Settings):
     """Reading the source"""
 
     labs: str | None = parameter(
-        None, "lab definitions to add or replace (default: built-in ones only)", metavar="FILE"
+        None,
+        "a table of laboratory tests to define, with their units and plausible ranges (default: "
+        "the built-in definitions)",
+        metavar="FILE",
     )
     labels: str | None = parameter(
         None,
@@ -137,9 +150,17 @@ class Reading(Settings):
         low=0,
     )
     patients: int | None = parameter(
-        None, "demo: how many (default: 1500, or 6000 with a target)", low=50, high=200_000
+        None,
+        "demo: the number of patients (default: 1500, or 6000 with a target)",
+        low=50,
+        high=200_000,
     )
-    seed: int = parameter(0, "of the demo, the matching and the folds", low=0, high=MAX_SEED)
+    seed: int = parameter(
+        0,
+        "the random seed of the demo, the matching and the cross-validation",
+        low=0,
+        high=MAX_SEED,
+    )
     tables: Tables = Tables()
     dialect: Dialect = Dialect()
 
@@ -149,19 +170,27 @@ class Matching(Settings):
     """Cases and controls"""
 
     target: tuple[str, ...] | None = parameter(
-        None, "codes, or prefixes such as 'I50*', that make a case (default: none)", metavar="CODE"
+        None,
+        "the codes, or prefixes such as 'I50*', that define a case (default: none)",
+        metavar="CODE",
     )
     match_on: tuple[str, ...] | None = parameter(
-        None, "covariates, or 'none' (default: age and sex where known)", metavar="COLUMN"
+        None,
+        "the covariates to match on, or 'none' (default: age and sex, where they are known)",
+        metavar="COLUMN",
     )
-    controls: int = parameter(2, "controls a case", low=1, high=50)
+    controls: int = parameter(2, "the number of controls for each case", low=1, high=50)
     caliper: float = parameter(
-        0.2, "largest gap in a numeric covariate, in standard deviations", low=0
+        0.2,
+        "the largest difference in a numeric covariate between a case and a control, in standard "
+        "deviations",
+        low=0,
     )
     shifted_dates: bool = parameter(
-        False, "each patient's dates are shifted: match on time since first record"
+        False,
+        "match on time since the first record, because each patient's dates have been shifted",
     )
-    max_features: int = parameter(50, "the most codes to keep", low=1, high=2000)
+    max_features: int = parameter(50, "the largest number of features to keep", low=1, high=2000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,7 +220,10 @@ class CohortSettings(Settings):
     )
     bin_days: float | None = parameter(None, "the time step in days (default: none)", low=0.001)
     features: tuple[str, ...] | None = parameter(
-        None, "the labs in X (default: all, or the --max_features most measured)", metavar="NAME"
+        None,
+        "the measurements to use as features (default: all, up to the --max_features that are "
+        "measured most often)",
+        metavar="NAME",
     )
     leave_out: tuple[str, ...] = parameter((), "features or columns not to use", metavar="NAME")
     baseline_features: tuple[str, ...] = parameter(
@@ -200,18 +232,29 @@ class CohortSettings(Settings):
     outcome_name: str | None = parameter(
         None, "what reports call the outcome (default: the source's name for it)", metavar="TEXT"
     )
-    keep: tuple[str, ...] = parameter((), "exclusions to turn off", choices=EXCLUSIONS)
-    all_stays: bool = parameter(False, "exclude no one")
+    keep: tuple[str, ...] = parameter((), "the exclusions to turn off", choices=EXCLUSIONS)
+    all_stays: bool = parameter(False, "turn off every exclusion")
     accept: tuple[str, ...] = parameter(
-        (), "checks of the finished cohort whose findings are true of your data", choices=CHECKS
+        (),
+        "go on although these checks of the finished cohort fail, because their findings are "
+        "true of your data",
+        choices=CHECKS,
     )
     observation_days: float | None = parameter(
-        None, "with --target: the observation window (default: none)", low=0.001, high=1e5
+        None,
+        "with --target: the length of the observation window (default: none)",
+        low=0.001,
+        high=1e5,
     )
     prediction_days: float | None = parameter(
-        None, "with --target: from index date to diagnosis (default: none)", low=0, high=1e5
+        None,
+        "with --target: the time from the index date to diagnosis (default: none)",
+        low=0,
+        high=1e5,
     )
-    split_seed: int = parameter(0, "with --target: draws the saved split", low=0, high=MAX_SEED)
+    split_seed: int = parameter(
+        0, "with --target: the random seed of the saved split", low=0, high=MAX_SEED
+    )
     reading: Reading = Reading()
     matching: Matching = Matching()
 
@@ -259,13 +302,22 @@ class WindowSettings(Settings):
         None, "that source's folder or file (default: none)", positional=True
     )
     observation_days: tuple[float, ...] | None = parameter(
-        None, "lengths to try (default: up to 6 that suit the records)", low=0.001, high=1e5
+        None,
+        "the lengths of observation window to compare (default: up to 6 that suit the records)",
+        low=0.001,
+        high=1e5,
     )
     prediction_days: tuple[float, ...] | None = parameter(
-        None, "lengths to try (default: up to 5 that suit the records)", low=0, high=1e5
+        None,
+        "the lengths of prediction window to compare (default: up to 5 that suit the records)",
+        low=0,
+        high=1e5,
     )
     useful_auroc: float = parameter(
-        0.6, "what a useful model's interval stays above", low=0.5, high=1
+        0.6,
+        "the AUROC that a model's confidence interval must exceed for it to count as useful",
+        low=0.5,
+        high=1,
     )
     matching: Matching = Matching()
     reading: Reading = Reading()

@@ -12,9 +12,8 @@ from subpheno.analysis.external.cohorts import cohorts_part
 from subpheno.analysis.external.comparison import NewCohort, groups_part, save_comparison
 from subpheno.analysis.external.replication import replication_part
 from subpheno.analysis.external.timing import timing_part
-from subpheno.assignment.table import probability_table
 from subpheno.cohort.checks import check_saved_cohort
-from subpheno.data import SYNTHETIC, Cohort
+from subpheno.data import SYNTHETIC, Cohort, group_names
 from subpheno.disclosure import format_patient_count
 from subpheno.errors import errors_about
 from subpheno.outcomes import new_outcome, no_outcome
@@ -60,7 +59,9 @@ def assign(settings: AssignSettings) -> None:
     notes += own_notes
     workers = settings.workers
     model.estimator.set_params(n_jobs=workers.n_jobs or 1, scheduler=workers.scheduler)
-    assignments = model.estimator.assign(cohort.X)
+    assignments = model.estimator.assign(cohort.X, with_probabilities=model.from_mixtures)
+    posteriors = assignments.filter(group_names(model.k))
+    assignments = assignments.drop(columns=posteriors.columns)
     notes += _further_notes(model, given, cohort, outcome)
     for note in notes:
         log.info(note)
@@ -87,7 +88,6 @@ def assign(settings: AssignSettings) -> None:
         }
         write_csv(outputs.path("assignments.csv"), cohort.table[["id"]].join(assignments))
         if model.from_mixtures:
-            posteriors = probability_table(model.estimator.predict_proba(cohort.X), cohort.measured)
             write_csv(outputs.path("probabilities.csv"), cohort.table[["id"]].join(posteriors))
         new = NewCohort(name, model, cohort, outcome, assignments, settings, outputs, is_own)
         save_comparison(new)

@@ -165,7 +165,8 @@ def _start_refits(
 
     plan = plan_refits(clustering.record)
     other = clustering.record["other"]
-    other_tasks = plan_refits(other).half_tasks if other else []
+    # The alternative is shown only for comparison, so one split into halves is enough for it.
+    other_tasks = plan_refits(other).half_tasks[:2] if other else []
     workers = within_memory(settings.workers, len(clustering.study))
     if settings.cuda:
         workers = limit_to_gpus(workers)

@@ -64,7 +64,8 @@ class Refit:
             self.model.fit(self.X[self.is_training], self.outcome, self.patient, labels_only=True)
         except TooFewPatientsError:
             return None
-        labels = self.model.predict(self.X)
+        labels = np.empty(len(self.X), int)
+        labels[~self.is_training] = self.model.predict(self.X[~self.is_training])
         labels[self.is_training] = self.model.labels_
         return labels
 
