@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Train one network per hidden dimension, in parallel: a worker a core, or spread over the GPUs.
-# It fails if any training fails. Run it again and it keeps the members that are finished.
+# Train one network for each hidden dimension, in parallel on all cores or GPUs.
+# It fails if any training fails. A second run keeps the networks that have finished.
 #
-#   ./01_get_representations.sh                         the default recipe
-#   ./01_get_representations.sh --hidden_dims 40 48     add two members
+#   ./01_get_representations.sh                         the default settings
+#   ./01_get_representations.sh --hidden_dims 40 48     add two networks
 #   ./01_get_representations.sh --preset paper          the published settings
 #   ./01_get_representations.sh --n_jobs 2 --cuda 0     two workers, no GPU
 set -euo pipefail

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Ask whether the groups are real, stable and useful: results/validation.json."""
+"""Test whether the groups are distinct, reproducible and prognostic."""
 
 from subpheno.cli import script
 

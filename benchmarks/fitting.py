@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
 
 from benchmarks import overlapping
 from benchmarks.measure import show
@@ -54,7 +55,8 @@ def _compare(kind: str, distance: int) -> dict[str, float]:
     term_model = TermModel.fit(X, Scaler.fit(X), shape_only=False, seed=SEED)
     [terms] = term_model.impute_for_fit(X, 0, SEED)
     start = time.perf_counter()
-    with warnings.catch_warnings(action="ignore"):  # about convergence
+    # On data of this size, scikit-learn is faster with one thread than with several.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # about convergence
         mixtures = [
             GaussianMixture(k, covariance_type="tied", n_init=N_STARTS, random_state=SEED).fit(
                 terms

@@ -84,7 +84,7 @@ def check_parameters(given: Mapping[str, Any]) -> Parameters:
 def check_workers(n_jobs: Any, scheduler: Any) -> Workers:
     """`n_jobs` has joblib's meanings: None is one process, -1 is all cores and -2 all but one."""
     if n_jobs is not None and check_number("n_jobs", n_jobs, int) == 0:
-        raise InputError("n_jobs is 0: give a number of processes, or -1 for one a core.")
+        raise InputError("n_jobs is 0: give a number of processes, or -1 for one on each core.")
     if not isinstance(scheduler, str | None):
         raise InputError(f"scheduler is {scheduler!r}: give the address of a Dask scheduler.")
     return Workers(n_jobs=-1 if n_jobs == -1 else effective_n_jobs(n_jobs), scheduler=scheduler)
@@ -102,7 +102,7 @@ def range_of_k(parameters: Parameters, study: Study, n_members: int) -> list[int
         )
     if n_members * parameters.voting.votes * largest > MAX_VOTE_COLUMNS:
         raise InputError(
-            f"{n_members} members x {parameters.voting.votes} votes x k = {largest} is over the "
+            f"{n_members} networks x {parameters.voting.votes} votes x k = {largest} is over the "
             f"limit of {MAX_VOTE_COLUMNS:,}. Lower votes or k_max."
         )
     return list(range(smallest, largest + 1))

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import io
 import logging
 import pkgutil
 import signal
@@ -125,6 +126,8 @@ def _execute(command: Command, flags: dict[str, Any]) -> None:
 
 def _configure_process() -> None:
     """Change what a command may change in its own process, and a library may not."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The locale's encoding may lack a character.
     log = logging.getLogger("subpheno")
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)

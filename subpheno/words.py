@@ -68,7 +68,7 @@ def format_share(share: float) -> str:
 
 def sentence_case(text: str) -> str:
     """Capitalise the first letter, and leave the others as they are."""
-    if text[1:2].isupper() and text[:1].islower():  # as in pH and eGFR
+    if re.match(r"[a-z]{1,2}[A-Z]", text):  # as in pH, eGFR and ddI
         return text
     return text[:1].upper() + text[1:]
 

@@ -53,3 +53,33 @@ def test_an_installed_package_runs_the_demo(study, one_process):
     assert result.returncode == 0, result.stderr
     assert result.stdout.strip().endswith("demo/results/report.html")
     assert Path("demo/results/report.html").exists() and not Path("dataset").exists()
+
+
+SPAWNED_RUN = """
+from joblib.externals.loky.backend.context import set_start_method
+from subpheno.cli import main
+
+if __name__ == "__main__":
+    set_start_method("spawn")
+    main()
+"""
+
+
+def test_spawned_workers_an_ascii_locale_and_an_awkward_folder(study):
+    folder = study / "étude n° 1"
+    folder.mkdir()
+    (study / "spawned.py").write_text(SPAWNED_RUN)
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONPATH": str(ROOT)}
+
+    def run(arguments):
+        command = [sys.executable, "../spawned.py", *arguments.split()]
+        result = subprocess.run(
+            command, cwd=folder, env=os.environ | locale, capture_output=True, check=False
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    run("cohort demo --patients 200")
+    printed = run("run --hidden_dims 5 6 7 8 --k_max 3 --resamples 0 --n_jobs 2")
+    assert b"level R?" in printed and printed.strip().endswith(b"report.html")
+    assert "R²" in (folder / "results/report.html").read_text(encoding="utf-8")

@@ -188,7 +188,7 @@ def _as_outcomes(y: Any, n_patients: int) -> np.ndarray:
     is_vector = y.ndim > 0 and y.size == max(y.shape)
     if not is_vector:
         raise InputError(
-            f"y has shape {y.shape}: it must be one outcome a patient or, for survival, "
+            f"y has shape {y.shape}: it must be one outcome for each patient or, for survival, "
             "[patients, 2]."
         )
     return y.ravel()

@@ -357,6 +357,6 @@ def _check_any_included(attrition: Attrition, source: str) -> None:
     largest = max(attrition.steps, key=lambda step: step["excluded"])
     raise InputError(
         f"{source}: no stay is left; {largest['excluded']:,} of {len(attrition.included):,} "
-        f'went for "{largest["step"]}". Check the times and their unit, or pass '
+        f'were excluded for "{largest["step"]}". Check the times and their unit, or pass '
         f"--keep with any of {', '.join(EXCLUSIONS)}."
     )

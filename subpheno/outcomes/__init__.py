@@ -88,7 +88,7 @@ def _check_outcome_type(y: np.ndarray | None, outcome_type: str | None) -> None:
         shape = "absent" if y is None else list(y.shape)
         raise InputError(
             f"the outcome type is {outcome_type}, but y is {shape}. A survival outcome is "
-            "[patients, 2], the event and then its days. Any other is one value a patient."
+            "[patients, 2], the event and then its days. Any other is one value for each patient."
         )
 
 

@@ -93,7 +93,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
         workers = Workers(n_jobs=1)  # one figure is not worth starting any
     else:
         sizes = ", ".join(map(str, representations))
-        log.info(f"Clustering {len(members)} representations: {sizes}.")
+        log.info(textwrap.fill(f"Clustering {len(members)} representations: {sizes}.", 100))
         model.fit_consensus(study, ensemble, representations, parameters)
         workers = within_memory(settings.workers, len(study), limit=2)
 

@@ -135,7 +135,7 @@ def unfitted_estimator(clustering: Clustering, edits: Edits) -> Subphenotyper:
     same_code = record["code"] in (None, network_digest(network))
     if not (same_model_file and same_code):
         raise InputError(
-            "the members were trained with an edited model.py or networks.py, or the code has "
+            "the networks were trained with an edited model.py or networks.py, or the code has "
             "changed since. Restore it or pass --model FILE, or run steps 01 and 02 again."
         )
     if changed := changed_inputs(clustering.record, provenance.clustering_code()):

@@ -141,8 +141,9 @@ def _read_table(path: Path, n_patients: int, description: Description) -> pd.Dat
         raise InputError(error.message) from None
     if len(table) != n_patients:
         raise InputError(
-            f"{path}: {len(table):,} rows, but X has {n_patients:,} patients. It needs a row a "
-            "patient, in X's order. Correct it, or move it away if it belongs to another dataset."
+            f"{path}: {len(table):,} rows, but X has {n_patients:,} patients. It needs a row for "
+            "each patient, in X's order. Correct it, or move it away if it belongs to another "
+            "dataset."
         )
     saved_hashes = description.provenance.get("ids")
     if saved_hashes:

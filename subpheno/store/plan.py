@@ -64,7 +64,7 @@ def check_finished() -> None:
         raise InputError(
             "step 01 did not finish, so the ensemble is incomplete. Run it again, with "
             f"--hidden_dims {' '.join(map(str, _planned()))} and the same other flags. To go on "
-            f"with the members as they are, delete {PLAN}."
+            f"with the networks as they are, delete {PLAN}."
         )
 
 

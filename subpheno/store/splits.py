@@ -83,8 +83,8 @@ def check_split(study: Study, path: Path) -> None:
     if len(train) < MIN_TRAINING or not len(valid) or not len(test):
         raise InputError(
             f"{path}: too few patients for the split: {len(train)} train, {len(valid)} valid and "
-            f"{len(test)} test patients have a measurement. It takes {MIN_TRAINING}, 1 and 1, and "
-            "hundreds for groups worth reporting."
+            f"{len(test)} test patients have a measurement. The minimum is {MIN_TRAINING}, 1 and "
+            "1, and hundreds for groups worth reporting."
         )
     if study.supervision.present and not study.supervision[train].varies:
         raise InputError(

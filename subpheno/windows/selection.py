@@ -268,6 +268,6 @@ def _check_enough_cases(sample: MatchedSample) -> None:
         f"{step['step']}: {step['excluded']:,}" for step in sample.attrition if step["excluded"]
     )
     raise InputError(
-        f"too few cases for a dataset: {n_cases}, and it takes {MIN_CASES} ({exclusions}). Shorten "
-        "the windows or match on less."
+        f"too few cases for a dataset: {n_cases}, and the minimum is {MIN_CASES} ({exclusions}). "
+        "Shorten the windows or match on fewer covariates."
     )

@@ -212,9 +212,11 @@ def exclusions_part(context: Context) -> Part:
     if chosen := chosen_rows(context):
         covariates = covariates.filter(chosen)
     table = profile(covariates, is_excluded[rows], 2, patient)
+    table = table[table["group"] != WHOLE_COHORT]
+    has_number = table[["count", "median"]].notna().any(axis=1)
+    table = table[table["variable"].isin(table["variable"][has_number])]
     if table.empty:
         return []
-    table = table[table["group"] != WHOLE_COHORT]
     table = table.assign(group=table["group"].map(dict(zip(group_names(2), sizes, strict=True))))
     context.outputs.table("tables/excluded.csv", table)
 
@@ -222,6 +224,8 @@ def exclusions_part(context: Context) -> Part:
     by_variable = _format_profile(table, _covariate_namer(context), with_missing=False)
     cells = pd.DataFrame([size_row, *(row for rows in by_variable.values() for row in rows)])
     caption = f"{VALUES} {SMD} {disclosure.RULE}"
+    if table["variable"].nunique() < covariates.shape[1]:
+        caption += " Variables whose counts are all suppressed are omitted."
     if len(rows) < len(both):
         caption += f" The characteristics are those of a random sample of {len(rows):,}."
     return [Table(cells, "Included and excluded patients", caption, name="excluded")]

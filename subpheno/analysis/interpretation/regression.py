@@ -72,7 +72,9 @@ def _adjustment_variable(
                 display_name = f"the first value of {display_name}"
             return display_name, first_values
     choices = ", ".join([*table.columns, *cohort.features, "none"])
-    raise InputError(f"--adjust_for {name!r} is no covariate or feature. Choose from {choices}.")
+    raise InputError(
+        f"--adjust_for {name!r} is not a covariate or a feature. Choose from {choices}."
+    )
 
 
 def reference_group(requested: str | None, k: int) -> str | None:

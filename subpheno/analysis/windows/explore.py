@@ -91,7 +91,7 @@ def compare_windows(
         _log_advice(advice, prediction_days, settings.useful_auroc)
     else:
         log.info(
-            f"\nToo few cases to conclude anything: {n_cases} were matched, and it takes "
+            f"\nToo few cases to conclude anything: {n_cases} were matched, and the minimum is "
             f"{MIN_CASES_TO_CONCLUDE}."
         )
 
