@@ -8,7 +8,7 @@ from typing import TypeGuard
 NOT_ESTIMABLE = "not estimable"
 ABBREVIATIONS = (
     "BUN ALT AST ALP pH pCO2 pO2 SaO2 WBC RBC RDW INR PT PTT CRP LDH BMI SOFA ESRD AIDS HIV COPD "
-    "KDIGO ICU MAP FiO2 SpO2 EtCO2"
+    "KDIGO ICU MAP FiO2 SpO2 EtCO2 CD4 CD8"
 )
 ABBREVIATION_BY_LOWERCASE = {name.lower(): name for name in ABBREVIATIONS.split()}
 
@@ -166,7 +166,8 @@ def readable(name: str) -> str:
     words = name.removeprefix("comorbidity_").replace("_", " ").split()
     if not words:
         return name
-    return " ".join(ABBREVIATION_BY_LOWERCASE.get(word, word) for word in words)
+    spelled = " ".join(ABBREVIATION_BY_LOWERCASE.get(word, word) for word in words)
+    return re.sub(r"(?<=troponin )[it]\b", lambda letter: letter[0].upper(), spelled)
 
 
 def readable_names(names: Sequence[str]) -> list[str]:

@@ -111,7 +111,7 @@ def test_every_form_of_export_gives_the_same_cohort(form):
         elif form == "parts":
             Path("cdm", name).mkdir()
             for part in (0, 1):
-                table[part::2].to_csv(f"cdm/{name}/part-{part}.csv.gz", index=False)
+                table[part::2].to_csv(f"cdm/{name}/{name}{'.2' * part}.csv.gz", index=False)
         elif form == "upper case":
             table.rename(columns=str.upper).to_csv(
                 f"cdm/{name.upper()}.CSV", index=False, na_rep="NULL", encoding="utf-8-sig"
@@ -204,6 +204,10 @@ def test_what_is_missing_or_malformed_is_named():
     assert build(outcome_type="none")[1] is None
     write({"visit_occurrence": tables["visit_occurrence"].assign(visit_concept_id=8870)})
     with pytest.raises(InputError, match=r"60 of concept 8870.*--visit_concepts"):
+        build()
+    write(cdm())
+    Path("cdm/person.csv").write_text("Exported on Monday,,\n")
+    with pytest.raises(InputError, match="no column 'person_id'"):
         build()
     write(cdm(), date_format="%d/%m/%Y %H:%M")
     with pytest.raises(InputError, match=r"visit_occurrence\.csv.*2024-03-14"):

@@ -102,9 +102,14 @@ def check_values(
     for f, median in reference.suspect_units(cohort.X, scaler).items():
         name = cohort.features[f]
         if name.casefold() in accepted:
-            notes.append(f"{name} looks like other units, and was accepted with --accept_shift.")
+            notes.append(
+                f"The values of {name} suggest other units, and were accepted with --accept_shift."
+            )
         elif reference.rare[f]:
-            notes.append(f"{name} is far from the study's values, but the study hardly had it.")
+            notes.append(
+                f"The values of {name} are far from the study's, but few of its patients had that "
+                "measurement."
+            )
         else:
             expected = f"{reference.quantiles[1, f]:.3g} {cohort.units[f]}".strip()
             refused.append(f"{name} has a median of {median:.3g} against the model's {expected}")

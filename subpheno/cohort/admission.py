@@ -124,8 +124,8 @@ def _choose_features(records: Records, settings: CohortSettings, counts: Counter
     features = [name for name in features if name not in site_specific]
     if not features:
         raise InputError(
-            f"{records.description.source}: no event near a stay has a number. Check the times, "
-            "and name the column of results with --value_column."
+            f"{records.description.source}: no event near a stay has a number. Check the times "
+            "and, in a table of your own, name the column of results with --value_column."
         )
 
     max_features = settings.matching.max_features

@@ -56,7 +56,9 @@ class Binary(Outcome):
     def linear_coefficients(self, design: np.ndarray, C: float = 1.0) -> np.ndarray:
         from sklearn.linear_model import LogisticRegression
 
-        return LogisticRegression(C=C, max_iter=1000).fit(design, self.y).coef_[0]
+        # Scaling the inputs has the effect of the parameter C, which scikit-learn is renaming.
+        scale = C**0.5
+        return scale * LogisticRegression(max_iter=1000).fit(scale * design, self.y).coef_[0]
 
     def fit_boosting(
         self, design: np.ndarray, **options: Any

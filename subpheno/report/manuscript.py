@@ -125,7 +125,7 @@ def _add_word_table(document: Any, cells: pd.DataFrame, text_columns: int) -> No
     """Add a table with the three horizontal rules that journals use."""
     table = document.add_table(rows=0, cols=cells.shape[1], style="Light Shading")
     table.autofit = False
-    text_lengths = cells.map(len).max().clip(8, 45).to_numpy()
+    text_lengths = cells.map(len).max().clip(12, 45).to_numpy()
     for column, length in zip(table.columns, text_lengths, strict=True):
         column.width = Cm(TEXT_WIDTH_CM * length / text_lengths.sum())
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.stats import false_discovery_control, norm, rankdata
-from sklearn.linear_model import LogisticRegression
 
 from subpheno.cohort.binning import bin_events
 from subpheno.data import COUNT_UNIT, SPLITS, Cohort, Lab, Records
 from subpheno.errors import InputError
+from subpheno.outcomes.binary import Binary
 from subpheno.sampling import draw_split
 from subpheno.settings.sources import CohortSettings
 from subpheno.windows.features import COUNT, Features, row_table, summarise
@@ -166,8 +166,7 @@ def cross_validate(
         if len(selection.columns):
             X = selection.scaled[:, selection.columns].toarray()
             X /= X[train].std(axis=0)
-            model = LogisticRegression(C=0.05, max_iter=500).fit(X[train], y[train])
-            ranks = rankdata(model.decision_function(X[test]))
+            ranks = rankdata(X[test] @ Binary(y[train]).linear_coefficients(X[train], C=0.05))
             scores[test] = (ranks - 0.5) / test.sum()
     return scores, _rank_codes(codes_by_fold)
 

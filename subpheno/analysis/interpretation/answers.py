@@ -151,6 +151,8 @@ def _difference_sentences(context: Context, groups: pd.DataFrame) -> str:
         f"{wording.subject} ranges from {wording.brief(lowest)} in {context.named(lowest.group)} "
         f"to {wording.brief(highest)} in {context.named(highest.group)} ({test})."
     )
+    if context.k > 2 and not comparison.p < SIGNIFICANT_P:
+        return text  # The two most extreme of several groups often differ by chance.
     low, high = (group_names(context.k).index(row.group) for row in (lowest, highest))
     rows = np.isin(outcomes.labels, (low, high))
     fit = outcome[rows].regress(outcomes.labels[rows, None] == high, None, outcomes.patient[rows])

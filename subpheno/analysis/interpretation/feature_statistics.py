@@ -74,11 +74,12 @@ def contrasts(
     """
     slope_scores = _mean_normal_scores(summaries["slope"], labels, k, patient)
     sd_scores = _mean_normal_scores(summaries["sd"], labels, k, patient)
+    has_three_values = np.isfinite(summaries["curvature"]).any()
     return feature_medians(means, labels, k, features, patient).assign(
         contrast=_mean_normal_scores(means, labels, k, patient),
         slope=slope_scores,
         bend=_mean_normal_scores(summaries["curvature"], labels, k, patient),
-        spread=sd_scores,
+        spread=sd_scores if has_three_values else np.nan,  # With two, it only repeats the slope.
         shape=_classify_shapes(summaries, labels, k, slope_scores, sd_scores),
     )
 

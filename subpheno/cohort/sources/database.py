@@ -23,7 +23,7 @@ MEGABYTES_PER_THREAD = 250  # DuckDB spills to disk beyond its memory limit
 MIN_MEGABYTES = 1000
 SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
 SEPARATORS = ",\t;|"
-NULL_TEXTS = ["", "NULL", "null", "NA", "\\N"]
+NULL_TEXTS = ["", "NULL", "null", "NA", "N/A", "\\N"]
 PHYSIONET_REMEDY = "Download the tables again, and give them as PhysioNet ships them."
 
 # The SQL types of the columns that are read.
@@ -119,6 +119,8 @@ class Database:
         # OMOP's vocabularies are separated by tabs, and their quotation marks are part of the text.
         is_unquoted = separator == "\t" and not header[0].startswith('"')
         columns = [column.strip().strip('"').lower() for column in header]
+        # Columns that are not used may have blank or repeated names.
+        columns = [name if name in types else f"unused_{i}" for i, name in enumerate(columns)]
         return self.connection.read_csv(
             patterns,
             header=True,
@@ -245,14 +247,14 @@ def _find_tables(folder: Path) -> dict[str, list[Path]]:
         for path in sorted(folder.glob(pattern), reverse=True):
             name = path.name.lower()
             if name.endswith(SUFFIXES) and not name.startswith(".") and path.is_file():
-                files[name.partition(".")[0]] = [path]
+                files[Path(name.removesuffix(".gz")).stem] = [path]
                 parts[path.parent].append(path)
-    split_tables = {
-        parent.name.lower().partition(".")[0]: paths
-        for parent, paths in parts.items()
-        if parent != folder
-    }
-    return split_tables | files
+    for parent, paths in parts.items():
+        name = parent.name.lower().partition(".")[0]
+        is_whole_file = name in files and files[name][0].parent != parent
+        if parent != folder and not is_whole_file:
+            files[name] = paths
+    return files
 
 
 def _read_header(path: Path) -> tuple[list[str], str]:
