@@ -526,4 +526,4 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         if len(tasks) == 1 and not self.scheduler:
             return [tasks[0]()]
         workers = within_memory(check_workers(self.n_jobs, self.scheduler), len(X))
-        return list(run_tasks(tasks, workers, "Assigning"))
+        return list(run_tasks(tasks, workers, "Assigning", shared_arrays=False))

@@ -44,18 +44,28 @@ def within_memory(workers: Workers, n_patients: int, limit: int = 8) -> Workers:
     return limit_workers(workers, limit) if n_patients > LARGE_COHORT else workers
 
 
-def run_tasks(tasks: Sequence[Callable[[], T]], workers: Workers, title: str) -> Iterator[T]:
+def run_tasks(
+    tasks: Sequence[Callable[[], T]], workers: Workers, title: str, shared_arrays: bool = True
+) -> Iterator[T]:
     """Start the tasks, and return an iterator over their results, in order.
 
     The workers go on while the caller does other things. A task carries its data and returns its
     result, so a worker never touches the study's folder. `title` labels the progress bar.
+
+    With `shared_arrays`, large arrays stay in shared memory until all the tasks have ended. That
+    saves memory only if several tasks use the same array.
     """
     if workers.scheduler:
         config = joblib.parallel_config("dask", client=_dask_client(workers.scheduler))
     else:
         config = joblib.parallel_config("loky", initializer=_start_worker, initargs=(os.getpid(),))
     with config:
-        parallel = joblib.Parallel(workers.n_jobs or 1, return_as="generator", batch_size=1)
+        parallel = joblib.Parallel(
+            workers.n_jobs or 1,
+            return_as="generator",
+            batch_size=1,
+            max_nbytes="1M" if shared_arrays else None,
+        )
         results = parallel(joblib.delayed(_run)(task) for task in tasks)
         return _with_progress(results, len(tasks), title)
 

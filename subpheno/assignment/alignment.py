@@ -47,8 +47,10 @@ def align(
     names = model.features or [f"feature {i + 1}" for i in range(len(used))]
     notes = _check_steps(cohort, model, n_steps)
     columns = _columns(cohort, model, len(used))
-    X = cohort.X[:, :n_steps].take(columns, axis=2).astype(np.float32, copy=False)
-    X[:, :, columns < 0] = np.nan
+    X = cohort.X[:, :n_steps].astype(np.float32, copy=False)  # It is copied only if it must change.
+    if not np.array_equal(columns, np.arange(X.shape[2])):
+        X = X.take(columns, axis=2)
+        X[:, :, columns < 0] = np.nan
     X = pad_steps(X, n_steps)
 
     for f in np.flatnonzero(columns >= 0):
@@ -67,6 +69,8 @@ def align(
                 "the unit in the .json file."
             )
         codes = cohort.description.missing_codes.get(cohort.features[columns[f]])
+        if np.may_share_memory(X, cohort.X):
+            X = X.copy()
         X[:, :, f] = factor * values_without_codes(X[:, :, f].ravel(), codes).reshape(-1, n_steps)
 
     empty = np.asarray(np.isnan(X).all(axis=(0, 1)))

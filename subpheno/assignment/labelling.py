@@ -70,7 +70,7 @@ def _place_in_classes(
     if len(X) <= BLOCK:
         return classes.place(X)
     tasks = [partial(classes.place, X[start : start + BLOCK]) for start in range(0, len(X), BLOCK)]
-    blocks = list(run_tasks(tasks, workers, "Assigning"))
+    blocks = list(run_tasks(tasks, workers, "Assigning", shared_arrays=False))
     placements = {}
     votes = {}
     for k in classes.ks:

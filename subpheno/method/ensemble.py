@@ -217,7 +217,7 @@ def _encode_in_blocks(
             partial(_encode, members, {view: x[block] for view, x in inputs.items()}, network)
             for block in blocks
         ]
-        results = run_tasks(tasks, workers, f"Encoding, {first} of {len(trained)} members done")
+        results = run_tasks(tasks, workers, f"Encoding, {first} of {len(trained)} networks done")
         yield from finished
 
         finished = []
