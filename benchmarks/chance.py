@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.stats import chi2_contingency
 
 from benchmarks import cohorts
 from benchmarks.measure import held_out, show
 from subpheno import Subphenotyper
+from subpheno.analysis.context import Outcomes
+from subpheno.assignment.table import labels_of
+from subpheno.outcomes.binary import Binary
 
 COHORTS, PATIENTS, LEVEL_OF_TEST = 400, 300, 0.05
 MAX_REJECTED = 0.07
@@ -15,14 +17,12 @@ MAX_REJECTED = 0.07
 
 def run() -> None:
     p = np.array(Parallel(-1)(map(delayed(_p_values), range(COHORTS))))
-    for name, rejected in zip(
-        ("the chosen k", "k = 4"), (p < LEVEL_OF_TEST).mean(axis=0), strict=True
-    ):
-        figure = f"random outcomes, {COHORTS} cohorts of {PATIENTS}, {name}"
+    shares = (p < LEVEL_OF_TEST).mean(axis=0).reshape(2, 2)
+    for name, (rejected, unconfirmed) in zip(("the chosen k", "k = 4"), shares, strict=True):
         show(
-            figure,
+            f"random outcomes, {COHORTS} cohorts of {PATIENTS}, {name}",
             f"{rejected:.1%} rejected",
-            "5% expected",
+            f"all patients, without confirmation: {unconfirmed:.1%}",
             "7% at most",
             rejected <= MAX_REJECTED,
         )
@@ -34,7 +34,12 @@ def _p_values(seed: int) -> list[float]:
     test = held_out(y)
     model = Subphenotyper(n_jobs=1).fit(X[~test], y[~test], labels_only=True)
     groups = pd.concat([model.assignments_, model.assign(X[test])], ignore_index=True)
-    tables = (
-        pd.crosstab(groups[name], np.r_[y[~test], y[test]]) for name in ("subphenotype", "k4")
-    )
-    return [chi2_contingency(table, correction=False).pvalue for table in tables]
+    outcome = Binary(np.r_[y[~test], y[test]])
+    rows = np.arange(PATIENTS)
+    p_values = []
+    for name in ("subphenotype", "k4"):
+        labels = labels_of(groups[name])
+        for is_test in (rows >= (~test).sum(), None):
+            outcomes = Outcomes(outcome, labels, labels.max() + 1, groups, rows, is_test)
+            p_values.append(outcomes.comparisons[0].p)
+    return p_values

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.stats import chi2_contingency
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 from statsmodels.stats.contingency_tables import Table2x2
@@ -123,6 +124,17 @@ def test_cox_regression_on_repeated_stays_is_cluster_robust():
     assert standard_error > 1.2 * cox.fit().bse[0]
 
 
+@pytest.mark.parametrize("n_patients, is_tested", [(48, False), (80, True)])
+def test_an_interaction_in_repeated_stays_needs_enough_patients(n_patients, is_tested):
+    patient = np.arange(n_patients).repeat(5)
+    group, arm = np.divmod(patient % 4, 2)
+    days = np.random.default_rng(0).exponential(size=len(patient))
+    outcome = Survival.of(np.column_stack([days < 2, days]))
+    outcomes = Outcomes(outcome, group, 2, pd.DataFrame(index=range(len(days))), patient)
+    table = treatment_effects(pd.Categorical(arm), outcomes, outcomes.table)
+    assert np.isfinite(table["p"].iloc[-1]) == is_tested
+
+
 def test_a_matched_sample_with_each_row_twice_gives_the_same_intervals():
     rng = np.random.default_rng(3)
     rows = np.arange(600)
@@ -222,3 +234,15 @@ def test_a_new_cohort_is_scored_with_the_ranking_stored_in_the_model():
     assert record["association"] == "no"
     step("interpret")
     assert "revers" in page().split("Are the groups")[0]
+
+
+@pytest.mark.parametrize("n_events, is_borderline", [(32, False), (44, True), (60, False)])
+def test_a_borderline_difference_is_decided_in_the_test_patients(n_events, is_borderline):
+    rows = np.arange(200)
+    group = rows // 100
+    died = (rows % 100 < np.where(group, n_events, 28)).astype(int)
+    is_test = rows % 5 == 0
+    [test] = Outcomes(Binary(died), group, 2, pd.DataFrame(), rows, is_test).comparisons
+    used = is_test if is_borderline else rows
+    expected = chi2_contingency(pd.crosstab(group[used], died[used]), correction=False).pvalue
+    assert test.p == pytest.approx(expected) and ("test patients" in test.test) == is_borderline

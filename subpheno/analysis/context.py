@@ -32,6 +32,9 @@ from subpheno.summaries import (
     varying_features,
 )
 
+BORDERLINE_P = (0.01, 0.05)
+IN_TEST_PATIENTS = " in the test patients"  # follows the name of a test
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -49,6 +52,8 @@ class Outcomes:
         The matching rows of data.csv.
     patient : ndarray of shape (n_rows,)
         The patient to whom each row belongs. One patient can have several rows.
+    is_test : ndarray of bool or None
+        The test patients, if the other patients' labels came from networks that learnt outcomes.
     """
 
     outcome: Outcome
@@ -56,11 +61,22 @@ class Outcomes:
     k: int
     table: pd.DataFrame
     patient: np.ndarray
+    is_test: np.ndarray | None = None
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """The test that the groups differ in outcome, followed by any checks of its model."""
-        return self.outcome.comparisons(self.labels, self.patient)
+        """The test that the groups differ in outcome, followed by any checks of its model.
+
+        No patient is labelled by a network that saw their own outcome, but each is labelled by
+        networks that saw the others'. That makes a test on all patients slightly liberal, so a
+        borderline result is decided in the test patients, whose outcomes no network saw.
+        """
+        test, *checks = self.outcome.comparisons(self.labels, self.patient)
+        rows = self.is_test
+        if rows is not None and BORDERLINE_P[0] <= test.p < BORDERLINE_P[1]:
+            test = self.outcome[rows].comparisons(self.labels[rows], self.patient[rows])[0]
+            test = test._replace(test=test.test + IN_TEST_PATIENTS)
+        return [test, *checks]
 
 
 @dataclass(frozen=True)
@@ -247,12 +263,15 @@ class Context:
         """The outcomes, groups and covariates of `outcome_rows`."""
         study = self.clustering.study
         rows = self.outcome_rows
+        learnt_outcomes = study.supervision.present and not self.clustering.record["from_mixtures"]
+        needs_confirmation = learnt_outcomes and self.outcome_population == "all patients"
         return Outcomes(
             outcome=study.outcome[rows],
             labels=self.clustering.labels[rows],
             k=self.k,
             table=self.cohort.table.iloc[rows],
             patient=study.cohort.patient[rows],
+            is_test=study.split[rows] == "test" if needs_confirmation else None,
         )
 
     @cached_property

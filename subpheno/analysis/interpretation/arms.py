@@ -19,7 +19,7 @@ from subpheno.disclosure import common_levels, suppressed_cells
 from subpheno.errors import InputError
 from subpheno.outcomes.base import MIN_EVENTS, Comparison, Fit, Outcome
 from subpheno.outcomes.binary import newcombe_difference
-from subpheno.patients import has_enough_patients
+from subpheno.patients import has_enough_patients, has_repeated_stays
 
 CONTROL_WORD = r"placebo|control|sham|usual|standard|conventional|\bsoc\b"
 NO_TREATMENT = r"0|n|no|none|false|untreated|not treated|no treatment"
@@ -28,6 +28,7 @@ INTERACTION = "interaction"  # the `group` of the last row of `treatment_effects
 OVERALL = "All"  # the `group` of the rows of `overall_effects`
 CRUDE_COLUMNS = ["estimate", "low", "high"]
 DIFFERENCE_COLUMNS = ["difference", "difference_low", "difference_high"]
+MIN_CLUSTERS = 15  # patients in each arm of each group; with 12, the test rejected too often
 SIDES = ("treated", "control")
 
 
@@ -203,6 +204,8 @@ def interaction_test(
     Wald's test compares the groups' own estimates. If some group has none, as when an arm has no
     events in it, a score test is used so that this group still counts.
     """
+    if has_too_few_clusters(arms, outcomes):
+        return Comparison("Wald test", np.nan, 0)
     fits = [fit for fit in group_fits if fit is not None]
     if len(fits) < len(group_fits):
         return _score_test(arms, outcomes, covariates)
@@ -214,6 +217,14 @@ def interaction_test(
     chi2 = sum(Fit(fit.params - pooled_effect, fit.cov).wald for fit in fits)
     degrees_of_freedom = (len(fits) - 1) * len(pooled_effect)
     return Comparison("Wald test", chi2, degrees_of_freedom, sum(fit.df for fit in fits))
+
+
+def has_too_few_clusters(arms: pd.Categorical, outcomes: Outcomes) -> bool:
+    """Whether repeated stays come from too few patients for Cox models to test an interaction."""
+    if outcomes.outcome.survival is None or not has_repeated_stays(outcomes.patient):
+        return False
+    cells = pd.Series(outcomes.patient).groupby([outcomes.labels, arms], observed=False)
+    return bool(cells.nunique().min() < MIN_CLUSTERS)
 
 
 def _score_test(arms: pd.Categorical, outcomes: Outcomes, covariates: pd.DataFrame) -> Comparison:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from subpheno.analysis.context import Context, Outcomes
+from subpheno.analysis.context import BORDERLINE_P, IN_TEST_PATIENTS, Context, Outcomes
 from subpheno.analysis.interpretation.forest_plot import (
     forest_plot,
     format_effects,
@@ -86,10 +86,18 @@ def _methods_text(context: Context, covariates: list[str]) -> str:
     reference = reference_group(context.settings.comparing.reference, context.k)
     sentences = [
         f"We compared outcomes between the groups in {context.outcome_population} with a "
-        f"{test.test}.",
-        f"We estimated each group's {wording.effect} {_against_phrase(reference)} by "
-        f"{wording.model}.",
+        f"{test.test.removesuffix(IN_TEST_PATIENTS)}.",
     ]
+    if outcomes.is_test is not None:
+        sentences.append(
+            "Because this test is slightly liberal when the networks have learnt from other "
+            f"patients' outcomes, a p value between {BORDERLINE_P[0]} and {BORDERLINE_P[1]} was "
+            "replaced by that of the test patients alone."
+        )
+    sentences.append(
+        f"We estimated each group's {wording.effect} {_against_phrase(reference)} by "
+        f"{wording.model}."
+    )
     if covariates:
         sentences.append(f"Adjusted models included {listing(covariates)} and used complete cases.")
     if outcomes.outcome.survival is not None and outcomes.outcome.survival.competing:
