@@ -18,6 +18,8 @@ MAX_SEED = 2**32 - 1
 MAX_K = 20
 MAX_HIDDEN_DIM = 512
 DEFAULT_HIDDEN_DIMS = tuple(range(5, 37))
+MAX_UNPATCHED_STEPS = 32
+MAX_PATCHES = 24  # into which a longer series is cut
 DEFAULT_K_MIN = 2
 DEFAULT_K_MAX = 9
 GROUP_KINDS = ("auto", "classes", "strata")
@@ -158,6 +160,14 @@ class Training:
         "what the networks are shown: 'level' is the measured values, 'trajectory' is their "
         "differences from each patient's own mean, and 'both' gives each to half of the networks",
         choices=("both", *VIEWS),
+    )
+    patch_size: int | None = parameter(
+        None,
+        "the number of consecutive time steps that the networks read as one (default: 1 for up to "
+        f"{MAX_UNPATCHED_STEPS} steps or an edited model.py, and otherwise enough to leave at most "
+        f"{MAX_PATCHES} patches)",
+        low=1,
+        high=1_000,
     )
     out_of_bag: int = parameter(
         1,

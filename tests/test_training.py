@@ -7,8 +7,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.cohorts import planted
+from subpheno import FrozenModel, Subphenotyper
 from subpheno.errors import InputError
 from subpheno.method.device import n_gpus
 from subpheno.method.encode import Encoders
@@ -279,3 +281,21 @@ def test_a_member_does_not_depend_on_who_trains_beside_it():
     in_four, _ = fit(data, data, [5, 6, 7, 8], recipe)[1]
     in_two, _ = fit(data, data, [5, 6], recipe)[1]
     assert all(np.array_equal(in_two.weights[key], w) for key, w in in_four.weights.items())
+
+
+def test_a_long_series_is_read_in_patches_that_lose_no_step(tmp_path):
+    rng = np.random.default_rng(0)
+    group = np.arange(300) % 2
+    X = rng.normal(size=(300, 50, 2))
+    X[:, -2:] += 6 * group[:, None, None]  # Only the last, incomplete patch tells them apart.
+    parameters = {"hidden_dims": [5, 6, 7, 8], "kind": "strata", "k_max": 2, "n_jobs": 1}
+    model = Subphenotyper(training={"epoch": 15}, **parameters).fit(X, group)
+    assert {member.patch_size for member in model.ensemble_.members} == {3}
+    assert adjusted_rand_score(group, model.labels_) > 0.9
+
+    model.save(tmp_path)
+    assert np.array_equal(FrozenModel.load(tmp_path).estimator.transform(X), model.transform(X))
+
+    model.set_params(network=EDITS["another output"], training={"epoch": 1})
+    members = model.fit(X, group, labels_only=True).ensemble_.members
+    assert {member.patch_size for member in members} == {1}

@@ -3,6 +3,7 @@
 torch is imported inside the tasks, so that only the processes that need it wait for it.
 """
 
+import math
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -24,9 +25,9 @@ from subpheno.method.members import (
     stacked_width,
     training_split,
 )
-from subpheno.method.preprocess import Scaler
+from subpheno.method.preprocess import Scaler, as_patches
 from subpheno.parallel import LARGE_COHORT, limit_workers, run_tasks
-from subpheno.parameters import Training, Workers
+from subpheno.parameters import MAX_PATCHES, MAX_UNPATCHED_STEPS, Training, Workers
 from subpheno.patients import BLOCK
 from subpheno.sampling import MAX_TRAINING, sample
 from subpheno.study import Study
@@ -72,10 +73,12 @@ class Ensemble:
         """By hidden dimension n, the [N, 2n] representations of X, which is in clinical units."""
         members = [m for m in self.members if hidden_dims is None or m.hidden_dim in hidden_dims]
         views = {member.view for member in members}
-        inputs = {view: self.scaler.transform(X, view) for view in views}
+        patch_size = members[0].patch_size
+        inputs = {view: as_patches(self.scaler.transform(X, view), patch_size) for view in views}
         key = (X.shape[1], *(member.hidden_dim for member in members))
         if key not in self._encoders:
-            self._encoders[key] = _load_encoders(members, X.shape[1:], self.network, self.cuda)
+            series_shape = inputs[members[0].view].shape[1:]
+            self._encoders[key] = _load_encoders(members, series_shape, self.network, self.cuda)
         return self._encoders[key](inputs)
 
     def check_network(self, n_steps: int, hidden_dims: Collection[int]) -> None:
@@ -114,11 +117,15 @@ def train_members(
     """
     X = study.cohort.X
     rows = sample(study.development, MAX_TRAINING)
-    inputs = {view: scaler.transform(X, view) for view in training.view_names}
+    patch_size = _patch_size(X.shape[1], training, network)
+    inputs = {
+        view: as_patches(scaler.transform(X, view), patch_size) for view in training.view_names
+    }
     data = TrainingData(
         inputs={view: series[rows] for view, series in inputs.items()},
-        measured=~np.isnan(X[rows]) & scaler.informative,
+        measured=as_patches(~np.isnan(X[rows]) & scaler.informative, patch_size),
         outcome=study.supervision[rows],
+        patch_size=patch_size,
     )
     splits = {config: training_split(study, rows, config, training) for config in configs}
     if not curves and training.keep_epoch == "last":
@@ -157,6 +164,15 @@ def limit_to_gpus(workers: Workers) -> Workers:
     if n_gpus() == 0:
         return workers
     return limit_workers(workers, WORKERS_PER_GPU * n_gpus())
+
+
+def _patch_size(n_steps: int, training: Training, network: Network | None) -> int:
+    if training.patch_size:
+        return min(training.patch_size, n_steps)
+    # A user's network may rely on the position of each feature.
+    if n_steps <= MAX_UNPATCHED_STEPS or network is not None:
+        return 1
+    return math.ceil(n_steps / MAX_PATCHES)
 
 
 def _can_stack(hidden_dim: int, training: Training) -> bool:

@@ -50,6 +50,8 @@ class Member:
         As in `MemberConfig`.
     n_layers, dropout
         The other arguments of `build_model`.
+    patch_size : int
+        How many time steps it reads as one.
     weights : dict of ndarray
         The network's state, under torch's names.
     risk_direction : ndarray of shape (2 * hidden_dim,)
@@ -66,6 +68,7 @@ class Member:
     view: str
     n_layers: int
     dropout: float
+    patch_size: int
     weights: dict[str, np.ndarray]
     risk_direction: np.ndarray
     probe_output: np.ndarray
@@ -80,6 +83,7 @@ class TrainingData:
     inputs: dict[str, np.ndarray]  # by view: [N, T, F] float32, standardised and imputed
     measured: np.ndarray  # [N, T, F] bool, which only the loss sees
     outcome: Outcome
+    patch_size: int = 1  # how many of the cohort's time steps make up each of the T
 
 
 class TrainingSplit(NamedTuple):

@@ -133,6 +133,22 @@ def with_usable_views(training: Training, scaler: Scaler) -> Training:
     return replace(training, views=LEVEL)
 
 
+def as_patches(series: np.ndarray, patch_size: int) -> np.ndarray:
+    """[N, T / size, size * F] each run of `patch_size` time steps, side by side as one step.
+
+    An LSTM takes time in proportion to its number of steps, and over hundreds of them it forgets
+    the first. Patches shorten a series without discarding any value (Nie et al. 2023). The last
+    time step is repeated to fill the last patch.
+
+    >>> as_patches(np.arange(5).reshape(1, 5, 1), 2)[0].tolist()
+    [[0, 1], [2, 3], [4, 4]]
+    """
+    n_patients, n_steps, n_features = series.shape
+    if n_missing := -n_steps % patch_size:
+        series = np.pad(series, [(0, 0), (0, n_missing), (0, 0)], mode="edge")
+    return series.reshape(n_patients, -1, patch_size * n_features)
+
+
 class _FeatureScale(NamedTuple):
     logged: bool
     shift: float

@@ -206,6 +206,7 @@ class _Loader:
         self.splits = list(splits.values())
         self.inputs = [data.inputs[config.view] for config in splits]
         self.measured = data.measured
+        self.patch_size = data.patch_size
         self.targets = data.outcome.targets.astype(np.float32)
         self.device = device
         self.epoch_size = min(self.splits[0].epoch_size, training.epoch_patients)
@@ -233,9 +234,10 @@ class _Loader:
 
     def _batch(self, rows: np.ndarray, generators: list[torch.Generator]) -> Batch:
         x = np.stack([inputs[own] for inputs, own in zip(self.inputs, rows, strict=True)])
-        _, n_patients, _, n_features = x.shape
+        n_patients = x.shape[1]
+        n_features = x.shape[3] // self.patch_size
         draws = [torch.rand(n_patients, 1, n_features, generator=g) for g in generators]
-        masked = torch.stack(draws) < MASKED_SHARE
+        masked = torch.stack(draws).tile(self.patch_size) < MASKED_SHARE
         target, offset = self._tensor(self.targets[rows]).unbind(dim=2)
         measured = self._tensor(self.measured[rows])
         return Batch(rows, self._tensor(x), measured, self._tensor(masked), target, offset)
@@ -292,6 +294,7 @@ def _as_member(
         view=config.view,
         n_layers=training.n_layers,
         dropout=training.dropout,
+        patch_size=data.patch_size,
         weights={name: weight.numpy().copy() for name, weight in model.state_dict().items()},
         risk_direction=_risk_direction(model, inputs),
         probe_output=probe_output(model.encoder, series_shape),

@@ -32,6 +32,7 @@ PAPER_TRAINING: dict[str, Any] = {
     "lambda_outcome": 10.0,
     "keep_epoch": "best",
     "views": "level",
+    "patch_size": 1,
     "out_of_bag": 0,
 }
 PAPER_VOTING = {"votes": 1, "scale": "raw", "mixtures": 0}

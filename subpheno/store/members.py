@@ -209,7 +209,7 @@ def pack_member(member: Member) -> dict[str, Any]:
 
 def unpack_member(arrays: dict[str, np.ndarray]) -> Member:
     """The inverse of `pack_member`."""
-    scalars = ("hidden_dim", "view", "n_layers", "dropout", "built_in")
+    scalars = ("hidden_dim", "view", "n_layers", "dropout", "patch_size", "built_in")
     return Member(
         **{name: arrays[name].item() for name in scalars},
         weights=section(arrays, "weights"),

@@ -52,6 +52,7 @@ def upgrade_member_record(record: Record) -> Record:
         [view] = VIEWS_OF_FORMAT_2[view]
         record |= {"view": view, "repeat": repeat, "fold": fold}
         record["accepted_leakage"] = record.pop("giveaways")
+    record["training"] = {"patch_size": 1} | record["training"]
     record.setdefault("depends_on", {DATA: record["study"]})
     record.setdefault("preprocessing_probe", None)
     return record
@@ -63,7 +64,7 @@ def upgrade_member_arrays(arrays: Arrays, version: int) -> Arrays:
         arrays = _with_views(arrays, [""])
     if version <= 2:
         arrays = _renamed(arrays)
-    return arrays
+    return {"patch_size": np.array(1)} | arrays
 
 
 def upgrade_model(content: Record, arrays: Arrays) -> tuple[Record, Arrays]:
@@ -76,7 +77,9 @@ def upgrade_model(content: Record, arrays: Arrays) -> tuple[Record, Arrays]:
     if content["format"] <= 2:
         parameters = content["parameters"]
         voting = (parameters.get("voting") or {}) | {"mixtures": 0}
-        content = content | {"kind": None, "parameters": parameters | {"voting": voting}}
+        training = (parameters.get("training") or {}) | {"patch_size": 1}
+        parameters = parameters | {"voting": voting, "training": training}
+        content = content | {"kind": None, "parameters": parameters}
         arrays = _renamed(arrays)
     added = {
         "missing_codes": codes_beyond(arrays["reference/limits"]),
@@ -84,7 +87,9 @@ def upgrade_model(content: Record, arrays: Arrays) -> tuple[Record, Arrays]:
         "preprocessing_probe": None,
         "stores_settings": content["format"] > 1,
     }
-    return added | content, arrays
+    n_members = len(content["hidden_dims"])
+    patch_sizes = {f"member/{i}/patch_size": np.array(1) for i in range(n_members)}
+    return added | content, patch_sizes | arrays
 
 
 def _risk_ranks(content: Record) -> dict[str, list[float]]:
