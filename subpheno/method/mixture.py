@@ -26,9 +26,11 @@ DEGREES_OF_FREEDOM = 10  # of the t distribution whose weights limit the influen
 PATIENTS_PER_COMPONENT = 120  # with more components, chance splits fit as well as weak classes
 MIN_COMPONENTS = 6
 MAX_COMPONENTS = 20
-N_SCREENING_ITERATIONS = 5  # for all starts, and then twice as many for the best quarter
-N_FINALISTS = 4  # starts with different solutions, which are run on all imputations
-MAX_ITERATIONS = 40
+# Each round of screening keeps at most this many starts, and gives them this many iterations.
+SCREENING_ROUNDS = ((None, 2), (48, 3), (12, 10))
+N_FINALISTS = 4  # starts with different solutions, which are compared on all imputations
+N_COMPARING_ITERATIONS = 10
+MAX_FINAL_ITERATIONS = 30  # for the best of them
 N_REFINING_ITERATIONS = 10  # from a start that has converged already, on other data
 TOLERANCE = 2e-5  # in the mean log-likelihood
 
@@ -108,19 +110,21 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
 def _independent_components(points: np.ndarray, seed: int) -> np.ndarray:
     """[Q, D * N] the positions on the directions along which the points are least normal."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return FastICA(whiten=False, max_iter=50, random_state=seed).fit_transform(points).T
+        return FastICA(whiten=False, max_iter=25, random_state=seed).fit_transform(points).T
 
 
 def _search(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """[k, D * N] the responsibilities of the best fit. `starts` are screened on one imputation."""
     first = points[: starts.shape[2]]
-    screened = _em(first, starts, N_SCREENING_ITERATIONS)
-    promising = np.argsort(-screened.log_likelihood)[: max(len(starts) // 4, 2 * N_FINALISTS)]
-    screened = _em(first, screened.responsibilities[promising], 2 * N_SCREENING_ITERATIONS)
+    for n_kept, n_iterations in SCREENING_ROUNDS:
+        screened = _em(first, starts[:n_kept], n_iterations)
+        starts = screened.responsibilities[np.argsort(-screened.log_likelihood)]
+
     finalists = _best_distinct(screened)
     scores = screened.weights[finalists] @ points.T + screened.offsets[finalists, :, None]
-    converged = _em(points, softmax(scores, axis=1), MAX_ITERATIONS)
-    return converged.responsibilities[converged.log_likelihood.argmax()]
+    compared = _em(points, softmax(scores, axis=1), N_COMPARING_ITERATIONS)
+    best = compared.responsibilities[compared.log_likelihood.argmax()]
+    return _em(points, best[None], MAX_FINAL_ITERATIONS).responsibilities[0]
 
 
 def fit_from_labels(components: Components, labels: np.ndarray, k: int) -> tuple[Mixture, float]:
@@ -209,7 +213,7 @@ def _em(points: np.ndarray, responsibilities: np.ndarray, max_iterations: int) -
         scores += offsets
         highest = scores.max(axis=1, keepdims=True)
         scores -= highest
-        responsibilities = np.exp(scores.clip(-60, out=scores), out=scores)
+        responsibilities = np.exp(np.maximum(scores, -60, out=scores), out=scores)
         totals = responsibilities.sum(axis=1, keepdims=True)
         responsibilities /= totals
 

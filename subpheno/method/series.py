@@ -12,11 +12,13 @@ Shapes: N patients, T time steps, F features, J terms for each feature, D imputa
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag
-from scipy.stats import yeojohnson, yeojohnson_normmax
+from scipy.linalg import block_diag, lapack
+from scipy.optimize import minimize_scalar
+from scipy.stats import yeojohnson, yeojohnson_llf
 
 from subpheno.patients import SMALL_CELL
 from subpheno.sampling import sample
@@ -24,6 +26,8 @@ from subpheno.sampling import sample
 MAX_JOINT_TERMS = 72  # wider data are imputed in blocks of features, since the cost is cubic
 MAX_EM_PATIENTS = 1_000
 N_EM_ITERATIONS = 8
+N_FULL_EM_ITERATIONS = 2  # the last ones; each of the others needs only a batch of the patients
+EM_BATCH_SIZE = 250
 MIN_NOISE_VARIANCE = 0.002
 
 
@@ -118,20 +122,29 @@ class SeriesModel:
         for block in _blocks(n_steps, n_features):
             terms = slice(block.start * basis.shape[1], block.stop * basis.shape[1])
             weights = n_steps / self.noise_variance[block, None, None]
-            precision = _precision(self.covariance[terms, terms], weights * coverage[:, block])
+            precisions = _precisions(self.covariance[terms, terms], weights * coverage[:, block])
             scores = weights * observed_part[:, block]
-            solved = np.linalg.solve(precision, scores.reshape(len(cells), -1, scores.shape[-1]))
-            expected[:, block] = solved.reshape(scores.shape)
+            for i, precision in enumerate(precisions):
+                _, solved, _ = lapack.dposv(
+                    precision, scores[i].reshape(len(precision), -1), lower=1
+                )
+                expected[i, block] = solved.reshape(scores[i].shape)
         missing_part = expected - coverage @ expected
         completed = simulated_terms + observed_part + missing_part
         return np.moveaxis(completed, -1, 0).reshape(n_draws, len(cells), len(root))
 
 
 def _exponent(cells: np.ndarray) -> float:
-    measured = cells[~np.isnan(cells)].astype(float)
+    """The Yeo-Johnson exponent from -1 to 3 that has the highest likelihood."""
+    measured = sample(cells[~np.isnan(cells)].astype(float), 5_000)
     if np.ptp(measured) == 0:
         return 1.0
-    return float(np.clip(yeojohnson_normmax(sample(measured, 5_000)), -1, 3))
+    result = minimize_scalar(
+        lambda exponent: -yeojohnson_llf(exponent, measured),
+        bounds=(-1, 3),
+        options={"xatol": 0.02},
+    )
+    return float(result.x)
 
 
 def _power_transform(values: np.ndarray, exponents: np.ndarray) -> np.ndarray:
@@ -168,43 +181,77 @@ def _coverage(cells: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return sums.reshape(*sums.shape[:2], n_terms, n_terms)
 
 
-def _precision(covariance: np.ndarray, information: np.ndarray) -> np.ndarray:
-    """[N, F * J, F * J] of each patient's coefficients, given each feature's `information`."""
+def _precisions(covariance: np.ndarray, information: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the [F * J, F * J] precision matrix of each patient's coefficients.
+
+    It is the prior precision, plus each feature's [J, J] `information` on the diagonal. One array
+    is reused, so that it stays in the processor's cache.
+    """
     prior = np.linalg.inv(covariance + 1e-6 * np.eye(len(covariance)))
-    precision = np.tile(prior, (len(information), 1, 1))
-    _diagonal_blocks(precision, information.shape[-1])[...] += information
-    return precision
+    precision = prior.copy()
+    blocks = _diagonal_blocks(precision, information.shape[-1])
+    for own_blocks in information + _diagonal_blocks(prior, information.shape[-1]):
+        blocks[...] = own_blocks
+        yield precision
 
 
-def _diagonal_blocks(matrices: np.ndarray, size: int) -> np.ndarray:
-    """[N, F, J, J] a writable view of the blocks on the diagonals of [N, F * J, F * J] matrices."""
-    n_blocks = matrices.shape[1] // size
-    return np.einsum("nfjfk->nfjk", matrices.reshape(-1, n_blocks, size, n_blocks, size))
+def _diagonal_blocks(matrix: np.ndarray, size: int) -> np.ndarray:
+    """[F, J, J] a writable view of the blocks on the diagonal of an [F * J, F * J] matrix."""
+    n_blocks = len(matrix) // size
+    return np.einsum("fjfk->fjk", matrix.reshape(n_blocks, size, n_blocks, size))
 
 
 def _fit_block(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The covariance of the coefficients, and each feature's noise variance."""
     n_patients, n_steps, n_features = cells.shape
-    basis = _basis(n_steps)
-    n_terms = basis.shape[1]
-    coverage = _coverage(cells, basis)
-    observed_part = _project(cells, basis)
-    n_measured = (~np.isnan(cells)).sum(axis=(0, 1))
+    n_terms = terms_per_feature(n_steps)
 
     # With as many terms as steps there is no residual, and the coefficients carry all variance.
     has_residuals = n_steps > n_terms
     noise_variance = np.full(n_features, 0.3 if has_residuals else MIN_NOISE_VARIANCE)
     covariance = np.diag(np.tile([0.6] + [0.1] * (n_terms - 1), n_features))
-    for _ in range(N_EM_ITERATIONS):
-        weights = n_steps / noise_variance[:, None, None]
-        uncertainty = np.linalg.inv(_precision(covariance, weights * coverage))
-        scores = (weights[:, 0] * observed_part).reshape(n_patients, -1, 1)
-        expected = (uncertainty @ scores)[:, :, 0]
-        covariance = (expected.T @ expected + uncertainty.sum(axis=0)) / n_patients
+
+    n_batches = max(1, n_patients // EM_BATCH_SIZE)
+    batches = [
+        cells[i % n_batches :: n_batches] for i in range(N_EM_ITERATIONS - N_FULL_EM_ITERATIONS)
+    ]
+    for batch in [*batches, *[cells] * N_FULL_EM_ITERATIONS]:
+        covariance, mean_squares = _em_step(batch, covariance, noise_variance)
         if has_residuals:
-            fitted = (expected.reshape(observed_part.shape) @ basis.T).mT
-            squares = np.nansum(np.square(cells - fitted), axis=(0, 1))
-            own_uncertainty = _diagonal_blocks(uncertainty, n_terms)
-            squares += n_steps * np.einsum("nfjk,nfjk->f", own_uncertainty, coverage)
-            noise_variance = (squares / n_measured.clip(1)).clip(MIN_NOISE_VARIANCE)
+            noise_variance = mean_squares.clip(MIN_NOISE_VARIANCE)
     return covariance, noise_variance
+
+
+def _em_step(
+    cells: np.ndarray, covariance: np.ndarray, noise_variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The expected covariance of the coefficients, and each feature's expected squared residual."""
+    n_patients, n_steps, _ = cells.shape
+    basis = _basis(n_steps)
+    coverage = _coverage(cells, basis)
+    weights = n_steps / noise_variance[:, None]
+    scores = (weights * _project(cells, basis)).reshape(n_patients, -1)
+
+    # LAPACK fills only the lower triangle of each patient's posterior covariance, the uncertainty.
+    expected = np.empty_like(scores)
+    uncertainty = np.empty_like(covariance)
+    own_blocks = _diagonal_blocks(uncertainty, basis.shape[1])
+    total_uncertainty = np.zeros_like(covariance)
+    own_uncertainty = np.empty_like(coverage)
+    for i, precision in enumerate(_precisions(covariance, weights[:, None] * coverage)):
+        root, expected[i], _ = lapack.dposv(precision, scores[i], lower=1)
+        uncertainty[...], _ = lapack.dpotri(root, lower=1)
+        total_uncertainty += uncertainty
+        own_uncertainty[i] = own_blocks
+
+    fitted = (expected.reshape(coverage.shape[:3]) @ basis.T).mT
+    squares = np.nansum(np.square(cells - fitted), axis=(0, 1))
+    squares += n_steps * np.einsum("nfjk,nfjk->f", _symmetric(own_uncertainty), coverage)
+    n_measured = (~np.isnan(cells)).sum(axis=(0, 1))
+    second_moments = expected.T @ expected + _symmetric(total_uncertainty)
+    return second_moments / n_patients, squares / n_measured.clip(1)
+
+
+def _symmetric(matrices: np.ndarray) -> np.ndarray:
+    """The symmetric matrices that have the same lower triangles."""
+    return np.tril(matrices) + np.tril(matrices, -1).mT

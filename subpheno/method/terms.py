@@ -14,14 +14,15 @@ import numpy as np
 from subpheno.errors import InputError
 from subpheno.method.items import N_DRAW_SWEEPS, ItemModel, find_items
 from subpheno.method.preprocess import Scaler
-from subpheno.method.series import SeriesModel, terms_per_feature
+from subpheno.method.series import MAX_EM_PATIENTS, SeriesModel, terms_per_feature
+from subpheno.sampling import sample
 from subpheno.summaries import patient_means
 
 MIN_MEASURED_SHARE = 0.3  # of patients: the terms of a rarer feature would be mostly imputed
 MAX_TERMS = 1_000  # beyond this, the most often measured features are used
 MIN_TERM_SD = 0.01  # in standard deviations of its feature
 N_PREDICTION_DRAWS = 24
-PATIENTS_PER_BLOCK = 1_000  # each needs a matrix of its own
+PATIENTS_PER_BLOCK = 250  # whose imputations stay in the processor's cache
 
 
 class NoTermsError(InputError):
@@ -67,7 +68,8 @@ class TermModel:
         series = SeriesModel.fit(values[:, :, series_features])
         if shape_only:
             series = series.ignoring_levels()
-        noise = rng.standard_normal(_noise_shape(series, len(X)))
+        values = values[sample(np.arange(len(X)), MAX_EM_PATIENTS)]
+        noise = rng.standard_normal(_noise_shape(series, len(values)))
         [terms] = series.impute(values[:, :, series_features], noise[None])
         varies = np.isfinite(scaler.within_sd[series_features]).repeat(
             terms_per_feature(X.shape[1])
