@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from subpheno.arrays import codes_of_model, pad_steps, without_codes, without_padding
 from subpheno.assignment.classifier import (
+    Assignments,
     Classifier,
     MixtureClassifier,
     NetworkClassifier,
@@ -344,12 +345,15 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         """Report another of the fitted k for the study's patients, without fitting anything."""
         self.n_clusters = n_clusters
-        self.consensus_ = replace(self.consensus_, k=n_clusters or self.choice_.k)
+        k = n_clusters or self.choice_.k
+        self.consensus_ = replace(self.consensus_, k=k)
         if isinstance(self.consensus_, LatentClasses):
-            self.placement_ = self._classifier().place(study.cohort.X)
+            placements, self.votes_ = self.consensus_.only(k).place(study.cohort.X)
+            self.placement_ = placements[k]
         else:
-            partition = self.consensus_.partitions[self.consensus_.k]
-            self.placement_ = partition.assign(partition.votes(representations), out_of_bag)
+            partition = self.consensus_.partitions[k]
+            self.votes_ = {k: partition.votes(representations)}
+            self.placement_ = partition.assign(self.votes_[k], out_of_bag)
         self.describe_groups(study, labels_by_k)
         confidence = self._classifier().confidence(study.cohort.X, self.placement_)
         self.assignments_["confidence"] = confidence
@@ -441,10 +445,17 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         }
         return pd.DataFrame(columns)
 
-    def assign(self, X: np.ndarray, with_probabilities: bool = False) -> pd.DataFrame:
+    def assign(self, X: np.ndarray) -> pd.DataFrame:
         """Give the columns of `assignments.csv`, for an array that has been checked already."""
-        assign = partial(self._classifier().assign, with_probabilities=with_probabilities)
-        return pd.concat(self._in_blocks(assign, X), ignore_index=True)
+        return self.assign_with_probabilities(X).groups
+
+    def assign_with_probabilities(self, X: np.ndarray) -> Assignments:
+        """As `assign`, and from the same pass, each patient's probability of every group."""
+        blocks = self._in_blocks(self._classifier().assign, X)
+        return Assignments(
+            pd.concat([block.groups for block in blocks], ignore_index=True),
+            pd.concat([block.probabilities for block in blocks], ignore_index=True),
+        )
 
     def save(self, folder: str | Path, **description: Any) -> None:
         """Write the frozen model that `FrozenModel.load` and step 05 read.

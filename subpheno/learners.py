@@ -1,12 +1,14 @@
-"""scikit-learn's K-means and linear discriminants, set up for small and degenerate groups."""
+"""K-means and linear discriminants, set up for small and degenerate groups."""
 
 import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.covariance import shrunk_covariance
 from sklearn.exceptions import ConvergenceWarning
+
+MIN_VARIANCE = 1e-9  # within groups, which may be constant
 
 
 def fit_kmeans(points: np.ndarray, k: int, seed: int, **options: Any) -> KMeans:
@@ -32,15 +34,11 @@ def linear_discriminants(
     intercepts : ndarray of shape (k,)
         A group that has no points gets a score that is far below the others'.
     """
-    coefficients = np.zeros((points.shape[1], k))
-    intercepts = np.full(k, -100.0)
-    present = np.unique(labels)
-    intercepts[present] = 0
-    if 1 < len(present) < len(points):
-        model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # a group of one
-            model.fit(points, labels)
-        scored = present[-len(model.coef_) :]  # of two groups, the first has a score of 0
-        coefficients[:, scored] = model.coef_.T
-        intercepts[scored] = model.intercept_
+    means = group_means(points, labels, k)
+    residuals = points - means[labels]
+    covariance = shrunk_covariance(residuals.T @ residuals / len(points), shrinkage)
+    ridge = MIN_VARIANCE * np.eye(len(covariance))
+    coefficients = np.linalg.solve(covariance + ridge, means.T)
+    shares = np.bincount(labels, minlength=k) / len(labels)
+    intercepts = np.log(shares.clip(1e-40)) - (means.T * coefficients).sum(axis=0) / 2
     return coefficients, intercepts

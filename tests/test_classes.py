@@ -121,12 +121,13 @@ def test_the_steps_confirm_classes_and_report_the_other_answer():
     validation = json.loads(Path("results/validation.json").read_text())
     assert (validation["verdict"], validation["k"]) == ("classes", 3)
     assert validation["refit_ari"] > 0.7
+    assert 0 < validation["other_refit_ari"] < validation["refit_ari"]
 
     probabilities = pd.read_csv("results/probabilities.csv")[["S1", "S2", "S3"]]
     assert probabilities.idxmax(axis=1).equals(assignments["subphenotype"])
     assert np.allclose(probabilities.max(axis=1), assignments["confidence"], atol=1e-3)
     page = Path("results/report.html").read_text()
-    for words in ("overlapping", "BIC", "Entropy", "networks alone would have given"):
+    for words in ("overlapping", "BIC", "Entropy", "they divided the patients into 3 strata"):
         assert words in page
 
     step("cluster", k_max=4, k=2)

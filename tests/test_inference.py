@@ -190,6 +190,9 @@ def test_a_stray_arm_a_sparse_covariate_and_a_feature_as_adjuster():
         "dataset/data.csv", index=False
     )
     groups = fit((X, y), k=2, k_max=2)["subphenotype"]
+    for names, problem in ((["A", "A", "B"], "3 names"), (["A", "A"], "'A' more than once")):
+        with pytest.raises(InputError, match=problem):
+            step("interpret", group_names=names)
     step("interpret", adjust_for=["bmi"], group_names=["Mild", "Severe"])
     assert pd.read_csv("results/tables/treatment_effect.csv")["estimate"][:2].notna().all()
     assert "Both" not in page() and "200 patients with complete data" in page()

@@ -31,9 +31,10 @@ from subpheno.summaries import (
     trajectory_summaries,
     varying_features,
 )
+from subpheno.words import format_count
 
-BORDERLINE_P = (0.01, 0.05)
-IN_TEST_PATIENTS = " in the test patients"  # follows the name of a test
+SIGNIFICANT_P = 0.05  # A difference in outcome is possible if its p value is below this.
+CONVINCING_P = 0.01  # It is firm if its p value is below this, and in between it is borderline.
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,17 @@ class Outcomes:
         networks that saw the others'. That makes a test on all patients slightly liberal, so a
         borderline result is decided in the test patients, whose outcomes no network saw.
         """
-        test, *checks = self.outcome.comparisons(self.labels, self.patient)
+        test, *checks = self.comparisons_in_all_rows
         rows = self.is_test
-        if rows is not None and BORDERLINE_P[0] <= test.p < BORDERLINE_P[1]:
+        if rows is not None and CONVINCING_P <= test.p < SIGNIFICANT_P:
             test = self.outcome[rows].comparisons(self.labels[rows], self.patient[rows])[0]
-            test = test._replace(test=test.test + IN_TEST_PATIENTS)
+            test = test._replace(test=f"{test.test} in the test patients")
         return [test, *checks]
+
+    @cached_property
+    def comparisons_in_all_rows(self) -> list[Comparison]:
+        """The `comparisons` before any borderline result is decided."""
+        return self.outcome.comparisons(self.labels, self.patient)
 
 
 @dataclass(frozen=True)
@@ -162,10 +168,15 @@ class Context:
     def group_names(self) -> dict[str, str]:
         """The names that the user gave the groups, by "S1", "S2" and so on."""
         names = self.settings.group_names
-        if names and len(set(names)) != self.k:
+        if names and len(names) != self.k:
             raise InputError(
-                f"--group_names has {len(set(names))} different names, but there are {self.k} "
-                "groups. Give one for each, starting with S1."
+                f"--group_names has {format_count(len(names), 'name')}, but there are {self.k} "
+                "groups. Give one for each, starting with S1, and put quotes around a name that "
+                "has spaces."
+            )
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(
+                f"--group_names has {repeated[0]!r} more than once. Give each group its own name."
             )
         return dict(zip(group_names(self.k), names, strict=False))
 
@@ -263,8 +274,9 @@ class Context:
         """The outcomes, groups and covariates of `outcome_rows`."""
         study = self.clustering.study
         rows = self.outcome_rows
-        learnt_outcomes = study.supervision.present and not self.clustering.record["from_mixtures"]
-        needs_confirmation = learnt_outcomes and self.outcome_population == "all patients"
+        learnt_outcomes = study.supervision.present and not self.clustering.from_mixtures
+        is_cross_fitted = self.reports_all_outcomes and self.clustering.out_of_bag
+        needs_confirmation = learnt_outcomes and is_cross_fitted
         return Outcomes(
             outcome=study.outcome[rows],
             labels=self.clustering.labels[rows],

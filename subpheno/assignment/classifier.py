@@ -4,7 +4,8 @@ Each method takes an X that is laid out as the study's, and treats its rows inde
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,13 @@ from subpheno.patients import BLOCK
 
 MAX_STEPS_UPDATED_ALWAYS = 24
 N_UPDATES = 16
+
+
+class Assignments(NamedTuple):
+    """The columns of `assignments.csv` and of `probabilities.csv`, without the ids."""
+
+    groups: pd.DataFrame
+    probabilities: pd.DataFrame
 
 
 class Classifier(ABC):
@@ -61,49 +69,43 @@ class Classifier(ABC):
 
     def confidence(self, X: np.ndarray, placement: Placement) -> np.ndarray:
         """[N] the probability of the group that each patient was given."""
-        probabilities = self.probabilities(X, placement)[np.arange(len(X)), placement.labels]
-        return np.where(has_values(X), probabilities.round(4), np.nan)
+        return _of_own_group(self.probabilities(X, placement), placement.labels, has_values(X))
 
-    def assign(self, X: np.ndarray, with_probabilities: bool = False) -> pd.DataFrame:
-        """The columns of `assignments.csv`, and if asked for, those of `probabilities.csv`."""
+    def assign(self, X: np.ndarray) -> Assignments:
+        """The patients' groups at every k, and their probabilities at the chosen one."""
         placements = self.place_at_every_k(X)
+        probabilities = self.probabilities(X, placements[self.k])
         labels = {k: placement.labels for k, placement in placements.items()}
-        confidence = self.confidence(X, placements[self.k])
-        table = assignment_table(labels, self.k, has_values(X), confidence)
-        if with_probabilities:
-            return table.join(
-                probability_table(self.probabilities(X, placements[self.k]), has_values(X))
-            )
-        return table
+        measured = has_values(X)
+        confidence = _of_own_group(probabilities, labels[self.k], measured)
+        return Assignments(
+            assignment_table(labels, self.k, measured, confidence),
+            probability_table(probabilities, measured),
+        )
 
     def over_time(self, X: np.ndarray, n_steps: int, zero_padded: bool) -> np.ndarray:
         """[N, n_steps, 2] the likeliest final group and its probability after each time step.
 
-        All later values are blanked before anything else is done, even the search for padding.
-        Between the `update_steps` of a long window, a patient keeps their last prediction.
+        Between the `update_steps` of a long window, patients keep their last prediction, unless
+        they have none yet.
         """
         results = np.empty((len(X), n_steps, 2))
         current = np.tile([NO_GROUP, np.nan], (len(X), 1))
         placement = Placement(np.zeros(len(X), int), np.zeros((len(X), self.k)))
         is_outdated = np.zeros(len(X), bool)  # The patient has a value that no vote has seen.
         updates = {*update_steps(X.shape[1]), n_steps}
+
         for step in range(1, n_steps + 1):
             is_outdated |= has_values(X[:, step - 1 : step])
-            rows = np.arange(len(X))
-            if step not in updates:
-                rows = np.flatnonzero(is_outdated & (current[:, 0] == NO_GROUP))
-            if len(rows):
-                past = X[rows]
-                past[:, step:] = np.nan
-                if zero_padded:
-                    past, _ = without_padding(past)
-                if is_outdated[rows].any():
-                    placed = rows[is_outdated[rows]]
-                    placement.labels[placed], placement.scores[placed] = self.place(
-                        past[is_outdated[rows]]
-                    )
+            is_due = np.full(len(X), step in updates)
+            is_due |= is_outdated & (current[:, 0] == NO_GROUP)
+            if (rows := is_due & is_outdated).any():
+                past = _known_after(step, X[rows], zero_padded)
+                placement.labels[rows], placement.scores[rows] = self.place(past)
                 is_outdated[rows] = False
-                current[rows] = self._likeliest_group(past, step, placement.take(rows))
+            if is_due.any():
+                past = _known_after(step, X[is_due], zero_padded)
+                current[is_due] = self._likeliest_group(past, step, placement.take(is_due))
             results[:, step - 1] = current
         return results
 
@@ -199,8 +201,7 @@ class MixtureClassifier(Classifier):
         return self.classes.k
 
     def place(self, X: np.ndarray) -> Placement:
-        at_chosen_k = replace(self.classes, mixtures={self.k: self.classes.mixtures[self.k]})
-        placements, _ = at_chosen_k.place(X)
+        placements, _ = self.classes.only(self.k).place(X)
         return placements[self.k]
 
     def place_at_every_k(self, X: np.ndarray) -> dict[int, Placement]:
@@ -219,6 +220,22 @@ class MixtureClassifier(Classifier):
             return _if_measured(np.hstack(list(self.ensemble.transform(X).values())), X)
         blocks = self.classes.terms.impute_for_prediction(X)
         return _if_measured(np.vstack([block.mean(axis=0) for block in blocks]), X)
+
+
+def _of_own_group(
+    probabilities: np.ndarray, labels: np.ndarray, measured: np.ndarray
+) -> np.ndarray:
+    own = probabilities[np.arange(len(labels)), labels]
+    return np.where(measured, own.round(4), np.nan)
+
+
+def _known_after(n_steps: int, X: np.ndarray, zero_padded: bool) -> np.ndarray:
+    """X without its later values, which are blanked even before padding is sought."""
+    past = X.copy()
+    past[:, n_steps:] = np.nan
+    if zero_padded:
+        past, _ = without_padding(past)
+    return past
 
 
 def _if_measured(rows: np.ndarray, X: np.ndarray) -> np.ndarray:

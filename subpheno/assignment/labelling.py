@@ -38,10 +38,13 @@ def label_study(
     network puts the outcomes that it saw into its representation. Mixtures see no outcome.
     """
     if isinstance(grouping, LatentClasses):
-        placements, votes = _place_in_classes(grouping, study.cohort.X[rows], workers)
+        by_k, votes = _place_in_classes(grouping, study.cohort.X[rows], workers)
+        placements = iter(by_k.values())
     else:
         votes = grouping.votes(representations, rows)
         masks = {n: mask[rows] for n, mask in out_of_bag.items()}
+        # One at a time, since those of a large cohort take much memory.
+        placements = (grouping.partitions[k].assign(votes[k], masks) for k in grouping.ks)
 
     is_development = np.zeros(len(study), bool)
     is_development[study.development] = True
@@ -49,11 +52,7 @@ def label_study(
     outcome = study.supervision[rows][ranked]
     ranks = {}
     labels = {}
-    for k in grouping.ks:
-        if isinstance(grouping, LatentClasses):
-            placement = placements[k]
-        else:
-            placement = grouping.partitions[k].assign(votes[k], masks)
+    for k, placement in zip(grouping.ks, placements, strict=True):
         ranks[k] = outcome.ranks(placement.labels[ranked], k)
         labels[k] = ranks[k].astype(np.int8)[placement.labels]
         if k == grouping.k:

@@ -59,23 +59,31 @@ class ItemModel:
         for i in range(n_items):
             quantiles[:, i] = np.nanquantile(items[:, i], shares, method="inverted_cdf")
 
-        terms = np.hstack([others, np.zeros(items.shape)])
-        identity = np.eye(terms.shape[1])
-        shrinkage = terms.shape[1] / (terms.shape[1] + n_patients)
-        model = cls(quantiles, identity[others.shape[1] :])
+        n_others = others.shape[1]
+        identity = np.eye(n_others + n_items)
+        shrinkage = len(identity) / (len(identity) + n_patients)
+        model = cls(quantiles, identity[n_others:])
+        scores = np.zeros(items.shape)
+        intervals = model._intervals(items)
         for _ in range(N_FIT_SWEEPS if n_items else 0):
-            model._sweep(terms, model._intervals(items), rng.random(items.shape))
+            from_others = others @ model.precision[:, :n_others].T
+            model._sweep(scores, from_others, intervals, rng.random(items.shape))
+            terms = np.hstack([others, scores])
             covariance = (1 - shrinkage) * terms.T @ terms / n_patients + shrinkage * identity
-            model = cls(quantiles, np.linalg.inv(covariance)[others.shape[1] :])
+            model = cls(quantiles, np.linalg.inv(covariance)[n_others:])
         return model
 
     def impute(self, items: np.ndarray, others: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """[N, I] a draw of the scores, from [N_DRAW_SWEEPS, N or 1, I] `uniform` random numbers."""
-        terms = np.hstack([others, np.zeros(items.shape)])
+        """[..., N, I] draws of the scores, given [..., N, P] draws of the other terms.
+
+        `uniform` holds random numbers, of shape [N_DRAW_SWEEPS, ..., N or 1, I].
+        """
+        scores = np.zeros((*others.shape[:-1], items.shape[1]))
         intervals = self._intervals(items)
+        from_others = others @ self.precision[:, : others.shape[-1]].T
         for numbers in uniform:
-            self._sweep(terms, intervals, numbers)
-        return terms[:, others.shape[1] :]
+            self._sweep(scores, from_others, intervals, numbers)
+        return scores
 
     def _intervals(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N, I] each, the limits of the scores. A missing value has none."""
@@ -85,16 +93,22 @@ class ItemModel:
         return ndtri(n_below / n_parts), ndtri(1 - n_above / n_parts)
 
     def _sweep(
-        self, terms: np.ndarray, intervals: tuple[np.ndarray, np.ndarray], uniform: np.ndarray
+        self,
+        scores: np.ndarray,
+        from_others: np.ndarray,
+        intervals: tuple[np.ndarray, np.ndarray],
+        uniform: np.ndarray,
     ) -> None:
-        """Redraw each item's score in place, from its truncated conditional distribution."""
+        """Redraw each item's score in place, from its truncated conditional distribution.
+
+        `from_others` is the product of the other terms with their part of `precision`.
+        """
         low, high = intervals
-        first_item = terms.shape[1] - len(self.precision)
-        for i, row in enumerate(self.precision):
-            column = first_item + i
-            mean = terms[:, column] - terms @ row / row[column]
-            sd = row[column] ** -0.5
+        n_items = len(self.precision)
+        for i, row in enumerate(self.precision[:, -n_items:]):
+            mean = scores[..., i] - (from_others[..., i] + scores @ row) / row[i]
+            sd = row[i] ** -0.5
             lowest = ndtr((low[:, i] - mean) / sd)
             highest = ndtr((high[:, i] - mean) / sd)
-            share = (lowest + uniform[:, i] * (highest - lowest)).clip(1e-6, 1 - 1e-6)
-            terms[:, column] = (mean + sd * ndtri(share)).clip(low[:, i], high[:, i])
+            share = (lowest + uniform[..., i] * (highest - lowest)).clip(1e-6, 1 - 1e-6)
+            scores[..., i] = (mean + sd * ndtri(share)).clip(low[:, i], high[:, i])

@@ -61,6 +61,10 @@ class LatentClasses:
             placements[k] = Placement(posterior.argmax(axis=1), posterior)
         return placements, {k: np.vstack(blocks) for k, blocks in votes.items()}
 
+    def only(self, k: int) -> "LatentClasses":
+        """The model with k classes alone, which places patients more quickly."""
+        return replace(self, k=k, mixtures={k: self.mixtures[k]})
+
     def relabelled(self, labels: dict[int, np.ndarray]) -> "LatentClasses":
         """The same classes, with `labels[k][c]` in place of each label c at each k."""
         mixtures = {k: self.mixtures[k].reordered(labels[k].argsort()) for k in self.mixtures}

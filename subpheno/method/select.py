@@ -70,17 +70,18 @@ def find_groups(
     has_networks = bool(patients.representations)
     if has_networks and voting.search and kind != STRATA:
         clusters = find_clusters(searched, summaries(), ks, voting, workers)
-    strata = partial(find_strata, patients, searched, ks, voting, workers)
+    strata = partial(find_strata, patients, searched, voting=voting, workers=workers)
 
     # Representations from other software are there to be clustered, so they are never passed over.
     is_open = kind == "auto" and len(patients.members) == len(patients.representations)
     if classes and is_open and classes_win(classes, clusters):
         classes = _as_clusters_if_separate(classes, summaries())
     elif not (classes and kind == CLASSES):
-        return Selection(clusters or strata(), classes)
+        return Selection(clusters or strata(ks), classes)
     if not (has_networks and with_other):
         return Selection(classes, None)
-    return Selection(classes, clusters or strata(every_k=False))
+    # Reproducibility and prognosis both depend on k, so as many strata make the fair comparison.
+    return Selection(classes, clusters or strata([classes.grouping.k]))
 
 
 def classes_win(classes: Solution, clusters: Solution | None) -> bool:

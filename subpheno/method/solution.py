@@ -1,6 +1,7 @@
 """What each search returns: the groups at every k, and the evidence for one of those."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ STRATA = "strata"  # cuts through a continuum
 # A group is reproducible from this Jaccard index (Hennig 2007). Step 03 accepts a lower one,
 # because its refits share nothing, whereas the fits compared here share patients or networks.
 MIN_JACCARD = 0.75
+
+Grouping = TypeVar("Grouping", bound=Consensus | LatentClasses, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,10 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Solution:
+class Solution(Generic[Grouping]):
     """The `grouping` that places patients, and the `labels` of the searched patients."""
 
-    grouping: Consensus | LatentClasses
+    grouping: Grouping
     evidence: Evidence
     labels: np.ndarray
 

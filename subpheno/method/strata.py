@@ -22,12 +22,8 @@ def find_strata(
     ks: list[int],
     voting: Voting,
     workers: Workers,
-    every_k: bool = True,
-) -> Solution:
-    """Choose k in the patients who are `searched`, and fit strata to all `patients`.
-
-    They are fitted for each of `ks`, or without `every_k` only for the chosen one.
-    """
+) -> Solution[Consensus]:
+    """Choose k in the patients who are `searched`, and fit each of `ks` to all `patients`."""
     if voting.scale == "common" and patients.members:
         source = Source(patients.views, COMMON_SCALE)
         n_init = N_INIT
@@ -40,9 +36,8 @@ def find_strata(
     k, reproducible = choose_k(by_k)
 
     space = patients.space(source, patients.voters(source.views), voting)
-    fitted_ks = ks if every_k else [k]
-    tasks = [partial(_partition, space, n_groups, voting, n_init) for n_groups in fitted_ks]
-    partitions = dict(zip(fitted_ks, run_tasks(tasks, workers, "Clustering"), strict=True))
+    tasks = [partial(_partition, space, n_groups, voting, n_init) for n_groups in ks]
+    partitions = dict(zip(ks, run_tasks(tasks, workers, "Clustering"), strict=True))
     n_votes = voting.votes * len(space.representations)
     evidence = Evidence(STRATA, k, reproducible, source, len(patients), n_votes, by_k)
     labels = partitions[k].assign(partitions[k].votes(searched.representations)).labels

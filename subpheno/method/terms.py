@@ -123,11 +123,8 @@ class TermModel:
         polynomial = self.series.impute(values[:, :, self.series_features], noise)
         polynomial = (polynomial[:, :, self.kept] - self.mean) / self.scale
         item_means = patient_means(values[:, :, self.item_features])
-        scores = [
-            self.items.impute(item_means, others, numbers)
-            for others, numbers in zip(polynomial, uniform, strict=True)
-        ]
-        return np.concatenate([polynomial, np.stack(scores)], axis=2)
+        scores = self.items.impute(item_means, polynomial, uniform.swapaxes(0, 1))
+        return np.concatenate([polynomial, scores], axis=2)
 
 
 def _usable_features(values: np.ndarray, scaler: Scaler) -> np.ndarray:

@@ -96,7 +96,9 @@ class ClusterSettings(Settings):
     )
     preset: str | None = parameter(None, PRESET_HELP, choices=("paper",))
     save_matrix: bool = parameter(
-        False, "also write the similarity of every pair of patients to m_<k>.pkl"
+        False,
+        "for every k, also draw the consensus matrix, and write the similarity of every pair of "
+        "patients to m_<k>.pkl",
     )
     voting: Voting = Voting()
     files: DataFiles = DataFiles()

@@ -13,7 +13,7 @@ from subpheno.analysis.external.comparison import NewCohort, groups_part, save_c
 from subpheno.analysis.external.replication import replication_part
 from subpheno.analysis.external.timing import timing_part
 from subpheno.cohort.checks import check_saved_cohort
-from subpheno.data import SYNTHETIC, Cohort, group_names
+from subpheno.data import SYNTHETIC, Cohort
 from subpheno.disclosure import format_patient_count
 from subpheno.errors import errors_about
 from subpheno.outcomes import new_outcome, no_outcome
@@ -59,9 +59,7 @@ def assign(settings: AssignSettings) -> None:
     notes += own_notes
     workers = settings.workers
     model.estimator.set_params(n_jobs=workers.n_jobs or 1, scheduler=workers.scheduler)
-    assignments = model.estimator.assign(cohort.X, with_probabilities=model.from_mixtures)
-    posteriors = assignments.filter(group_names(model.k))
-    assignments = assignments.drop(columns=posteriors.columns)
+    assignments, posteriors = model.estimator.assign_with_probabilities(cohort.X)
     notes += _further_notes(model, given, cohort, outcome)
     for note in notes:
         log.info(note)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from subpheno.analysis.clustering.agreement import consensus_statistics
+from subpheno.analysis.clustering.agreement import consensus_statistics, matrix_drawing
 from subpheno.analysis.clustering.embedding import representations_drawing
 from subpheno.analysis.interpretation.profile import cohort_profile
 from subpheno.assignment.table import labels_of, probability_table
@@ -90,7 +90,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     if earlier:
         model, labels = earlier
         model.change_k(settings.k, study, representations, out_of_bag, labels)
-        workers = Workers(n_jobs=1)  # one figure is not worth starting any
+        workers = Workers(n_jobs=1)  # two figures are not worth starting any
     else:
         sizes = ", ".join(map(str, representations))
         log.info(textwrap.fill(f"Clustering {len(members)} representations: {sizes}.", 100))
@@ -102,6 +102,8 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     outdated = (REPORT, INTERPRETATION, VALIDATION)
     with publishing(CLUSTERING, description.synthetic, outdated) as outputs:
         drawings = [representations_drawing(model, study, representations)]
+        pictured_ks = ks if settings.save_matrix else [model.n_clusters_]
+        drawings += [matrix_drawing(model, study, k) for k in pictured_ks]
         if earlier:
             selection = pd.DataFrame(outputs.carry_over(CLUSTERING)["selection"])
         else:

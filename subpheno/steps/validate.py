@@ -24,6 +24,7 @@ from subpheno.analysis.validation.baselines import (
     plot_baselines,
 )
 from subpheno.analysis.validation.gaps import plot_gaps
+from subpheno.analysis.validation.member_halves import strata_ari_from_members
 from subpheno.analysis.validation.refits import (
     RefitPlan,
     RefitResults,
@@ -39,6 +40,7 @@ from subpheno.analysis.validation.stability import (
 from subpheno.analysis.validation.verdict import explain_verdict, find_structure, reconciliation
 from subpheno.data import SYNTHETIC
 from subpheno.method.ensemble import limit_to_gpus
+from subpheno.method.solution import STRATA
 from subpheno.parallel import run_tasks, within_memory
 from subpheno.parameters import TRAJECTORY
 from subpheno.report import Drawing
@@ -79,7 +81,7 @@ def validate(settings: ValidateSettings) -> None:
     labels = clustering.labels[rows]
     covariates = cohort.table.iloc[rows]
 
-    wait_for_refits = _start_refits(clustering, rows, settings)
+    wait_for_refits = _start_refits(clustering, rows, test, settings)
     kind = clustering.record["kind"]
     shape_only = clustering.views == [TRAJECTORY]
     is_test = study.split[rows] == "test"
@@ -146,7 +148,7 @@ def validate(settings: ValidateSettings) -> None:
 
 
 def _start_refits(
-    clustering: Clustering, rows: np.ndarray, settings: ValidateSettings
+    clustering: Clustering, rows: np.ndarray, test: np.ndarray, settings: ValidateSettings
 ) -> Callable[[], RefitResults]:
     """Hand the refits to the workers, and return the function that waits for them."""
     if clustering.record["foreign"]:
@@ -164,9 +166,14 @@ def _start_refits(
         return RefitPlan.of(refit, clustering.study, rows, settings.resamples, settings.seed)
 
     plan = plan_refits(clustering.record)
+    # The alternative is shown only for comparison, so it is refitted in the quickest way.
     other = clustering.record["other"]
-    # The alternative is shown only for comparison, so one split into halves is enough for it.
-    other_tasks = plan_refits(other).half_tasks[:2] if other else []
+    other_ari = None
+    if other and other["kind"] == STRATA:
+        other_ari = strata_ari_from_members(clustering, other["k"], test)
+    other_tasks = []
+    if other and other_ari is None:
+        other_tasks = plan_refits(other).half_tasks[:2]
     workers = within_memory(settings.workers, len(clustering.study))
     if settings.cuda:
         workers = limit_to_gpus(workers)
@@ -175,7 +182,9 @@ def _start_refits(
     def wait() -> RefitResults:
         results = list(pending)
         findings, labels = plan.findings(results[: len(plan.tasks)], clustering.labels)
-        findings["other_refit_ari"] = plan.refit_ari(results[len(plan.tasks) :]) if other else None
+        findings["other_refit_ari"] = other_ari
+        if other_tasks:
+            findings["other_refit_ari"] = plan.refit_ari(results[len(plan.tasks) :])
         return findings, labels
 
     return wait

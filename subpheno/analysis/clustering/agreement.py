@@ -204,19 +204,19 @@ def consensus_statistics(
         Drawing("k_stability", plot_k_stability, selection),
         Drawing("cluster_consensus", plot_cluster_consensus, group_consensus),
     ]
-    pictured_rows = sample(rows, MAX_PICTURED)
-    for k in ks:
-        matrix = _consensus_matrix(model.votes_[k][pictured_rows], labels[k][pictured_rows])
-        drawings.append(
-            Drawing(
-                f"consensus_matrix_{k}",
-                plot_consensus_matrix,
-                matrix,
-                options={"k": k, "patients": len(rows)},
-                summary=_block_means(matrix),
-            )
-        )
     return selection, drawings
+
+
+def matrix_drawing(model: Subphenotyper, study: Study, k: int) -> Drawing:
+    """Prepare the picture of the consensus matrix at k, for a sample of the fitted patients."""
+    fitted_rows = sample(study.development, MAX_FITTED)
+    rows = sample(fitted_rows, MAX_PICTURED)
+    labels = labels_of(model.assignments_[f"k{k}"])
+    matrix = _consensus_matrix(model.votes_[k][rows], labels[rows])
+    options = {"k": k, "patients": len(fitted_rows)}
+    return Drawing(
+        f"consensus_matrix_{k}", plot_consensus_matrix, matrix, options, _block_means(matrix)
+    )
 
 
 def _group_consensus_table(votes: np.ndarray, labels: np.ndarray, k: int) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 from subpheno.analysis.context import Context
 from subpheno.choice import KIND_NAMES
 from subpheno.data import group_names
-from subpheno.method.solution import CLASSES, CLUSTERS, MIN_JACCARD
+from subpheno.method.solution import CLASSES, MIN_JACCARD, STRATA
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import group_table
 from subpheno.partitions import contingency_table
@@ -75,9 +75,13 @@ def mixture_fit_part(context: Context) -> Part:
 
 def _introduction(other: dict) -> str:
     answer = f"{other['k']} {KIND_NAMES[other['kind']]}"
+    if other["kind"] == STRATA:
+        return (
+            "The neural networks found no gap between groups. For comparison, they divided the "
+            f"patients into {answer}."
+        )
     if not other["from_mixtures"]:
-        gaps = "" if other["kind"] == CLUSTERS else ", because they found no gap between groups"
-        return f"The neural networks alone would have given {answer}{gaps}."
+        return f"The neural networks alone would have given {answer}."
     if other["kind"] == CLASSES and not other["supported"]:
         return (
             f"The most reproducible latent class model had {other['k']} classes. No number of "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from subpheno.analysis.context import Context
+from subpheno.analysis.context import CONVINCING_P, SIGNIFICANT_P, Context
 from subpheno.analysis.interpretation.forest_plot import format_effect
 from subpheno.analysis.validation.baselines import Method, measure_names
 from subpheno.analysis.validation.gaps import Verdict
@@ -26,8 +26,6 @@ from subpheno.words import format_count, format_interval, format_p_value, is_fin
 
 REPRODUCED_ARI = 0.6  # The groups are reproducible if two fits agree at least this well.
 NOT_REPRODUCED_ARI = 0.3  # They are not reproducible if two fits agree less well than this.
-SIGNIFICANT_P = 0.05  # A difference in outcome is possible if its p value is below this.
-CONVINCING_P = 0.01  # It is firm if its p value is below this.
 MIN_GAIN = 0.02  # A smaller difference from a baseline does not count.
 MIN_TRAJECTORY_GAIN = 0.05  # Trajectory R² needs a larger one, because no baseline aims at it.
 ARI_SCALE = "where 1 is perfect agreement and 0 is that expected by chance"

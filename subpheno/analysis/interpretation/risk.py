@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from subpheno.analysis.context import BORDERLINE_P, IN_TEST_PATIENTS, Context, Outcomes
+from subpheno.analysis.context import CONVINCING_P, SIGNIFICANT_P, Context, Outcomes
 from subpheno.analysis.interpretation.forest_plot import (
     forest_plot,
     format_effects,
@@ -82,16 +82,16 @@ def _methods_text(context: Context, covariates: list[str]) -> str:
     """Describe the tests and the regressions for the methods section."""
     outcomes = context.outcomes
     wording = wording_of(outcomes.outcome)
-    test, *model_checks = outcomes.comparisons
+    test, *model_checks = outcomes.comparisons_in_all_rows
     reference = reference_group(context.settings.comparing.reference, context.k)
     sentences = [
         f"We compared outcomes between the groups in {context.outcome_population} with a "
-        f"{test.test.removesuffix(IN_TEST_PATIENTS)}.",
+        f"{test.test}.",
     ]
     if outcomes.is_test is not None:
         sentences.append(
             "Because this test is slightly liberal when the networks have learnt from other "
-            f"patients' outcomes, a p value between {BORDERLINE_P[0]} and {BORDERLINE_P[1]} was "
+            f"patients' outcomes, a p value between {CONVINCING_P} and {SIGNIFICANT_P} was "
             "replaced by that of the test patients alone."
         )
     sentences.append(
