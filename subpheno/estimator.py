@@ -49,7 +49,7 @@ from subpheno.outcomes import group_table
 from subpheno.parallel import run_tasks, within_memory
 from subpheno.parameters import DEFAULT_K_MAX, DEFAULT_K_MIN
 from subpheno.patients import BLOCK
-from subpheno.sampling import MAX_CALIBRATED, MAX_DESCRIBED, MAX_FITTED, MAX_PROFILED, sample
+from subpheno.sampling import MAX_CALIBRATED, MAX_DESCRIBED, MAX_PROFILED, sample
 from subpheno.study import Study
 from subpheno.summaries import patient_means
 
@@ -225,20 +225,22 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
         representations = {result.member.hidden_dim: result.representation for result in trained}
 
         # 3 to 5. Vote, cluster and choose.
-        self.fit_consensus(study, ensemble, representations, parameters, labels_only)
+        patients = DevelopmentSet.of(study, study.fitted, ensemble, representations)
+        self.fit_consensus(study, patients, ensemble, representations, parameters, labels_only)
         if not labels_only:
-            self.calibrate(study, representations)
+            self.calibrate(study, patients)
         return self
 
     def fit_consensus(
         self,
         study: Study,
+        patients: DevelopmentSet,
         ensemble: Ensemble | None,
         representations: Mapping[int, np.ndarray],
         parameters: Parameters,
         labels_only: bool = False,
     ) -> None:
-        """The part of `fit` that step 02 runs. It learns from development patients, and labels all.
+        """The part of `fit` that step 02 runs. It learns from `patients`, and labels everyone.
 
         A representation that no member of `ensemble` made is clustered as it is.
         """
@@ -255,8 +257,6 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             workers=workers,
         )
         with threadpool_limits(1):  # as in the workers, so that the number of cores changes nothing
-            rows = sample(study.development, MAX_FITTED)
-            patients = DevelopmentSet.of(study, rows, ensemble, representations)
             chosen, other = find_groups(
                 patients, ks, parameters.kind, parameters.training, voting, workers, not labels_only
             )
@@ -317,23 +317,21 @@ class Subphenotyper(ClusterMixin, TransformerMixin, BaseEstimator):
             means, labels[rows], k, cohort.features, cohort.patient[rows]
         )
 
-    def calibrate(self, study: Study, representations: Mapping[int, np.ndarray]) -> None:
+    def calibrate(self, study: Study, patients: DevelopmentSet) -> None:
         """The last part of `fit`: the probability of each patient's group.
 
         A mixture gives probabilities by itself, but the networks' votes must be calibrated.
         """
-        X = study.cohort.X
         consensus = self.consensus_
-        ensemble = getattr(self, "ensemble_", None)
-        has_all_networks = ensemble and len(ensemble.members) == len(representations)
-        if isinstance(consensus, Consensus) and ensemble and has_all_networks:
-            rows = sample(study.development, MAX_CALIBRATED)
-            voting = {n: representations[n][rows] for n in consensus.voting_members}
+        if isinstance(consensus, Consensus) and patients.has_all_networks:
+            patients = patients.take(sample(np.arange(len(patients)), MAX_CALIBRATED))
             with threadpool_limits(1):
                 self.confidence_model_ = ConfidenceModel.fit(
-                    X[rows], voting, ensemble, consensus, self.seed_
+                    patients.X, patients.representations, self.ensemble_, consensus, self.seed_
                 )
-        self.assignments_["confidence"] = self._classifier().confidence(X, self.placement_)
+        self.assignments_["confidence"] = self._classifier().confidence(
+            study.cohort.X, self.placement_
+        )
 
     def change_k(
         self,

@@ -8,6 +8,7 @@ import numpy as np
 from subpheno.data import Cohort
 from subpheno.outcomes import check_trainable, no_outcome, outcome_of
 from subpheno.outcomes.base import Outcome
+from subpheno.sampling import MAX_FITTED, sample
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class Study:
     def development(self) -> np.ndarray:
         """The `rows` of the training and validation splits."""
         return self.rows("train", "valid")
+
+    @cached_property
+    def fitted(self) -> np.ndarray:
+        """The `development` rows from which the groups are made: all, or a sample of them."""
+        return sample(self.development, MAX_FITTED)
 
     @cached_property
     def test(self) -> np.ndarray:

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
-from support import QUICK, fit, step
+from support import QUICK, fit, save, step
 
 from benchmarks import overlapping
 from benchmarks.cohorts import cluster_free
 from subpheno import FrozenModel, InputError, Subphenotyper
 from subpheno.analysis.validation.gaps import find_gaps
+from subpheno.method.select import classes_win
+from subpheno.method.solution import Evidence, Solution
 from subpheno.partitions import match_labels
 
 pytestmark = pytest.mark.usefixtures("study", "no_figures")
@@ -98,8 +100,9 @@ def test_an_item_does_not_make_groups_by_itself(cuts, n_steps):
 
 def test_the_items_of_the_byar_trial_are_not_natural_clusters(real_data):
     trial = np.load(real_data / "labelled/byar.npz")
-    model = small().fit(trial["X"])
-    assert model.kind_ == "classes" and adjusted_rand_score(trial["truth"], model.labels_) > 0.45
+    assert small().fit(trial["X"]).kind_ != "clusters"
+    labels = small(kind="classes").fit_predict(trial["X"])
+    assert adjusted_rand_score(trial["truth"], labels) > 0.45
 
 
 @pytest.mark.parametrize("kind", ["classes", "strata"])
@@ -121,13 +124,12 @@ def test_the_steps_confirm_classes_and_report_the_other_answer():
     validation = json.loads(Path("results/validation.json").read_text())
     assert (validation["verdict"], validation["k"]) == ("classes", 3)
     assert validation["refit_ari"] > 0.7
-    assert 0 < validation["other_refit_ari"] < validation["refit_ari"]
 
     probabilities = pd.read_csv("results/probabilities.csv")[["S1", "S2", "S3"]]
     assert probabilities.idxmax(axis=1).equals(assignments["subphenotype"])
     assert np.allclose(probabilities.max(axis=1), assignments["confidence"], atol=1e-3)
     page = Path("results/report.html").read_text()
-    for words in ("overlapping", "BIC", "Entropy", "they divided the patients into 3 strata"):
+    for words in ("overlapping", "BIC", "Entropy", "networks alone would have given"):
         assert words in page
 
     step("cluster", k_max=4, k=2)
@@ -135,3 +137,30 @@ def test_the_steps_confirm_classes_and_report_the_other_answer():
     step("cluster", k_max=4, groups="strata")
     assert FrozenModel.load("results/model").estimator.kind_ == "strata"
     assert not Path("results/probabilities.csv").exists()
+
+
+def test_the_alternative_strata_are_as_reproducible_as_retrained_networks_find():
+    def validate(groups):
+        step("cluster", k_max=2, groups=groups)
+        step("validate")
+        return json.loads(Path("results/validation.json").read_text())
+
+    save("dataset/data.pkl", cluster_free(3, "gaussian", 1000))
+    step("represent", **QUICK | {"hidden_dims": list(range(5, 17))})
+    retrained = validate("strata")["refit_ari"]
+    assert 0.3 < retrained < 0.95
+    assert validate("classes")["other_refit_ari"] == pytest.approx(retrained, abs=0.1)
+    step("interpret")
+    assert "divided the patients into 2 strata" in Path("results/report.html").read_text()
+
+
+def test_classes_need_more_evidence_to_subdivide_many_clusters_than_few():
+    def solution(labels, **by_k):
+        k = labels.max() + 1
+        evidence = Evidence("", k, True, None, len(labels), 1, pd.DataFrame(by_k, index=[k]))
+        return Solution(None, evidence, labels)
+
+    classes = solution(np.arange(6), min_statistic=4.0)
+    assert classes_win(classes, None)
+    assert classes_win(classes, solution(np.arange(6) // 3))
+    assert not classes_win(classes, solution(np.arange(6).clip(max=4)))

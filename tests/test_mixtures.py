@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
+from scipy.special import softmax
 from scipy.stats import norm
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
+from subpheno.learners import linear_discriminants
 from subpheno.method.items import N_DRAW_SWEEPS, ItemModel, find_items
 from subpheno.method.mixture import Components, _em, bic, fit_from_labels, grow_mixtures
 from subpheno.method.overlap import two_class_statistic
-from subpheno.method.series import SeriesModel, _basis
+from subpheno.method.series import SeriesModel, _basis, _fit_block
 
 N_STEPS = 5
 N_FEATURES = 2
@@ -139,3 +142,24 @@ def test_one_smooth_distribution_gives_no_evidence_of_two_classes(shape):
         "heavy-tailed": rng.standard_t(3, size=size),
     }
     assert max(two_class_statistic(x, 0.3) for x in samples[shape]) < 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_discriminants_give_the_probabilities_of_scikit_learn(seed):
+    points, truth = overlapping_points(np.random.default_rng(seed))
+    reference = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.2).fit(points, truth)
+    coefficients, intercepts = linear_discriminants(points, truth, 4, shrinkage=0.2)
+    probabilities = softmax(points @ coefficients + intercepts, axis=1)
+    assert np.allclose(probabilities[:, :3], reference.predict_proba(points), atol=1e-6)
+
+
+def test_the_mixed_model_recovers_the_parameters_of_a_simulation():
+    rng = np.random.default_rng(0)
+    model = mixed_model(rng)
+    coefficients = rng.multivariate_normal(np.zeros(6), model.covariance, 4000)
+    cells = (coefficients.reshape(-1, N_FEATURES, N_TERMS) @ _basis(N_STEPS).T).mT
+    cells += rng.normal(size=cells.shape) * np.sqrt(model.noise_variance)
+    cells[rng.random(cells.shape) < 0.2] = np.nan
+    covariance, noise_variance = _fit_block(cells)
+    assert np.allclose(covariance, model.covariance, atol=0.08, rtol=0.05)
+    assert np.allclose(noise_variance, model.noise_variance, rtol=0.1)

@@ -276,7 +276,7 @@ def test_another_k_gives_the_files_of_a_run_from_the_start(said):
 
 
 def test_a_large_cohort_is_fitted_on_a_sample(monkeypatch):
-    monkeypatch.setattr("subpheno.estimator.MAX_FITTED", 100)
+    monkeypatch.setattr("subpheno.study.MAX_FITTED", 100)
     X, y, truth = planted(0, 3, 500)
     assert adjusted_rand_score(truth, fit((X, y), k=3)["subphenotype"]) > 0.95
     assert json.loads(Path("results/clustering.json").read_text())["fitted_patients"] == 100
@@ -288,7 +288,7 @@ def test_encoding_a_large_cohort_in_blocks_changes_no_representation(monkeypatch
     step("represent", **flags)
     shutil.move("representations", "whole")
     monkeypatch.setattr("subpheno.method.ensemble.LARGE_COHORT", 100)
-    monkeypatch.setattr("subpheno.method.ensemble.BLOCK", 130)
+    monkeypatch.setattr("subpheno.method.ensemble.PATIENTS_PER_TASK", 130)
     step("represent", **flags)
     for n in flags["hidden_dims"]:
         assert np.array_equal(load(f"whole/rep_{n}.pkl"), load(f"representations/rep_{n}.pkl"))

@@ -28,12 +28,12 @@ from subpheno.method.members import (
 from subpheno.method.preprocess import Scaler, as_patches
 from subpheno.parallel import LARGE_COHORT, limit_workers, run_tasks
 from subpheno.parameters import MAX_PATCHES, MAX_UNPATCHED_STEPS, Training, Workers
-from subpheno.patients import BLOCK
 from subpheno.sampling import MAX_TRAINING, sample
 from subpheno.study import Study
 
 MAX_STACKED_WIDTH = 64  # wider networks gain nothing from running together
 WORKERS_PER_GPU = 4
+PATIENTS_PER_TASK = 50_000  # of a large cohort: each task loads and checks its encoders anew
 MIN_OUT_OF_BAG_MEMBERS = 4  # with fewer, a patient's label would rest on a single network
 
 
@@ -224,7 +224,8 @@ def _encode_in_blocks(
     """Encode a large cohort with a few members at a time, so that their representations do not
     pile up in memory. The workers start on the next few while the caller saves the last."""
     n_patients = len(next(iter(inputs.values())))
-    blocks = [slice(start, start + BLOCK) for start in range(0, n_patients, BLOCK)]
+    starts = range(0, n_patients, PATIENTS_PER_TASK)
+    blocks = [slice(start, start + PATIENTS_PER_TASK) for start in starts]
     finished: list[TrainedMember] = []
     for first in range(0, len(trained), STACK_SIZE):
         team = trained[first : first + STACK_SIZE]

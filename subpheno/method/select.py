@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from subpheno.errors import TooFewPatientsError
-from subpheno.method.classes import find_classes
+from subpheno.method.classes import MIN_STATISTIC, find_classes
 from subpheno.method.clusters import find_clusters, gaps_between
 from subpheno.method.gaps import gap_summaries
 from subpheno.method.solution import CLASSES, CLUSTERS, STRATA, Solution
@@ -73,7 +73,7 @@ def find_groups(
     strata = partial(find_strata, patients, searched, voting=voting, workers=workers)
 
     # Representations from other software are there to be clustered, so they are never passed over.
-    is_open = kind == "auto" and len(patients.members) == len(patients.representations)
+    is_open = kind == "auto" and patients.has_all_networks
     if classes and is_open and classes_win(classes, clusters):
         classes = _as_clusters_if_separate(classes, summaries())
     elif not (classes and kind == CLASSES):
@@ -92,6 +92,10 @@ def classes_win(classes: Solution, clusters: Solution | None) -> bool:
         return True
     k = classes.evidence.n_groups
     if k <= clusters.evidence.n_groups:
+        return False
+    # Every cluster is another chance of a false split, which the likelihood ratio must make up for.
+    threshold = MIN_STATISTIC + 2 * np.log(clusters.evidence.n_groups)
+    if classes.evidence.by_k["min_statistic"][k] < threshold:
         return False
     counts = contingency_table(classes.labels, clusters.labels, k)
     return bool(np.all(counts.max(axis=1) >= MIN_PURITY * counts.sum(axis=1)))

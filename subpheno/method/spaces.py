@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import Ridge
+from threadpoolctl import threadpool_limits
 
 from subpheno.method.ensemble import Ensemble
 from subpheno.method.members import Member
@@ -83,12 +84,14 @@ class DevelopmentSet:
         members = ensemble.members if ensemble else []
         outcome = study.supervision[rows]
         of_rows = {n: z[rows] for n, z in representations.items()}
+        with threadpool_limits(1):  # The last digit of a sum depends on the number of threads.
+            risk = _risk(members, of_rows, rows, outcome)
         return cls(
             X=X,
             scaler=ensemble.scaler if ensemble else Scaler.fit(X),
             strata=outcome.strata,
             patient=study.cohort.patient[rows],
-            risk=_risk(members, of_rows, rows, outcome),
+            risk=risk,
             representations=of_rows,
             members={member.hidden_dim: member for member in members},
         )
@@ -106,6 +109,11 @@ class DevelopmentSet:
             risk=self.risk[rows],
             representations={n: z[rows] for n, z in self.representations.items()},
         )
+
+    @property
+    def has_all_networks(self) -> bool:
+        """Whether a member made every representation, so that new patients can be placed."""
+        return len(self.members) == len(self.representations)
 
     @property
     def views(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from subpheno.errors import InputError
 from subpheno.estimator import Subphenotyper
 from subpheno.method.consensus import similarity_matrix
 from subpheno.method.solution import nearest_allowed
+from subpheno.method.spaces import DevelopmentSet
 from subpheno.outcome_wording import wording_of
 from subpheno.parallel import within_memory
 from subpheno.parameters import Workers
@@ -87,6 +88,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     depends_on = inputs | name_inputs(description)
     fit_id = digest(depends_on, asdict(description), study.cohort.table, versions())
     earlier = None if settings.save_matrix else read_fit(fit_id, settings.k)
+    patients = DevelopmentSet.of(study, study.fitted, ensemble, representations)
     if earlier:
         model, labels = earlier
         model.change_k(settings.k, study, representations, out_of_bag, labels)
@@ -94,24 +96,25 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     else:
         sizes = ", ".join(map(str, representations))
         log.info(textwrap.fill(f"Clustering {len(members)} representations: {sizes}.", 100))
-        model.fit_consensus(study, ensemble, representations, parameters)
+        model.fit_consensus(study, patients, ensemble, representations, parameters)
         workers = within_memory(settings.workers, len(study), limit=2)
 
     model_id = digest(inputs, model.n_clusters_)
     foreign = [member.path.name for member in members if member.record is None]
     outdated = (REPORT, INTERPRETATION, VALIDATION)
     with publishing(CLUSTERING, description.synthetic, outdated) as outputs:
-        drawings = [representations_drawing(model, study, representations)]
+        drawings = [representations_drawing(model, study, patients)]
         pictured_ks = ks if settings.save_matrix else [model.n_clusters_]
         drawings += [matrix_drawing(model, study, k) for k in pictured_ks]
         if earlier:
-            selection = pd.DataFrame(outputs.carry_over(CLUSTERING)["selection"])
+            last_record = outputs.carry_over(CLUSTERING, except_for="consensus_matrix_*")
+            selection = pd.DataFrame(last_record["selection"])
         else:
             selection, more_drawings = consensus_statistics(model, study, workers)
             drawings += more_drawings
         finish_drawing = start_drawing(outputs, drawings, workers)
         if not earlier:
-            model.calibrate(study, representations)
+            model.calibrate(study, patients)
         outputs.record |= {
             "format": FORMAT,
             "id": model_id,

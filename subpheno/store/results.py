@@ -62,12 +62,16 @@ class Outputs:
         """Return where to write the file that will be published as `name`."""
         return self.staging / name
 
-    def carry_over(self, record: Path) -> dict[str, Any]:
-        """Copy in the files that an earlier run's `record` lists, and return its content."""
+    def carry_over(self, record: Path, except_for: str) -> dict[str, Any]:
+        """Copy in the files that an earlier run's `record` lists, and return its content.
+
+        Files whose names match the pattern `except_for` are left behind.
+        """
         content = read_json(record)
         for name in content["files"]:
-            self.path(name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(record.parent / name, self.path(name))
+            if not Path(name).match(except_for):
+                self.path(name).parent.mkdir(exist_ok=True)
+                shutil.copyfile(record.parent / name, self.path(name))
         return content
 
     def table(self, name: str, table: pd.DataFrame) -> None:

@@ -29,7 +29,7 @@ from subpheno.parallel import run_tasks
 from subpheno.parameters import Workers
 from subpheno.patients import BLOCK
 from subpheno.report import Drawing, Part, Picture, Table
-from subpheno.sampling import MAX_FITTED, MAX_PICTURED, sample
+from subpheno.sampling import MAX_PICTURED, sample
 from subpheno.study import Study
 from subpheno.words import sentence_case
 
@@ -181,7 +181,7 @@ def consensus_statistics(
     drawings : list of Drawing
         The figures that apply whichever k is used.
     """
-    rows = sample(study.development, MAX_FITTED)
+    rows = study.fitted
     ks = model.consensus_.ks
     labels = {k: labels_of(model.assignments_[f"k{k}"]) for k in ks}
 
@@ -209,11 +209,10 @@ def consensus_statistics(
 
 def matrix_drawing(model: Subphenotyper, study: Study, k: int) -> Drawing:
     """Prepare the picture of the consensus matrix at k, for a sample of the fitted patients."""
-    fitted_rows = sample(study.development, MAX_FITTED)
-    rows = sample(fitted_rows, MAX_PICTURED)
+    rows = sample(study.fitted, MAX_PICTURED)
     labels = labels_of(model.assignments_[f"k{k}"])
     matrix = _consensus_matrix(model.votes_[k][rows], labels[rows])
-    options = {"k": k, "patients": len(fitted_rows)}
+    options = {"k": k, "patients": len(study.fitted)}
     return Drawing(
         f"consensus_matrix_{k}", plot_consensus_matrix, matrix, options, _block_means(matrix)
     )

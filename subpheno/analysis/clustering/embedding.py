@@ -1,7 +1,6 @@
 """Scatter plots of the first two principal components of the representations, by group."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,15 +9,16 @@ from matplotlib.figure import Figure
 from subpheno.analysis.context import Context
 from subpheno.data import group_name
 from subpheno.estimator import Subphenotyper
+from subpheno.method.spaces import DevelopmentSet
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import group_legend, group_styles, new_figure
-from subpheno.sampling import MAX_FITTED, MAX_PANEL, MAX_SCATTER, sample
+from subpheno.sampling import MAX_PANEL, MAX_SCATTER, sample
 from subpheno.study import Study
 
 
 def representations_drawing(
-    model: Subphenotyper, study: Study, representations: Mapping[int, np.ndarray]
+    model: Subphenotyper, study: Study, patients: DevelopmentSet
 ) -> Drawing:
     """Prepare the figure of step 02 that has one panel for each member's representation.
 
@@ -27,18 +27,17 @@ def representations_drawing(
     model : Subphenotyper
         The fitted model, whose groups colour the points.
     study : Study
-        The study to which it was fitted. A sample of its development patients is shown.
-    representations : mapping of int to ndarray of shape (n_patients, hidden_dim)
-        The representations, by hidden dimension.
+        The study to which it was fitted.
+    patients : DevelopmentSet
+        The study's `fitted` rows, of which a sample is shown.
 
     Returns
     -------
     Drawing
     """
-    fitted_rows = sample(study.development, MAX_FITTED)
-    rows = sample(fitted_rows, MAX_PANEL)
-    sampled = {hidden_dim: values[rows] for hidden_dim, values in representations.items()}
-    points = _project_each(sampled, model.labels_[rows])
+    shown = sample(np.arange(len(patients)), MAX_PANEL)
+    rows = study.fitted[shown]
+    points = _project_each(patients.take(shown).representations, model.labels_[rows])
     summary = _summarise_groups(points, ["hidden_dim", "group"], study.cohort.patient[rows])
     options = {"k": model.n_clusters_}
     return Drawing("representations", plot_representations, points, options, summary)

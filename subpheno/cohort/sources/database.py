@@ -14,6 +14,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from subpheno.cohort.reading.formats import SEPARATORS
 from subpheno.cohort.sources.definitions import diagnosis_definitions
 from subpheno.data import MAX_EVENTS, Events
 from subpheno.errors import InputError
@@ -22,7 +23,6 @@ MAX_THREADS = 8
 MEGABYTES_PER_THREAD = 250  # DuckDB spills to disk beyond its memory limit
 MIN_MEGABYTES = 1000
 SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
-SEPARATORS = ",\t;|"
 NULL_TEXTS = ["", "NULL", "null", "NA", "N/A", "\\N"]
 PHYSIONET_REMEDY = "Download the tables again, and give them as PhysioNet ships them."
 
@@ -140,9 +140,9 @@ class Database:
         """Count the rows of a table, whose name may be followed by a condition."""
         return int(self.frame(f"SELECT count(*) FROM {rows}").iloc[0, 0])
 
-    def frame(self, sql: str) -> pd.DataFrame:
-        """Return the result of a query."""
-        return self.connection.sql(sql).df()
+    def frame(self, sql: str, **parameters: Any) -> pd.DataFrame:
+        """Return the result of a query, whose parameters are as in `execute`."""
+        return self.connection.execute(sql, parameters).df()
 
     def create_table(self, name: str, frame: pd.DataFrame) -> None:
         """Copy a data frame into a new table."""

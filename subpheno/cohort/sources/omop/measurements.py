@@ -14,6 +14,7 @@ from subpheno.cohort.sources.definitions import LabNames, lab_definitions
 from subpheno.data import Lab
 from subpheno.settings.sources import Reading
 from subpheno.units import conversion_factor, unit_key
+from subpheno.words import DAY
 
 BOUND_OPERATORS = (4171756, 4171754, 4171755, 4172704)  # <, <=, >= and >
 STAGING_HOURS = 168  # KDIGO staging needs a week before and after the start of a stay
@@ -50,6 +51,12 @@ FROM (
         measurement_date) AS taken
     FROM measurement) JOIN stays USING (person_id)
 WHERE time BETWEEN $first_hour AND $last_hour
+"""
+
+COUNT_DROPPED = """
+SELECT count(*) FILTER (concept_id = 0) AS unmapped,
+    count(*) FILTER (concept_id <> 0 AND value IS NULL) AS no_number
+FROM results WHERE time >= $first_hour
 """
 
 SELECT_KINDS = """
@@ -89,56 +96,74 @@ def load_measurements(
     database: Database, reading: Reading, window_hours: float | None, counts: Counter[str]
 ) -> Features:
     """Insert into the table `events` the numeric measurements of each row of `stays`."""
-    first_hour, last_hour = 0.0, window_hours
-    if window_hours is None:
-        first_hour = -math.inf
-        last_hour = window_hours = math.inf
-    elif reading.tables.aki:
-        first_hour = -STAGING_HOURS
-        last_hour = max(window_hours, STAGING_HOURS)
-    database.execute(CREATE_RESULTS, first_hour=first_hour - 24, last_hour=last_hour)
-    in_window = "results WHERE time >= 0 AND" if math.isfinite(first_hour) else "results WHERE"
-    counts["measurements with concept 0, dropped"] = database.count(f"{in_window} concept_id = 0")
-    counts["measurements with no number, dropped"] = database.count(
-        f"{in_window} concept_id <> 0 AND value IS NULL"
-    )
+    span = _span(window_hours, reading.tables.aki)
+    # A result that has only a date may belong to the window although its midnight lies before it.
+    database.execute(CREATE_RESULTS, first_hour=span.first_hour - DAY, last_hour=span.last_hour)
+    counted_from = -math.inf if window_hours is None else 0.0
+    dropped = database.frame(COUNT_DROPPED, first_hour=counted_from).iloc[0]
+    counts["measurements with concept 0, dropped"] = int(dropped["unmapped"])
+    counts["measurements with no number, dropped"] = int(dropped["no_number"])
 
     names = LabNames.load("omop", reading)
     kinds = _named_kinds(database, names)
-    labs = {}
+    labs = {name: _lab_of(name, rows, names) for name, rows in kinds.groupby("feature")}
     errors = {}
-    for feature, rows in kinds.groupby("feature"):
-        lab = _lab_of(feature, rows, names)
-        factors = _unit_factors(rows, lab)
+    for name, rows in kinds.groupby("feature"):
+        factors = _unit_factors(rows, labs[name])
         kinds.loc[rows.index, "factor"] = factors
-        if feature not in names.staging_codes:
-            labs[feature] = lab
-        _count_conversions(feature, rows, factors, lab, counts)
-        if rows["n"][factors.isna()].sum() > MAX_UNCONVERTED_SHARE * rows["n"].sum():
-            units = " and ".join(sorted(set(rows["unit"].replace("", "no unit"))))
-            errors[feature] = (
-                f"{database.folder}: {feature} is in {units}, which cannot all be converted to "
-                f"{lab.unit}. Give its unit and molar_mass in a --labs file, correct its units in "
-                "the database, or name it with --leave_out."
-            )
+        _count_conversions(name, rows, factors, labs[name], counts)
+        if problem := _unconverted_problem(name, rows, factors, labs[name]):
+            errors[name] = f"{database.folder}: {problem}"
 
     totals = kinds.groupby("concept_id")[["n", "n_midnight"]].transform("sum")
     kinds["date_only"] = totals["n_midnight"] > totals["n"] / 2
     database.create_table("conversions", kinds.dropna(subset="factor"))
     if len(kinds):
-        database.execute(INSERT_RESULTS, first_hour=first_hour, window_hours=window_hours)
+        database.execute(INSERT_RESULTS, first_hour=span.first_hour, window_hours=span.window_hours)
     database.execute("DROP TABLE results")
 
+    features = sorted(labs.keys() - set(names.staging_codes), key=str.casefold)
+    date_only_error = _date_only_error(database, kinds, counts)
+    return Features({name: labs[name] for name in features}, errors, date_only_error)
+
+
+class _Span(NamedTuple):
+    """The hours from the start of a stay in which results are read, and the end of its window."""
+
+    first_hour: float
+    last_hour: float
+    window_hours: float
+
+
+def _span(window_hours: float | None, aki: bool) -> _Span:
+    if window_hours is None:
+        return _Span(-math.inf, math.inf, math.inf)
+    if aki:
+        return _Span(-STAGING_HOURS, max(window_hours, STAGING_HOURS), window_hours)
+    return _Span(0.0, window_hours, window_hours)
+
+
+def _unconverted_problem(feature: str, rows: pd.DataFrame, factors: pd.Series, lab: Lab) -> str:
+    """Word the stop for a feature of which many results cannot be converted, or return ""."""
+    if rows["n"][factors.isna()].sum() <= MAX_UNCONVERTED_SHARE * rows["n"].sum():
+        return ""
+    units = " and ".join(sorted(set(rows["unit"].replace("", "no unit"))))
+    return (
+        f"{feature} is in {units}, which cannot all be converted to {lab.unit}. Give its unit and "
+        "molar_mass in a --labs file, correct its units in the database, or name it with "
+        "--leave_out."
+    )
+
+
+def _date_only_error(database: Database, kinds: pd.DataFrame, counts: Counter[str]) -> str:
+    """Count the results that have no time of day, and word the stop if they are most of them."""
     n_untimed = int(kinds["n_untimed"][kinds["date_only"]].sum())
     counts["results with no time of day, used only if their whole day is in the window"] = n_untimed
-    date_only_error = ""
-    if n_untimed > kinds["n"].sum() / 2:
-        date_only_error = (
-            f"{database.folder}: most measurements have a date but no time of day. Export "
-            "measurement_datetime too, or pass --bin_hours 24."
-        )
-    return Features(
-        dict(sorted(labs.items(), key=lambda item: item[0].casefold())), errors, date_only_error
+    if n_untimed <= kinds["n"].sum() / 2:
+        return ""
+    return (
+        f"{database.folder}: most measurements have a date but no time of day. Export "
+        "measurement_datetime too, or pass --bin_hours 24."
     )
 
 

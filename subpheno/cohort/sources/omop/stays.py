@@ -116,9 +116,8 @@ def load_visits(database: Database, reading: Reading, counts: Counter[str]) -> p
     label = f"visits of other kinds that last over a day, not used (see --visit_concepts): {listed}"
     counts[label] = int(others.iloc[:, 1].sum())
     database.execute(CREATE_EPISODES_OF_VISITS)
-    counts["visits that continue an earlier one, joined to its stay"] = n_visits - database.count(
-        "episodes"
-    )
+    n_episodes = database.count("episodes")
+    counts["visits that continue an earlier one, joined to its stay"] = n_visits - n_episodes
 
     stays = _stays_with_deaths(database, reading, counts)
     # Where a death has only a date, the time of discharge is the better estimate of its time.
@@ -167,9 +166,8 @@ def _stays_with_deaths(database: Database, reading: Reading, counts: Counter[str
             f"{database.folder}: no stay belongs to anyone in the person table. Export the tables "
             "from the same database, with their identifiers in full."
         )
-    counts["stays of someone who is not in the person table, dropped"] = database.count(
-        "episodes"
-    ) - len(stays)
+    n_unlisted = database.count("episodes") - len(stays)
+    counts["stays of someone who is not in the person table, dropped"] = n_unlisted
     died = stays.pop("died")
     is_impossible = stays.pop("is_impossible")
     counts["stays that start after death or after their own end, outcome unknown"] = int(
