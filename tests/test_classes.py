@@ -100,9 +100,8 @@ def test_an_item_does_not_make_groups_by_itself(cuts, n_steps):
 
 def test_the_items_of_the_byar_trial_are_not_natural_clusters(real_data):
     trial = np.load(real_data / "labelled/byar.npz")
-    assert small().fit(trial["X"]).kind_ != "clusters"
-    labels = small(kind="classes").fit_predict(trial["X"])
-    assert adjusted_rand_score(trial["truth"], labels) > 0.45
+    model = small().fit(trial["X"])
+    assert model.kind_ == "classes" and adjusted_rand_score(trial["truth"], model.labels_) > 0.45
 
 
 @pytest.mark.parametrize("kind", ["classes", "strata"])

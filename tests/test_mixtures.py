@@ -162,4 +162,4 @@ def test_the_mixed_model_recovers_the_parameters_of_a_simulation():
     cells[rng.random(cells.shape) < 0.2] = np.nan
     covariance, noise_variance = _fit_block(cells)
     assert np.allclose(covariance, model.covariance, atol=0.08, rtol=0.05)
-    assert np.allclose(noise_variance, model.noise_variance, rtol=0.1)
+    assert np.allclose(noise_variance, model.noise_variance, atol=0.05)

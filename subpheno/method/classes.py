@@ -31,6 +31,7 @@ N_VOTERS = 5  # and as many imputations
 # statistic that confirms two classes must grow with their number of patients.
 MIN_STATISTIC = 2.0
 MIN_STATISTIC_PER_PATIENT = 1 / 300
+DECISIVE_MARGIN = 8  # times that threshold, which no flat continuum reached in simulations
 
 
 @dataclass
@@ -43,7 +44,7 @@ class _Statistics:
     entropy: float = np.nan
     min_jaccard: float = np.nan  # of the least reproducible class, under the median voter
     min_statistic: float = np.nan  # of the least distinct pair
-    distinct: bool = False
+    margin: float = 0.0  # the lowest ratio of a pair's statistic to its threshold
     continuum: bool = False
 
 
@@ -79,7 +80,7 @@ def find_classes(
     by_k["bic"] = [bic(value, k, components) for k, value in by_k["log_likelihood"].items()]
     # A flat continuum can look like two classes, but one more shows the patients between them.
     next_is_continuum = by_k.pop("continuum").shift(-1, fill_value=False)
-    by_k["confirmed"] = by_k.pop("distinct") & ~next_is_continuum
+    by_k["confirmed"] = by_k.pop("margin") >= np.where(next_is_continuum, DECISIVE_MARGIN, 1)
 
     supported = bool(by_k["confirmed"].any())
     k = int(by_k.index[by_k["confirmed"]].max() if supported else by_k["min_jaccard"].idxmax())
@@ -132,13 +133,13 @@ def _cluster(
     )
     if is_testable and (pairs := pair_evidence(reproducing)):
         statistics.min_statistic = np.min([pair.statistic for pair in pairs.values()])
-        statistics.distinct = all(_is_distinct(pair) for pair in pairs.values())
+        statistics.margin = np.min([pair.statistic / _threshold(pair) for pair in pairs.values()])
         statistics.continuum = _is_continuum(pairs, k)
     return mixture, statistics
 
 
-def _is_distinct(pair: PairEvidence) -> bool:
-    return pair.statistic >= max(MIN_STATISTIC, MIN_STATISTIC_PER_PATIENT * pair.n_patients)
+def _threshold(pair: PairEvidence) -> float:
+    return max(MIN_STATISTIC, MIN_STATISTIC_PER_PATIENT * pair.n_patients)
 
 
 def _is_continuum(pairs: dict[tuple[int, int], PairEvidence], k: int) -> bool:
