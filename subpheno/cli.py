@@ -42,7 +42,7 @@ class Command:
 COMMANDS = {
     "cohort": Command(
         CohortSettings,
-        "events:build_cohort",
+        "cohort:build_cohort",
         "Build a cohort in dataset/ from a table or a database.",
     ),
     "represent": Command(
@@ -72,7 +72,7 @@ COMMANDS = {
     ),
     "windows": Command(
         WindowSettings,
-        "events:explore_windows",
+        "windows:explore_windows",
         "Choose observation and prediction windows, and rank features for a target.",
     ),
     "run": Command(

@@ -60,7 +60,7 @@ def location_with_interval(
     patient : ndarray of shape (N,)
         The patient of each value.
     mean : bool, default False
-        Whether to estimate the mean, whose lower limit is never below 0, instead of the median.
+        Whether to estimate the mean instead. Its lower limit is negative only if some value is.
 
     Returns
     -------
@@ -82,7 +82,8 @@ def _mean_with_interval(values: np.ndarray, patient: np.ndarray) -> tuple[float,
     mean = float(values.mean())
     inflation = design_effect(values - mean, patient)
     margin = Z * values.std(ddof=1) * np.sqrt(inflation / len(values))
-    return mean, max(mean - margin, 0), mean + margin
+    lowest_possible = min(values.min(), 0)
+    return mean, max(mean - margin, lowest_possible), mean + margin
 
 
 def _median_with_interval(values: np.ndarray, patient: np.ndarray) -> tuple[float, float, float]:

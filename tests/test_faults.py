@@ -20,6 +20,16 @@ DATASET = cluster_free(0, "gaussian", 200)
 DIMS = [4, 8, 12, 16, 20]
 FLAGS = ["--epoch", 25, "--n_jobs", 2, "--hidden_dims", *DIMS]
 REPRESENT = "01_get_representations.py"
+# The last network waits, so that a fault always strikes while there is work left.
+WAITING_MODEL = """
+import os, time
+from subpheno import networks
+
+def build_model(input_dim, hidden_dim, n_layers, dropout):
+    while hidden_dim == 4 and os.path.exists("wait"):
+        time.sleep(0.05)
+    return networks.build_model(input_dim, hidden_dim, n_layers, dropout)
+"""
 
 
 def labels():
@@ -58,8 +68,11 @@ def test_the_shell_script_and_two_workers_give_the_same_labels(unbroken):
 
 @pytest.mark.parametrize("fault", ["ctrl-c", "killed worker", "killed parent"])
 def test_a_rerun_keeps_finished_members_and_gives_the_same_labels(fault, unbroken):
+    Path("waiting.py").write_text(WAITING_MODEL)
+    Path("wait").touch()
+    flags = [*FLAGS, "--model", "waiting.py"]
     # A test run in the background ignores Ctrl-C, and its children would too.
-    run = start(REPRESENT, *FLAGS, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    run = start(REPRESENT, *flags, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     finished = Path("representations/rep_20.pkl")
     wait_until(finished.exists)
     family, written = psutil.Process(run.pid).children(recursive=True), finished.stat().st_mtime_ns
@@ -74,7 +87,8 @@ def test_a_rerun_keeps_finished_members_and_gives_the_same_labels(fault, unbroke
     wait_until(lambda: not alive(family), 30)
     with pytest.raises(InputError, match="step 01 did not finish"):
         labels()
-    step("represent", epoch=25, hidden_dims=DIMS)
+    Path("wait").unlink()
+    step("represent", epoch=25, hidden_dims=DIMS, model="waiting.py")
     assert finished.stat().st_mtime_ns == written
     assert labels() == unbroken
 

@@ -21,6 +21,7 @@ from subpheno.analysis.validation.audit import audit
 from subpheno.analysis.validation.gaps import find_gaps
 from subpheno.analysis.validation.scoring import mean_r2
 from subpheno.analysis.validation.stability import group_stability
+from subpheno.descriptive import location_with_interval
 from subpheno.learners import fit_kmeans
 from subpheno.method.preprocess import Scaler
 from subpheno.outcomes.binary import Binary
@@ -269,3 +270,10 @@ def test_forest_and_rule_find_the_lab_that_makes_the_groups():
     assert found.accuracy > 0.98 and found.shap["summary"].iloc[0].startswith("b,")
     rule = fit_decision_rule(pd.DataFrame(X[:, 0], columns=names), labels, is_test, 2, 0)
     assert list(rule.leaves["conditions"]) == ["b ≤ 5.5", "b > 5.5"] and rule.accuracy == 1
+
+
+def test_the_interval_of_a_negative_score_surrounds_its_mean():
+    scores = np.random.default_rng(0).integers(-4, 1, 400).astype(float)
+    mean, low, high = location_with_interval(scores, np.arange(400), mean=True)
+    margin = 1.96 * scores.std(ddof=1) / 20
+    assert (low, high) == pytest.approx((mean - margin, mean + margin), abs=1e-4)

@@ -67,7 +67,7 @@ def test_a_second_target_has_its_own_codes(no_figures):
 
 def test_no_signal_gives_chance(no_figures, monkeypatch, said):
     records = demo.read_histories(4000, 0, signal=0)
-    monkeypatch.setattr("subpheno.steps.events.read_source", lambda *_: records)
+    monkeypatch.setattr("subpheno.steps.windows.read_source", lambda *_: records)
     step("windows", observation_days=[180, 730], prediction_days=[30])
     curves, _, record = results()
     assert ((curves["low"] < 0.5) & (curves["high"] > 0.5)).all()

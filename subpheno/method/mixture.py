@@ -25,6 +25,7 @@ WINSORISED = 2.5  # standard deviations
 DEGREES_OF_FREEDOM = 10  # of the t distribution whose weights limit the influence of outliers
 PATIENTS_PER_COMPONENT = 120  # with more components, chance splits fit as well as weak classes
 MIN_COMPONENTS = 6
+ENOUGH_COMPONENTS = 10  # with fewer, the wide components are searched too
 MAX_COMPONENTS = 20
 # Each round of screening keeps at most this many starts, and gives them this many iterations.
 SCREENING_ROUNDS = ((None, 2), (48, 3), (12, 10))
@@ -89,7 +90,7 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
     components = Components(imputations)
     n_patients = components.n_patients
     spaces = [components.narrow]
-    if components.narrow.shape[1] < min(MAX_COMPONENTS, components.wide.shape[1]):
+    if components.narrow.shape[1] < min(ENOUGH_COMPONENTS, components.wide.shape[1]):
         spaces.append(components.wide)
     directions = [_independent_components(points, seed)[:, :n_patients] for points in spaces]
     # By chance, each further component adds a half to the log-likelihood.

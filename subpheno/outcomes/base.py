@@ -352,9 +352,8 @@ class Outcome:
         eigenvalues, axes = np.linalg.eigh(variance)
         informative = eigenvalues > 1e-6 * null.variances.mean()
         chi2 = np.sum((score @ axes[:, informative]) ** 2 / eigenvalues[informative])
-        chi2 *= 1 - design.shape[1] / len(
-            pd.unique(patient)
-        )  # for the coefficients that were fitted
+        n_patients = len(pd.unique(patient))
+        chi2 *= 1 - design.shape[1] / n_patients  # for the coefficients that were fitted
         if informative.any() and has_repeated_stays(patient):
             chi2 /= np.mean([design_effect(column, patient) for column in contributions.T])
         return Comparison("score test", float(chi2), int(informative.sum()))

@@ -254,6 +254,10 @@ def _training(record: Record, hidden_dims: list[int], study: Study) -> list[str]
         f"{rate}, weight decay {training['weight_decay']:g}, dropout {training['dropout']:g}, "
         f"random seed {training['seed']}).",
     ]
+    if record["patch_size"] > 1:
+        sentences.append(
+            f"The networks read each series in patches of {record['patch_size']} time steps."
+        )
     if training["keep_epoch"] != "last":
         sentences.append("We kept the epoch with the lowest outcome loss in validation patients.")
     if not training["out_of_bag"]:

@@ -8,12 +8,21 @@ from typing import Any
 import pandas as pd
 
 from subpheno.cohort.tables.plan import CODES, Plan, Role
+from subpheno.data import SYNTHETIC, Description
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes.base import Outcome
 
 log = logging.getLogger(__name__)
 
 MAX_PRINTED_CODES = 60
+
+
+def log_source(description: Description) -> None:
+    """Print what was read, and whether it is synthetic."""
+    message = f"Read {description.source}."
+    if description.synthetic:
+        message += f" {SYNTHETIC}."
+    log.info(message)
 
 
 def log_plan(plan: Plan, path: Path) -> None:

@@ -107,7 +107,8 @@ def _train_and_save(
         for member, representation, history in results:
             n = member.hidden_dim
             write_run(Path(settings.log_path), n, history, record["synthetic"])
-            details = by_size[n]._asdict() | {"epochs": history[-1]["epoch"]}
+            details = by_size[n]._asdict()
+            details |= {"epochs": history[-1]["epoch"], "patch_size": member.patch_size}
             write_member(member, scaler, representation, record | details)
             scores[n] = history[-1].get(f"valid/{study.supervision.key}", np.nan)
     return scores

@@ -9,7 +9,7 @@ from subpheno.settings.analysis import RunSettings
 from subpheno.settings.files import DataFiles, Edits
 from subpheno.settings.sources import CohortSettings
 from subpheno.steps.cluster import consensus_clustering
-from subpheno.steps.events import build_cohort
+from subpheno.steps.cohort import build_cohort
 from subpheno.steps.interpret import interpret
 from subpheno.steps.represent import get_representations
 from subpheno.steps.validate import validate

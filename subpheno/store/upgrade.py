@@ -55,6 +55,7 @@ def upgrade_member_record(record: Record) -> Record:
     record["training"] = {"patch_size": 1} | record["training"]
     record.setdefault("depends_on", {DATA: record["study"]})
     record.setdefault("preprocessing_probe", None)
+    record.setdefault("patch_size", 1)
     return record
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from subpheno.analysis.external.comparison import NewCohort
+from subpheno.assignment.classifier import update_steps
 from subpheno.assignment.table import labels_of
 from subpheno.data import Cohort, group_name, group_names, has_values
 from subpheno.disclosure import SUPPRESSED
@@ -182,6 +183,7 @@ def timing_part(new: NewCohort, over_time: pd.DataFrame, full_cohort: Cohort) ->
 def _early_prediction_blocks(new: NewCohort, over_time: pd.DataFrame) -> Part:
     """Report how the predicted groups approach the final ones within the window."""
     k = new.model.k
+    n_steps = new.model.estimator.n_steps_
     hours = over_time["hours"].unique()
     shape = (-1, len(hours))  # [patients, steps]
     labels = labels_of(over_time["subphenotype"]).reshape(shape)[new.described_rows]
@@ -211,9 +213,12 @@ def _early_prediction_blocks(new: NewCohort, over_time: pd.DataFrame) -> Part:
             "yet.",
         ),
     ]
+    times = "after every time step"
+    if (n_updates := len(update_steps(n_steps))) < n_steps:
+        times = f"at {n_updates} times during the observation window"
     new.methods.append(
-        "We also predicted each patient's final group after every time step, using only the "
-        "values known by then."
+        f"We also predicted each patient's final group {times}, using only the values known by "
+        "then."
     )
     return blocks
 

@@ -140,7 +140,7 @@ def format_outcome_tests(outcomes: Outcomes) -> str:
             f"The {comparison.test} gives {statistic} ({format_p_value(comparison.p)})."
         )
         is_model_check = i > 0
-        if is_model_check and comparison.p < 0.05:
+        if is_model_check and comparison.p < SIGNIFICANT_P:
             sentences.append(
                 "The hazard ratios are therefore averages of effects that change over time."
             )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from subpheno.analysis.context import Context, Outcomes
+from subpheno.analysis.context import SIGNIFICANT_P, Context, Outcomes
 from subpheno.analysis.interpretation.arm_curves import arm_curves_part
 from subpheno.analysis.interpretation.arms import (
     CRUDE_COLUMNS,
@@ -135,7 +135,7 @@ def _interaction_sentence(context: Context, table: pd.DataFrame) -> str:
     if not is_finite(test["p"]):
         return "There are too few patients or events to test for interaction with the groups."
     relation = "effect of" if context.settings.trial.randomised else "association with"
-    evidence = "evidence" if test["p"] < 0.05 else "no evidence"
+    evidence = "evidence" if test["p"] < SIGNIFICANT_P else "no evidence"
     p_values = f"{format_p_value(test['p'])} for interaction"
     if is_finite(test["adjusted_p"]):
         p_values += f"; {format_p_value(test['adjusted_p'])} after adjustment"
@@ -328,12 +328,12 @@ def _refits_table(outcome: Outcome, tables: list[pd.DataFrame]) -> Table:
         rows, test = _split_off_interaction(table)
         estimates = _effect_cells(outcome, rows[CRUDE_COLUMNS])
         cells[f"Refit {refit}"] = [*estimates, format_p_value(test["p"])]
-        if test["p"] < 0.05:
+        if test["p"] < SIGNIFICANT_P:
             n_significant += 1
     caption = (
         "The groups were derived again from random halves of the development patients, and the "
         f"crude {wording_of(outcome).effect} (95% CI) was estimated again in the same patients. "
-        f"The interaction has p < 0.05 in {n_significant} of {len(tables)} refits."
+        f"The interaction has p < {SIGNIFICANT_P} in {n_significant} of {len(tables)} refits."
     )
     title = "Sensitivity of the treatment analysis to refitting the groups"
     return Table(pd.DataFrame(cells), title, caption)

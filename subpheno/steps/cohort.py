@@ -1,6 +1,5 @@
-"""The two steps that start from event records: 00 builds a cohort, and 06 compares windows."""
+"""Step 00: from a source's event records to a cohort."""
 
-import itertools
 import logging
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,26 +14,18 @@ from subpheno.cohort.tables.apply import apply_plan
 from subpheno.cohort.tables.export import Request, open_export
 from subpheno.cohort.tables.plan import Plan
 from subpheno.cohort.tables.planning import draft_plan, mark_unused_features, plan_of_source
-from subpheno.data import SYNTHETIC, Cohort, Description, Records
+from subpheno.data import Cohort, Records
 from subpheno.errors import InputError
 from subpheno.outcome_wording import wording_of
 from subpheno.outcomes import outcome_of
-from subpheno.report.terminal import log_attrition, log_plan
-from subpheno.sampling import draw_folds
-from subpheno.settings.sources import SOURCES, CohortSettings, WindowSettings
+from subpheno.report.terminal import log_attrition, log_plan, log_source
+from subpheno.settings.sources import CohortSettings
 from subpheno.store.columns import write_draft_plan, write_plan
 from subpheno.store.datasets import DATASET, check_not_exists, write_cohort
 from subpheno.store.files import digest, versions
-from subpheno.store.results import RESULTS, publishing
-from subpheno.windows.histories import Histories, build_histories
-from subpheno.windows.matching import match
 from subpheno.words import format_count, format_duration, format_number
 
 log = logging.getLogger(__name__)
-WINDOWS_RECORD = RESULTS / "windows" / "windows.json"
-N_FOLDS = 5
-MAX_WINDOW_PAIRS = 400
-DEMO_TARGET = ("heart_failure",)
 
 
 def build_cohort(settings: CohortSettings) -> None:
@@ -137,18 +128,10 @@ def _check_target_flags(settings: CohortSettings) -> None:
         )
 
 
-def _log_source(description: Description) -> None:
-    """Print what was read, and whether it is synthetic."""
-    message = f"Read {description.source}."
-    if description.synthetic:
-        message += f" {SYNTHETIC}."
-    log.info(message)
-
-
 def _log_cohort(cohort: Cohort, path: Path) -> None:
     """Print the attrition, the features and the size of a saved cohort."""
     description = cohort.description
-    _log_source(description)
+    log_source(description)
     log_attrition(description.attrition, description.counts)
     _log_features(cohort)
     n_patients, n_steps, n_features = cohort.X.shape
@@ -178,67 +161,3 @@ def _log_features(cohort: Cohort) -> None:
                 f"{format_number(np.nanmin(values))} to {format_number(np.nanmax(values))}"
             )
         log.info(f"{name:<{width}}  {unit:<10}{measured_share:>9.0%}  {value_range}")
-
-
-def explore_windows(settings: WindowSettings) -> None:
-    """Run step 06: match cases to controls, and compare windows for predicting the target."""
-    # These modules are slow to import, and step 00 does not need them.
-    from subpheno.analysis.windows.explore import compare_windows, log_matching
-    from subpheno.analysis.windows.statistics import WindowPair, default_windows
-
-    _check_number_of_pairs(settings)
-    histories, description, target = _read_histories(settings)
-    default_observation_days, default_prediction_days = default_windows(histories)
-    observation_days = sorted(set(settings.observation_days or default_observation_days))
-    prediction_days = sorted(set(settings.prediction_days or default_prediction_days))
-    pairs = [WindowPair(*days) for days in itertools.product(observation_days, prediction_days)]
-
-    # One sample serves all pairs, so everyone in it needs the history for the longest.
-    seed = settings.reading.seed
-    has_target = np.isfinite(histories.onset)
-    fold = draw_folds(has_target, histories.stays["patient"].to_numpy(), N_FOLDS, seed)
-    longest_days = observation_days[-1] + prediction_days[-1]
-    sample = match(histories, settings.matching, longest_days, fold, seed)
-    _log_source(description)
-    log_matching(histories, sample, description.counts)
-
-    events = histories.events
-    with publishing(WINDOWS_RECORD, description.synthetic) as outputs:
-        outputs.record |= {
-            "target_codes": histories.targets,
-            "settings": asdict(settings),
-            "inputs": digest(events.stay, events.time, events.code, events.value, histories.onset),
-        }
-        compare_windows(outputs, histories, sample, pairs, target, settings)
-    log.info(f"Wrote {WINDOWS_RECORD.parent}/.")
-
-
-def _check_number_of_pairs(settings: WindowSettings) -> None:
-    """Raise an error if the lengths that the user gave make too many pairs of windows."""
-    n_pairs = 1
-    for lengths in (settings.observation_days, settings.prediction_days):
-        if lengths:
-            n_pairs *= len(lengths)
-    if n_pairs > MAX_WINDOW_PAIRS:
-        raise InputError(
-            f"over the limit of {MAX_WINDOW_PAIRS} pairs of windows. Try fewer lengths."
-        )
-
-
-def _read_histories(settings: WindowSettings) -> tuple[Histories, Description, str]:
-    """Return the histories, the description of their source and the name of the target."""
-    if settings.events in SOURCES:
-        source = settings.events
-        path = settings.path
-    elif settings.path is None:
-        source = "table"
-        path = settings.events
-    else:
-        raise InputError(f"{settings.events!r} is not a source. Choose from {', '.join(SOURCES)}.")
-    if settings.matching.target is None and source != "demo":
-        raise InputError("name the event to predict with --target CODE.")
-    target = settings.matching.target or DEMO_TARGET
-
-    records = drop_implausible(read_source(source, path, settings.reading, None))
-    histories = build_histories(records, replace(settings.matching, target=target))
-    return histories, records.description, " or ".join(target)
