@@ -10,6 +10,7 @@ from pathlib import Path
 PARTS = (
     "speed",
     "long",
+    "patches",
     "fitting",
     "paper",
     "shapes",

@@ -16,7 +16,8 @@ def run(data: Path) -> None:
     scores = []
     for name, published in PUBLISHED_DTW.items():
         X, classes = _read(data / "uea", name)
-        model = Subphenotyper(k := len(set(classes))).fit(X)
+        k = len(set(classes))
+        model = Subphenotyper(k).fit(X)
         scores.append(adjusted_rand_score(classes, model.labels_))
         found = f"{scores[-1]:.2f} ({model.kind_})"
         show(f"{name}, {len(X)} series, k = {k}", found, f"DTW K-means {published:.2f}")

@@ -96,11 +96,11 @@ def site(
 
     The `other` hospital has SI units, more noise, and measures some labs far less often.
     """
-    rng, X, y, _ = (
-        np.random.default_rng([seed, 2]),
-        *planted(groups, 3, 20 * n, labs=len(SITE_LABS)),
-    )
-    X, y = X[rows := rng.choice(len(X), n, replace=False)], y[rows]
+    rng = np.random.default_rng([seed, 2])
+    X, y, _ = planted(groups, 3, 20 * n, labs=len(SITE_LABS))
+    rows = rng.choice(len(X), n, replace=False)
+    X = X[rows]
+    y = y[rows]
     if other:
         X = X + rng.normal(0, 0.4, X.shape)
         X[rng.random(X.shape) < np.linspace(0, 0.7, X.shape[2])] = np.nan

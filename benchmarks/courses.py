@@ -21,19 +21,21 @@ FURTHER_KINDS = {
     "dip": 2,  # a short peak or a short trough, at any time
     "both": 4,  # a high or a low level of one organ, with a rise or a fall of another
 }
-STEPS = 16
 
 
-def cohort(kind: str, n: int = 2000, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def cohort(
+    kind: str, n: int = 2000, seed: int = 0, steps: int = 16
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """X, y and each patient's true group."""
-    rng, k = np.random.default_rng(seed), (KINDS | FURTHER_KINDS)[kind]
+    rng = np.random.default_rng(seed)
+    k = (KINDS | FURTHER_KINDS)[kind]
     labs = 40 if kind == "few" else 12
     group = rng.choice(k, n, p=[0.62, 0.35, 0.03] if kind == "rare" else None)
     loadings = rng.normal(0, 1, (3, labs))
     loadings /= np.linalg.norm(loadings, axis=0)
     baseline = 0.7 * rng.normal(size=(n, 3)) @ loadings + 0.5 * rng.normal(size=(n, labs))
-    x = baseline[:, None] + rng.normal(0, 0.3, (n, STEPS, labs))
-    for (first, last), course in _courses(kind, group[:, None], rng).items():
+    x = baseline[:, None] + rng.normal(0, 0.3, (n, steps, labs))
+    for (first, last), course in _courses(kind, group[:, None], steps, rng).items():
         x[:, :, first:last] += course[:, :, None]
     x = np.exp(x / 3) * rng.uniform(1, 100, labs)
     x[rng.random(x.shape) < 0.3] = np.nan
@@ -42,10 +44,11 @@ def cohort(kind: str, n: int = 2000, seed: int = 0) -> tuple[np.ndarray, np.ndar
 
 
 def _courses(
-    kind: str, g: np.ndarray, rng: np.random.Generator
+    kind: str, g: np.ndarray, steps: int, rng: np.random.Generator
 ) -> dict[tuple[int, int], np.ndarray]:
     """By a range of labs: the [patients, steps] that is added to them."""
-    t, onset = np.linspace(0, 1, STEPS), rng.uniform(0.1, 0.9, g.shape)
+    t = np.linspace(0, 1, steps)
+    onset = rng.uniform(0.1, 0.9, g.shape)
 
     def peak(at: np.ndarray) -> np.ndarray:
         return 2.5 * np.exp(-(((t - at) / 0.1) ** 2))

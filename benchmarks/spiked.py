@@ -11,17 +11,22 @@ from benchmarks import overlapping
 from benchmarks.measure import fit_and_judge, held_out, physionet2012, show
 from benchmarks.mixtures import PEERS, peer_labels
 
+KIND_NAMES = {"level": "level", "course": "trajectory"}
 SEEDS = range(5)
 TARGET = 0.75
 
 
 def run(data: Path) -> None:
     X, y = physionet2012(data)
-    runs = [(kind, seed) for kind in ("level", "course") for seed in SEEDS]
+    runs = [(kind, seed) for kind in KIND_NAMES for seed in SEEDS]
     table = pd.DataFrame(Parallel(-1)(delayed(_score)(X, y, *arguments) for arguments in runs))
     for kind, rows in table.groupby("kind", sort=False):
         each = ", ".join(f"{value:.2f}" for value in rows["ours"])
-        show(f"a class that differs in {kind}", f"{rows['ours'].mean():.2f} ({each})", _peers(rows))
+        show(
+            f"a class that differs in {KIND_NAMES[kind]}",
+            f"{rows['ours'].mean():.2f} ({each})",
+            _peers(rows),
+        )
     mean = table["ours"].mean()
     show("mean Jaccard index", f"{mean:.3f}", _peers(table), str(TARGET), mean >= TARGET)
 

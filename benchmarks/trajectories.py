@@ -23,7 +23,7 @@ def run() -> None:
     runs += [(kind, SEEDS[0]) for kind in courses.FURTHER_KINDS]
     table = pd.DataFrame(Parallel(-1)(delayed(_scores)(*one) for one in runs))
     for kind, rows in table.groupby("kind", sort=False):
-        lowest = f"lowest {rows['ari'].min():.2f}; " * (len(rows) > 1)
+        lowest = f"lowest {rows['ari'].min():.2f}; " if len(rows) > 1 else ""
         counts = f"right k {rows['right'].sum()}, clusters {rows['clusters'].sum()} of {len(rows)}"
         met = rows["ari"].min() >= 0.9 and rows["clusters"].all()
         goal = ("0.90, clusters", met) if kind in courses.KINDS else ()

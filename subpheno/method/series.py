@@ -19,6 +19,7 @@ import numpy as np
 from scipy.linalg import block_diag, lapack
 from scipy.optimize import minimize_scalar
 from scipy.stats import yeojohnson, yeojohnson_llf
+from threadpoolctl import ThreadpoolController
 
 from subpheno.patients import SMALL_CELL
 from subpheno.sampling import sample
@@ -29,6 +30,9 @@ N_EM_ITERATIONS = 8
 N_FULL_EM_ITERATIONS = 2  # the last ones; each of the others needs only a batch of the patients
 EM_BATCH_SIZE = 250
 MIN_NOISE_VARIANCE = 0.002
+
+# Each patient has a small system of equations, which several threads would solve more slowly.
+_THREAD_POOLS = ThreadpoolController()
 
 
 def terms_per_feature(n_steps: int) -> int:
@@ -93,6 +97,7 @@ class SeriesModel:
         covariance = np.where(is_level | is_level[:, None], 0, self.covariance)
         return replace(self, covariance=covariance + np.diag(1000.0 * is_level))
 
+    @_THREAD_POOLS.wrap(limits=1)
     def impute(self, values: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """[D, N, F * J] the terms of each patient's completed record, D times.
 

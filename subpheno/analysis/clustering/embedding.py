@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from sklearn.utils.extmath import randomized_svd
 
 from subpheno.analysis.context import Context
 from subpheno.data import group_name
@@ -88,8 +89,7 @@ def _project(
     if there is none, so that groups with higher labels lie to the right and above.
     """
     centred = representation - representation.mean(axis=0)
-    _, eigenvectors = np.linalg.eigh(centred.T @ centred)  # The eigenvalues are in rising order.
-    components = eigenvectors[:, ::-1][:, :2]
+    components = randomized_svd(centred, 2, random_state=0)[2].T
     n_missing_components = 2 - components.shape[1]
     scores = np.pad(centred @ components, ((0, 0), (0, n_missing_components)))
 
