@@ -65,7 +65,7 @@ def _show_updates(kind: str) -> None:
 
     steps = np.arange(3, N_STEPS, 3)
     repeated = groups_over_time(N_STEPS)[:, steps - 1]
-    fresh = np.column_stack([groups_over_time(step)[:, -1] for step in steps])
+    fresh = np.column_stack([groups_over_time(int(step))[:, -1] for step in steps])
     final = model.predict(X)[:, None]
     show(
         f"{kind}: mean agreement with the final group over time",
