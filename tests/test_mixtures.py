@@ -163,3 +163,16 @@ def test_the_mixed_model_recovers_the_parameters_of_a_simulation():
     covariance, noise_variance = _fit_block(cells)
     assert np.allclose(covariance, model.covariance, atol=0.08, rtol=0.05)
     assert np.allclose(noise_variance, model.noise_variance, atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_class_that_leaves_the_kurtosis_unchanged_is_found(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.random(2400) < 0.21  # the share at which a mixture has no excess kurtosis
+    terms = rng.normal(size=(len(truth), 20))
+    terms[:, 0] += 3 * truth
+    terms = (terms - terms.mean(axis=0)) / terms.std(axis=0)
+    terms = terms @ np.linalg.qr(rng.normal(size=(20, 20))).Q
+
+    [mixture] = grow_mixtures(terms[None], 2, seed)
+    assert adjusted_rand_score(truth, mixture.scores(terms).argmax(axis=1)) > 0.7

@@ -1,9 +1,9 @@
 """Gaussian mixtures whose classes share one covariance matrix.
 
 Overlapping classes give the likelihood many local maxima, so the starts matter more than the model.
-The classes are grown one at a time, by splitting each existing class along each independent
-component. Hundreds of such starts are needed. They are run side by side here, because whitened
-data reduce an EM iteration for all of them to two matrix products.
+The classes are grown one at a time, by splitting each existing class along each direction in which
+the patients are far from normally distributed. Hundreds of such starts are needed. They are run
+side by side, because whitened data reduce an EM iteration for all of them to two matrix products.
 
 Shapes: N patients, P terms, Q components, D imputations, S starts, k classes.
 """
@@ -27,6 +27,7 @@ PATIENTS_PER_COMPONENT = 120  # with more components, chance splits fit as well 
 MIN_COMPONENTS = 6
 ENOUGH_COMPONENTS = 10  # with fewer, the wide components are searched too
 MAX_COMPONENTS = 20
+N_SKEWED_DIRECTIONS = 3
 # Each round of screening keeps at most this many starts, and gives them this many iterations.
 SCREENING_ROUNDS = ((None, 2), (48, 3), (12, 10))
 N_FINALISTS = 4  # starts with different solutions, which are compared on all imputations
@@ -92,7 +93,7 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
     spaces = [components.narrow]
     if components.narrow.shape[1] < min(ENOUGH_COMPONENTS, components.wide.shape[1]):
         spaces.append(components.wide)
-    directions = [_independent_components(points, seed)[:, :n_patients] for points in spaces]
+    directions = [_split_directions(points, seed)[:, :n_patients] for points in spaces]
     # By chance, each further component adds a half to the log-likelihood.
     chance_gains = np.array([points.shape[1] / 2 for points in spaces])
 
@@ -108,10 +109,22 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
         yield components.mixture(refined.weights[best], refined.offsets[best])
 
 
-def _independent_components(points: np.ndarray, seed: int) -> np.ndarray:
-    """[Q, D * N] the positions on the directions along which the points are least normal."""
+def _split_directions(points: np.ndarray, seed: int) -> np.ndarray:
+    """[directions, D * N] the positions on the directions along which the points are least normal.
+
+    Independent components find classes of equal size, whose mixture has a low kurtosis. A class of
+    a fifth to a third of the patients hardly changes the kurtosis, but it skews the distribution.
+    """
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return FastICA(whiten=False, max_iter=25, random_state=seed).fit_transform(points).T
+        independent = FastICA(whiten=False, max_iter=25, random_state=seed).fit_transform(points)
+    return np.hstack([independent, points @ _skewed_axes(points)]).T
+
+
+def _skewed_axes(points: np.ndarray) -> np.ndarray:
+    """[Q, axes] the leading singular vectors of the third moments (Loperfido 2013)."""
+    third_moments = np.hstack([(points.T * column) @ points for column in points.T])
+    axes, _, _ = np.linalg.svd(third_moments, full_matrices=False)
+    return axes[:, :N_SKEWED_DIRECTIONS]
 
 
 def _search(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
