@@ -28,6 +28,9 @@ MIN_COMPONENTS = 6
 ENOUGH_COMPONENTS = 10  # with fewer, the wide components are searched too
 MAX_COMPONENTS = 20
 N_SKEWED_DIRECTIONS = 3
+# Splitting a skewed measurement raises the likelihood even without classes, so such a split wins
+# only if it gains twice as much as the others.
+CREDIT_FOR_SKEWED = 0.5
 # Each round of screening keeps at most this many starts, and gives them this many iterations.
 SCREENING_ROUNDS = ((None, 2), (48, 3), (12, 10))
 N_FINALISTS = 4  # starts with different solutions, which are compared on all imputations
@@ -86,55 +89,80 @@ class _Fits(NamedTuple):
     offsets: np.ndarray  # [S, k]
 
 
+class _Route(NamedTuple):
+    """One way to search for a further class."""
+
+    points: np.ndarray  # [D * N, Q]
+    directions: np.ndarray  # [directions, D * N] the positions on which classes are split
+    credit: float = 1.0  # the share of its gain in log-likelihood that counts
+    n_finalists: int = N_FINALISTS
+
+
 def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mixture]:
     """Yield the best mixture that is found for k = 2 to `max_k`, in [D, N, P] imputations."""
     components = Components(imputations)
     n_patients = components.n_patients
-    spaces = [components.narrow]
-    if components.narrow.shape[1] < min(ENOUGH_COMPONENTS, components.wide.shape[1]):
-        spaces.append(components.wide)
-    directions = [_split_directions(points, seed)[:, :n_patients] for points in spaces]
+    routes = _routes(components, seed)
+    credit = np.array([route.credit for route in routes])
     # By chance, each further component adds a half to the log-likelihood.
-    chance_gains = np.array([points.shape[1] / 2 for points in spaces])
+    chance_gains = np.array([route.points.shape[1] / 2 for route in routes])
 
     responsibilities = np.ones((1, n_patients), np.float32)
+    log_likelihood = 0.0  # of one class
     for _ in range(2, max_k + 1):
-        found = [
-            _search(points, _splits(responsibilities, cuts))
-            for points, cuts in zip(spaces, directions, strict=True)
-        ]
+        found = [_search(route, responsibilities) for route in routes]
         refined = _em(components.wide, np.stack(found), N_REFINING_ITERATIONS)
-        best = np.argmax(n_patients * refined.log_likelihood - chance_gains)
+        gains = n_patients * (refined.log_likelihood - log_likelihood) - chance_gains
+        best = np.argmax(np.minimum(gains, credit * gains))
+        log_likelihood = refined.log_likelihood[best]
         responsibilities = refined.responsibilities[best, :, :n_patients]
         yield components.mixture(refined.weights[best], refined.offsets[best])
 
 
-def _split_directions(points: np.ndarray, seed: int) -> np.ndarray:
-    """[directions, D * N] the positions on the directions along which the points are least normal.
+def _routes(components: Components, seed: int) -> list[_Route]:
+    """Independent components find classes of equal size, whose mixture has a low kurtosis.
 
-    Independent components find classes of equal size, whose mixture has a low kurtosis. A class of
-    a fifth to a third of the patients hardly changes the kurtosis, but it skews the distribution.
+    A class of a fifth to a third of the patients hardly changes the kurtosis, but it skews the
+    distribution.
     """
+    narrow = components.narrow
+    wide = components.wide
+    routes = [
+        _Route(narrow, _independent_components(narrow, seed)),
+        _Route(narrow, _skewed_components(narrow), CREDIT_FOR_SKEWED, n_finalists=1),
+    ]
+    if narrow.shape[1] < min(ENOUGH_COMPONENTS, wide.shape[1]):
+        routes.append(_Route(wide, _independent_components(wide, seed)))
+    return routes
+
+
+def _independent_components(points: np.ndarray, seed: int) -> np.ndarray:
+    """[Q, D * N] the positions on the directions along which the points are least normal."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        independent = FastICA(whiten=False, max_iter=25, random_state=seed).fit_transform(points)
-    return np.hstack([independent, points @ _skewed_axes(points)]).T
+        return FastICA(whiten=False, max_iter=25, random_state=seed).fit_transform(points).T
 
 
-def _skewed_axes(points: np.ndarray) -> np.ndarray:
-    """[Q, axes] the leading singular vectors of the third moments (Loperfido 2013)."""
+def _skewed_components(points: np.ndarray) -> np.ndarray:
+    """The positions on the leading singular vectors of the third moments (Loperfido 2013)."""
     third_moments = np.hstack([(points.T * column) @ points for column in points.T])
     axes, _, _ = np.linalg.svd(third_moments, full_matrices=False)
-    return axes[:, :N_SKEWED_DIRECTIONS]
+    return (points @ axes[:, :N_SKEWED_DIRECTIONS]).T
 
 
-def _search(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """[k, D * N] the responsibilities of the best fit. `starts` are screened on one imputation."""
-    first = points[: starts.shape[2]]
+def _search(route: _Route, parents: np.ndarray) -> np.ndarray:
+    """[k + 1, D * N] the responsibilities of the best fit that splits one of the [k, N] `parents`.
+
+    The starts are screened on the first imputation.
+    """
+    points = route.points
+    n_patients = parents.shape[1]
+    first = points[:n_patients]
+    starts = _splits(parents, route.directions[:, :n_patients])
     for n_kept, n_iterations in SCREENING_ROUNDS:
         screened = _em(first, starts[:n_kept], n_iterations)
         starts = screened.responsibilities[np.argsort(-screened.log_likelihood)]
 
-    finalists = _best_distinct(screened)
+    finalists = _best_distinct(screened, route.n_finalists)
     scores = screened.weights[finalists] @ points.T + screened.offsets[finalists, :, None]
     compared = _em(points, softmax(scores, axis=1), N_COMPARING_ITERATIONS)
     best = compared.responsibilities[compared.log_likelihood.argmax()]
@@ -190,7 +218,7 @@ def _splits(responsibilities: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return np.array(starts)
 
 
-def _best_distinct(fits: _Fits) -> list[int]:
+def _best_distinct(fits: _Fits, n_wanted: int) -> list[int]:
     """The starts with the highest likelihood, less those that repeat a better one's solution."""
     _, k, n_patients = fits.responsibilities.shape
     chosen: dict[int, np.ndarray] = {}
@@ -199,7 +227,7 @@ def _best_distinct(fits: _Fits) -> list[int]:
         tables = (contingency_table(labels, other, k) for other in chosen.values())
         if all(table.max(axis=1).sum() < 0.9 * n_patients for table in tables):
             chosen[start] = labels
-        if len(chosen) == N_FINALISTS:
+        if len(chosen) == n_wanted:
             break
     return list(chosen)
 
