@@ -122,6 +122,15 @@ def test_every_form_of_export_gives_the_same_cohort(form):
     assert_is_planted(*build(path)[:2])
 
 
+@pytest.mark.parametrize("text", ["NA", "n/a", "Null"])
+def test_a_result_that_is_written_as_missing_is_unmeasured(text):
+    tables = cdm()
+    tables["measurement"].loc[0, "value_as_number"] = np.nan
+    write(tables, na_rep=text)
+    X, _, _ = build()
+    assert np.isnan(X[0, 0, 0]) and np.isnan(X).sum() == 1
+
+
 def test_units_are_converted_or_the_feature_is_refused():
     tables = cdm()
     results = tables["measurement"]

@@ -23,7 +23,7 @@ MAX_THREADS = 8
 MEGABYTES_PER_THREAD = 250  # DuckDB spills to disk beyond its memory limit
 MIN_MEGABYTES = 1000
 SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
-NULL_TEXTS = ["", "NULL", "null", "NA", "N/A", "\\N"]
+NULL_TEXTS = ["", "NULL", "Null", "null", "NA", "na", "N/A", "n/a", "\\N"]
 PHYSIONET_REMEDY = "Download the tables again, and give them as PhysioNet ships them."
 
 # The SQL types of the columns that are read.
