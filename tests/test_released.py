@@ -94,7 +94,7 @@ def test_later_steps_take_up_its_results(flags):
 @pytest.mark.parametrize("flags", ["study", "edited", "format2/clusters"], indirect=True)
 def test_its_representations_can_be_clustered_again(flags):
     before = pd.read_csv("results/assignments.csv")
-    step("cluster", k=3, k_max=3, **flags)
+    step("cluster", k=3, k_max=3, mixtures=0, **flags)  # Mixtures use no representation.
     after = pd.read_csv("results/assignments.csv")
     assert after["split"].equals(before["split"])
     assert adjusted_rand_score(before["k3"], after["k3"]) > 0.4  # another consensus
