@@ -30,7 +30,7 @@ MAX_COMPONENTS = 20
 N_SKEWED_DIRECTIONS = 3
 # Splitting a skewed measurement raises the likelihood even without classes, so such a split wins
 # only if it gains twice as much as the others.
-CREDIT_FOR_SKEWED = 0.5
+SKEWED_DISCOUNT = 0.5
 # Each round of screening keeps at most this many starts, and gives them this many iterations.
 SCREENING_ROUNDS = ((None, 2), (48, 3), (12, 10))
 N_FINALISTS = 4  # starts with different solutions, which are compared on all imputations
@@ -94,7 +94,7 @@ class _Route(NamedTuple):
 
     points: np.ndarray  # [D * N, Q]
     directions: np.ndarray  # [directions, D * N] the positions on which classes are split
-    credit: float = 1.0  # the share of its gain in log-likelihood that counts
+    discount: float = 1.0  # the factor by which its gain in log-likelihood is multiplied
     n_finalists: int = N_FINALISTS
 
 
@@ -103,7 +103,7 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
     components = Components(imputations)
     n_patients = components.n_patients
     routes = _routes(components, seed)
-    credit = np.array([route.credit for route in routes])
+    discounts = np.array([route.discount for route in routes])
     # By chance, each further component adds a half to the log-likelihood.
     chance_gains = np.array([route.points.shape[1] / 2 for route in routes])
 
@@ -113,23 +113,24 @@ def grow_mixtures(imputations: np.ndarray, max_k: int, seed: int) -> Iterator[Mi
         found = [_search(route, responsibilities) for route in routes]
         refined = _em(components.wide, np.stack(found), N_REFINING_ITERATIONS)
         gains = n_patients * (refined.log_likelihood - log_likelihood) - chance_gains
-        best = np.argmax(np.minimum(gains, credit * gains))
+        discounted_gains = np.where(gains > 0, discounts * gains, gains)
+        best = np.argmax(discounted_gains)
         log_likelihood = refined.log_likelihood[best]
         responsibilities = refined.responsibilities[best, :, :n_patients]
         yield components.mixture(refined.weights[best], refined.offsets[best])
 
 
 def _routes(components: Components, seed: int) -> list[_Route]:
-    """Independent components find classes of equal size, whose mixture has a low kurtosis.
+    """The ways to search, each of which finds classes that the others can miss.
 
-    A class of a fifth to a third of the patients hardly changes the kurtosis, but it skews the
-    distribution.
+    Independent components find classes of equal size, whose mixture has a low kurtosis. A class of
+    a fifth to a third of the patients hardly changes the kurtosis, but it skews the distribution.
     """
     narrow = components.narrow
     wide = components.wide
     routes = [
         _Route(narrow, _independent_components(narrow, seed)),
-        _Route(narrow, _skewed_components(narrow), CREDIT_FOR_SKEWED, n_finalists=1),
+        _Route(narrow, _skewed_components(narrow), SKEWED_DISCOUNT, n_finalists=1),
     ]
     if narrow.shape[1] < min(ENOUGH_COMPONENTS, wide.shape[1]):
         routes.append(_Route(wide, _independent_components(wide, seed)))

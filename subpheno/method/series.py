@@ -217,10 +217,9 @@ def _fit_block(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     covariance = np.diag(np.tile([0.6] + [0.1] * (n_terms - 1), n_features))
 
     n_batches = max(1, n_patients // EM_BATCH_SIZE)
-    batches = [
-        cells[i % n_batches :: n_batches] for i in range(N_EM_ITERATIONS - N_FULL_EM_ITERATIONS)
-    ]
-    for batch in [*batches, *[cells] * N_FULL_EM_ITERATIONS]:
+    for i in range(N_EM_ITERATIONS):
+        uses_all_patients = i >= N_EM_ITERATIONS - N_FULL_EM_ITERATIONS
+        batch = cells if uses_all_patients else cells[i % n_batches :: n_batches]
         covariance, mean_squares = _em_step(batch, covariance, noise_variance)
         if has_residuals:
             noise_variance = mean_squares.clip(MIN_NOISE_VARIANCE)

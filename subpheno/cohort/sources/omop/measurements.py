@@ -144,7 +144,7 @@ def _span(window_hours: float | None, aki: bool) -> _Span:
 
 
 def _unconverted_problem(feature: str, rows: pd.DataFrame, factors: pd.Series, lab: Lab) -> str:
-    """Word the stop for a feature of which many results cannot be converted, or return ""."""
+    """Return an error message if many of a feature's results cannot be converted, or else ""."""
     if rows["n"][factors.isna()].sum() <= MAX_UNCONVERTED_SHARE * rows["n"].sum():
         return ""
     units = " and ".join(sorted(set(rows["unit"].replace("", "no unit"))))
@@ -156,7 +156,7 @@ def _unconverted_problem(feature: str, rows: pd.DataFrame, factors: pd.Series, l
 
 
 def _date_only_error(database: Database, kinds: pd.DataFrame, counts: Counter[str]) -> str:
-    """Count the results that have no time of day, and word the stop if they are most of them."""
+    """Count the results with no time of day, and return an error message if most have none."""
     n_untimed = int(kinds["n_untimed"][kinds["date_only"]].sum())
     counts["results with no time of day, used only if their whole day is in the window"] = n_untimed
     if n_untimed <= kinds["n"].sum() / 2:
