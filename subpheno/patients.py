@@ -1,13 +1,22 @@
 """Which rows belong to the same patient, and what repeated stays do to a statistic."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 BLOCK = 20_000  # patients processed at a time, which bounds the memory
+CELLS_PER_BLOCK = 200_000  # processed at a time, so that they stay in the processor's cache
 SMALL_CELL = 10  # Fewer patients could be identified, so no shared result describes so few.
 MIN_DISTINCT_VALUES = 6  # With this many values, two identical rows are no coincidence.
+
+
+def patients_per_block(X: np.ndarray) -> int:
+    """Return the number of rows of X that hold about `CELLS_PER_BLOCK` cells."""
+    cells_per_patient = max(1, math.prod(X.shape[1:]))
+    return max(1, CELLS_PER_BLOCK // cells_per_patient)
 
 
 def linked_groups(*keys: np.ndarray) -> np.ndarray:
@@ -70,8 +79,9 @@ def _row_hashes(rows: np.ndarray) -> np.ndarray:
     """Hash each row as a random linear combination of its values' bits. All NaNs hash alike."""
     weights = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64)
     hashes = []
-    for start in range(0, len(rows), BLOCK):
-        block = np.nan_to_num(rows[start : start + BLOCK].astype(np.float32), nan=np.inf)
+    block_size = patients_per_block(rows)
+    for start in range(0, len(rows), block_size):
+        block = np.fmin(rows[start : start + block_size], np.inf, dtype=np.float32)
         hashes.append(block.view(np.uint32).astype(np.uint64) @ weights)
     return np.concatenate(hashes)
 

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from subpheno.patients import has_enough_patients_by_column
-
-CELLS_PER_BLOCK = 200_000  # processed at a time, so that they stay in the processor's cache
+from subpheno.patients import has_enough_patients_by_column, patients_per_block
 
 
 def fill_missing(X: np.ndarray) -> np.ndarray:
@@ -41,10 +39,12 @@ def patient_means(X: np.ndarray) -> np.ndarray:
     return means
 
 
-def patients_per_block(X: np.ndarray) -> int:
-    """Return the number of patients to process at a time."""
-    cells_per_patient = max(1, X.shape[1] * X.shape[2])
-    return max(1, CELLS_PER_BLOCK // cells_per_patient)
+def feature_ranges(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the [F] lowest and highest values of each feature, with NaN where there are none."""
+    # Reducing over patients first is several times quicker than over both axes at once.
+    lowest = np.fmin.reduce(np.fmin.reduce(X, axis=0), axis=0)
+    highest = np.fmax.reduce(np.fmax.reduce(X, axis=0), axis=0)
+    return lowest, highest
 
 
 def level_summaries(X: np.ndarray) -> dict[str, np.ndarray]:
@@ -184,8 +184,7 @@ def binary_features(X: np.ndarray) -> np.ndarray:
 
     Such a feature has a gap in its distribution by definition.
     """
-    lowest = np.fmin.reduce(X, axis=(0, 1))
-    highest = np.fmax.reduce(X, axis=(0, 1))
+    lowest, highest = feature_ranges(X)
     n_at_extremes = ((lowest == X) | (highest == X)).sum(axis=(0, 1))
     n_observed = (~np.isnan(X)).sum(axis=(0, 1))
     return (lowest < highest) & (n_at_extremes >= 0.95 * n_observed)

@@ -27,6 +27,7 @@ from subpheno.store.clustering import Clustering
 from subpheno.store.results import Outputs
 from subpheno.summaries import (
     binary_features,
+    feature_ranges,
     patient_means,
     trajectory_summaries,
     varying_features,
@@ -230,8 +231,7 @@ class Context:
     def is_indicator(self) -> np.ndarray:
         """Whether each feature is a 0-or-1 indicator, of shape (n_features,)."""
         X = self.cohort.X[self.rows]
-        lowest = np.fmin.reduce(X, axis=(0, 1))
-        highest = np.fmax.reduce(X, axis=(0, 1))
+        lowest, highest = feature_ranges(X)
         return binary_features(X) & (lowest == 0) & (highest == 1)
 
     @cached_property

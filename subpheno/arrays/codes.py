@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from subpheno.data import Cohort
+from subpheno.summaries import feature_ranges
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +66,7 @@ def values_without_codes(values: np.ndarray, codes: list[float] | None = None) -
 
 def find_codes(X: np.ndarray, stated: Sequence[list[float] | None]) -> list[list[float]]:
     """Return the missing-value codes of each feature of X: those `stated`, or else those found."""
-    lowest = np.fmin.reduce(X, axis=(0, 1))
-    highest = np.fmax.reduce(X, axis=(0, 1))
+    lowest, highest = feature_ranges(X)
     may_hold_codes = (lowest <= -1) | (highest >= 99)
     found = []
     for feature, codes in enumerate(stated):
@@ -97,8 +97,7 @@ def codes_of_model(cohort: Cohort, limits: np.ndarray) -> list[list[float]]:
 
     They are the cohort's own, and any others beyond its limits that it does not hold as values.
     """
-    lowest = np.fmin.reduce(cohort.X, axis=(0, 1))
-    highest = np.fmax.reduce(cohort.X, axis=(0, 1))
+    lowest, highest = feature_ranges(cohort.X)
     codes = []
     for feature, beyond in enumerate(codes_beyond(limits)):
         own = cohort.description.missing_codes.get(cohort.features[feature], [])
@@ -112,8 +111,7 @@ def without_codes(X: np.ndarray, codes: Sequence[list[float]]) -> tuple[np.ndarr
     """Replace each feature's `codes` with NaN in a copy of X, and count the cells of each code."""
     counts = Counter[float]()
     cleaned = X  # It is copied only once a code is found.
-    lowest = np.fmin.reduce(X, axis=(0, 1))
-    highest = np.fmax.reduce(X, axis=(0, 1))
+    lowest, highest = feature_ranges(X)
     for feature, own_codes in enumerate(codes):
         candidates = np.array(own_codes, X.dtype)
         candidates = candidates[(candidates >= lowest[feature]) & (candidates <= highest[feature])]

@@ -27,11 +27,14 @@ def zeros_are_values(X: np.ndarray) -> bool:
     """
     if X.shape[1] == 1:
         return True
-    all_zero, within_record = _zero_steps(X)
+    all_zero = _zero_steps(X)
+    if not all_zero.any():
+        return False
+    within_record = _within_record(X)
     if (all_zero & within_record).sum() > 0.01 * within_record.sum():
         return True
     recorded_steps = X[:BLOCK][within_record[:BLOCK]]  # [steps, F]
-    if not all_zero.any() or not len(recorded_steps):
+    if not len(recorded_steps):
         return False
     often_zero = (recorded_steps == 0).mean(axis=0).min() > 0.05
     return bool(often_zero) and not np.nan_to_num(recorded_steps % 1).any()
@@ -46,8 +49,9 @@ def without_padding(X: np.ndarray) -> tuple[np.ndarray, int]:
     n_padded : int
         The number of patients who had such steps.
     """
-    all_zero, within_record = _zero_steps(X)
-    is_padding = all_zero & ~within_record
+    is_padding = _zero_steps(X)
+    rows = is_padding.any(axis=1)
+    is_padding[rows] &= ~_within_record(X[rows])
     if is_padding.any():
         X = np.where(is_padding[:, :, None], np.float32("nan"), X)
     return X, int(is_padding.any(axis=1).sum())
@@ -70,13 +74,16 @@ def cohort_without_padding(cohort: Cohort, zeros: str | None = None) -> Cohort:
     return replace(cohort, X=X, description=replace(cohort.description, zeros=zeros))
 
 
-def _zero_steps(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return two [N, T] masks: the steps of all zeros, and the steps within each record.
+def _zero_steps(X: np.ndarray) -> np.ndarray:
+    """[N, T] the steps in which every feature is 0."""
+    all_zero = X[:, :, 0] == 0
+    all_zero[all_zero] = (X[all_zero] == 0).all(axis=1)  # Most steps were ruled out already.
+    return all_zero
 
-    A record runs from its first non-zero value to its last.
-    """
+
+def _within_record(X: np.ndarray) -> np.ndarray:
+    """[N, T] the steps from each record's first non-zero value to its last."""
     has_nonzero = np.asarray(((X > 0) | (X < 0)).any(axis=2))  # NaN is neither.
     from_first = has_nonzero.cumsum(axis=1) > 0
     up_to_last = has_nonzero[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
-    all_zero = (X == 0).all(axis=2)
-    return all_zero, from_first & up_to_last
+    return from_first & up_to_last

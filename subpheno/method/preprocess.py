@@ -10,13 +10,12 @@ import numpy as np
 
 from subpheno.errors import InputError
 from subpheno.parameters import LEVEL, TRAJECTORY, Training
-from subpheno.patients import SMALL_CELL
+from subpheno.patients import SMALL_CELL, patients_per_block
 from subpheno.sampling import MAX_TRAINING, sample
 from subpheno.study import Study
 from subpheno.summaries import (
     centre_within_patients,
     fill_missing,
-    patients_per_block,
     varying_features,
 )
 

@@ -83,7 +83,7 @@ class UnsafePickleError(InputError):
 def write_pickle(path: Path, content: Any) -> None:
     """Write a pickle atomically."""
     with atomic_path(path) as partial, partial.open("wb") as file:
-        pickle.dump(content, file, protocol=4)
+        pickle.dump(content, file, protocol=5)  # whose arrays are written and read without a copy
 
 
 def read_pickle(path: Path | str) -> Any:
@@ -230,7 +230,7 @@ def _decode_array(
     if isinstance(content, str):  # Python 2 wrote bytes as text.
         content = content.encode("latin1")
     array = np.frombuffer(content, dtype).reshape(shape, order="F" if fortran else "C")
-    return array.astype(dtype.newbyteorder("="))  # This is a copy, so it can be written to.
+    return np.require(array, dtype.newbyteorder("="), ["WRITEABLE", "ALIGNED"])
 
 
 def _decode_dtype(pickled: _Placeholder) -> np.dtype:
