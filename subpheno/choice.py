@@ -59,6 +59,12 @@ class Choice:
             return f"{reason}; the nearest number of groups that was allowed is {self.k}"
         return reason
 
+    def name_of(self, k: int) -> str:
+        """What k groups are called. They are separate clusters only if that many were found."""
+        if self.kind == CLUSTERS and k != self.evidence.n_groups:
+            return "groups"
+        return KIND_NAMES[self.kind]
+
     def reason_for(self, n_clusters: int | None) -> str:
         """Why the groups are as they are, when the user may have set their number."""
         if n_clusters is None:

@@ -88,14 +88,16 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     depends_on = inputs | name_inputs(description)
     fit_id = digest(depends_on, asdict(description), study.cohort.table, versions())
     earlier = None if settings.save_matrix else read_fit(fit_id, settings.k)
-    patients = DevelopmentSet.of(study, study.fitted, ensemble, representations)
     if earlier:
         model, labels = earlier
+        fitted = {n: z[study.fitted] for n, z in representations.items()}
         model.change_k(settings.k, study, representations, out_of_bag, labels)
         workers = Workers(n_jobs=1)  # two figures are not worth starting any
     else:
         sizes = ", ".join(map(str, representations))
         log.info(textwrap.fill(f"Clustering {len(members)} representations: {sizes}.", 100))
+        patients = DevelopmentSet.of(study, study.fitted, ensemble, representations)
+        fitted = patients.representations
         model.fit_consensus(study, patients, ensemble, representations, parameters)
         workers = within_memory(settings.workers, len(study), limit=2)
 
@@ -103,7 +105,7 @@ def consensus_clustering(settings: ClusterSettings) -> None:
     foreign = [member.path.name for member in members if member.record is None]
     outdated = (REPORT, INTERPRETATION, VALIDATION)
     with publishing(CLUSTERING, description.synthetic, outdated) as outputs:
-        drawings = [representations_drawing(model, study, patients)]
+        drawings = [representations_drawing(model, study, fitted)]
         pictured_ks = ks if settings.save_matrix else [model.n_clusters_]
         drawings += [matrix_drawing(model, study, k) for k in pictured_ks]
         if earlier:
@@ -245,11 +247,8 @@ def _log_results(model: Subphenotyper, study: Study, foreign: list[str]) -> None
     log.info("Wrote results/assignments.csv and results/figures/.\n")
     choice = model.choice_
     reason = choice.reason_for(model.n_clusters)
-    log.info(
-        textwrap.fill(
-            f"The result is {model.n_clusters_} {KIND_NAMES[choice.kind]}. {reason}.", 100
-        )
-    )
+    k = model.n_clusters_
+    log.info(textwrap.fill(f"The result is {k} {choice.name_of(k)}. {reason}.", 100))
     if other := choice.other:
         other_k = nearest_allowed(other.n_groups, model.consensus_.ks)
         log.info(

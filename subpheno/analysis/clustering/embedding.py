@@ -1,6 +1,7 @@
 """Scatter plots of the first two principal components of the representations, by group."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from sklearn.utils.extmath import randomized_svd
 from subpheno.analysis.context import Context
 from subpheno.data import group_name
 from subpheno.estimator import Subphenotyper
-from subpheno.method.spaces import DevelopmentSet
 from subpheno.patients import SMALL_CELL
 from subpheno.report import Drawing, Part, Picture
 from subpheno.report.style import group_legend, group_styles, new_figure
@@ -19,7 +19,7 @@ from subpheno.study import Study
 
 
 def representations_drawing(
-    model: Subphenotyper, study: Study, patients: DevelopmentSet
+    model: Subphenotyper, study: Study, fitted: Mapping[int, np.ndarray]
 ) -> Drawing:
     """Prepare the figure of step 02 that has one panel for each member's representation.
 
@@ -29,16 +29,16 @@ def representations_drawing(
         The fitted model, whose groups colour the points.
     study : Study
         The study to which it was fitted.
-    patients : DevelopmentSet
-        The study's `fitted` rows, of which a sample is shown.
+    fitted : mapping of int to ndarray
+        Each representation of the study's `fitted` rows, of which a sample is shown.
 
     Returns
     -------
     Drawing
     """
-    shown = sample(np.arange(len(patients)), MAX_PANEL)
+    shown = sample(np.arange(len(study.fitted)), MAX_PANEL)
     rows = study.fitted[shown]
-    points = _project_each(patients.take(shown).representations, model.labels_[rows])
+    points = _project_each({n: z[shown] for n, z in fitted.items()}, model.labels_[rows])
     summary = _summarise_groups(points, ["hidden_dim", "group"], study.cohort.patient[rows])
     options = {"k": model.n_clusters_}
     return Drawing("representations", plot_representations, points, options, summary)
