@@ -53,7 +53,8 @@ def run_tasks(
     result, so a worker never touches the study's folder. `title` labels the progress bar.
 
     With `shared_arrays`, large arrays stay in shared memory until all the tasks have ended. That
-    saves memory only if several tasks use the same array.
+    saves memory only if several tasks use the same array. A change in this setting restarts the
+    workers.
     """
     if workers.scheduler:
         config = joblib.parallel_config("dask", client=_dask_client(workers.scheduler))

@@ -8,7 +8,7 @@ import numpy as np
 
 from subpheno.method.consensus import Consensus, Placement
 from subpheno.method.latent import LatentClasses
-from subpheno.parallel import run_tasks
+from subpheno.parallel import LARGE_COHORT, run_tasks
 from subpheno.parameters import Workers
 from subpheno.patients import BLOCK
 from subpheno.study import Study
@@ -69,7 +69,7 @@ def _place_in_classes(
     if len(X) <= BLOCK:
         return classes.place(X)
     tasks = [partial(classes.place, X[start : start + BLOCK]) for start in range(0, len(X), BLOCK)]
-    blocks = list(run_tasks(tasks, workers, "Assigning", shared_arrays=False))
+    blocks = list(run_tasks(tasks, workers, "Assigning", shared_arrays=len(X) <= LARGE_COHORT))
     placements = {}
     votes = {}
     for k in classes.ks:

@@ -1,6 +1,7 @@
 """The search for separate clusters: the networks' groups that have a gap between them."""
 
 import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -33,16 +34,17 @@ class _Candidate:
     clusters: np.ndarray  # [N] each patient's
 
 
-def find_clusters(
+def start_cluster_search(
     patients: DevelopmentSet,
     summaries: np.ndarray,
     ks: list[int],
     voting: Voting,
     workers: Workers,
-) -> Solution | None:
-    """Partition each view for every k, and take the clusters that those partitions agree on.
+) -> Callable[[], Solution | None]:
+    """Start to partition each view for every k, and return the function that waits for the result.
 
-    `summaries` are the patients' `gap_summaries`. Without any clusters, the result is None.
+    That is the clusters that those partitions agree on, or None if there are none. `summaries` are
+    the patients' `gap_summaries`.
     """
     largest_k = min(MAX_SEARCHED_K, len(patients) // MIN_PATIENTS_PER_GROUP)
     searched_ks = sorted({*range(2, largest_k + 1), *ks})
@@ -51,7 +53,18 @@ def find_clusters(
         source = Source((view,), OWN_SCALE)
         space = patients.space(source, patients.voters(source.views), voting)
         tasks.append(partial(_candidates, space, summaries, searched_ks, voting.seed))
-    candidates = list(itertools.chain(*run_tasks(tasks, workers, "Looking for gaps")))
+    by_view = run_tasks(tasks, workers, "Looking for gaps")
+    return partial(_agreed_clusters, by_view, patients, ks, voting, workers)
+
+
+def _agreed_clusters(
+    by_view: Iterable[list[_Candidate]],
+    patients: DevelopmentSet,
+    ks: list[int],
+    voting: Voting,
+    workers: Workers,
+) -> Solution | None:
+    candidates = list(itertools.chain.from_iterable(by_view))
     best = _most_often_found(candidates)
     if best is None:
         return None

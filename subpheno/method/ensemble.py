@@ -118,11 +118,13 @@ def train_members(
     X = study.cohort.X
     rows = sample(study.development, MAX_TRAINING)
     patch_size = _patch_size(X.shape[1], training, network)
-    inputs = {
-        view: as_patches(scaler.transform(X, view), patch_size) for view in training.view_names
-    }
+
+    def inputs_of(X: np.ndarray) -> dict[str, np.ndarray]:
+        views = training.view_names
+        return {view: as_patches(scaler.transform(X, view), patch_size) for view in views}
+
     data = TrainingData(
-        inputs={view: series[rows] for view, series in inputs.items()},
+        inputs=inputs_of(X[rows]),
         measured=as_patches(~np.isnan(X[rows]) & scaler.informative, patch_size),
         outcome=study.supervision[rows],
         patch_size=patch_size,
@@ -133,7 +135,7 @@ def train_members(
 
     # A task encodes the whole cohort itself, unless that is too large to send to every task.
     is_large = len(X) > LARGE_COHORT
-    task_inputs = {view: series[:1] for view, series in inputs.items()} if is_large else inputs
+    task_inputs = inputs_of(X[:1] if is_large else X)
     tasks = []
     for i, team in enumerate(_teams(configs, training)):
         team_splits = {config: splits[config] for config in team}
@@ -143,6 +145,7 @@ def train_members(
         workers = limit_to_gpus(workers)
     results: Iterator[TrainedMember] = chain.from_iterable(run_tasks(tasks, workers, "Training"))
     if is_large:
+        inputs = inputs_of(X)  # while the workers train
         results = _encode_in_blocks(list(results), inputs, network, workers)
 
     in_bag_rows = {config.hidden_dim: split.in_bag for config, split in splits.items()}

@@ -14,7 +14,7 @@ import numpy as np
 
 from subpheno.errors import TooFewPatientsError
 from subpheno.method.classes import MIN_STATISTIC, find_classes
-from subpheno.method.clusters import find_clusters, gaps_between
+from subpheno.method.clusters import gaps_between, start_cluster_search
 from subpheno.method.gaps import gap_summaries
 from subpheno.method.solution import CLASSES, CLUSTERS, STRATA, Solution
 from subpheno.method.spaces import DevelopmentSet
@@ -56,7 +56,12 @@ def find_groups(
         )
     summaries = cache(partial(gap_summaries, searched.X, searched.scaler))
 
-    # The mixtures' proposal.
+    # The workers start on the networks' proposal while this process prepares the mixtures'.
+    has_networks = bool(patients.representations)
+    wait_for_clusters = None
+    if has_networks and voting.search and kind != STRATA:
+        wait_for_clusters = start_cluster_search(searched, summaries(), ks, voting, workers)
+
     classes = None
     find = partial(find_classes, searched, ks, training.view_names, voting.seed, workers)
     if kind == CLASSES:
@@ -64,12 +69,7 @@ def find_groups(
     elif voting.search and voting.mixtures and (kind != STRATA or with_other):
         with suppress(NoTermsError):
             classes = find()
-
-    # The networks' proposal.
-    clusters = None
-    has_networks = bool(patients.representations)
-    if has_networks and voting.search and kind != STRATA:
-        clusters = find_clusters(searched, summaries(), ks, voting, workers)
+    clusters = wait_for_clusters() if wait_for_clusters else None
     strata = partial(find_strata, patients, searched, voting=voting, workers=workers)
 
     # Representations from other software are there to be clustered, so they are never passed over.

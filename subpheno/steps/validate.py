@@ -24,7 +24,7 @@ from subpheno.analysis.validation.baselines import (
     plot_baselines,
 )
 from subpheno.analysis.validation.gaps import plot_gaps
-from subpheno.analysis.validation.member_halves import strata_ari_from_members
+from subpheno.analysis.validation.member_halves import has_member_halves, strata_ari_from_members
 from subpheno.analysis.validation.refits import (
     RefitPlan,
     RefitResults,
@@ -168,16 +168,15 @@ def _start_refits(
     plan = plan_refits(clustering.record)
     # The alternative is shown only for comparison, so it is refitted in the quickest way.
     other = clustering.record["other"]
-    other_ari = None
-    if other and other["kind"] == STRATA:
-        other_ari = strata_ari_from_members(clustering, other["k"], test)
+    reuses_members = other and other["kind"] == STRATA and has_member_halves(clustering)
     other_tasks = []
-    if other and other_ari is None:
+    if other and not reuses_members:
         other_tasks = plan_refits(other).half_tasks[:2]
     workers = within_memory(settings.workers, len(clustering.study))
     if settings.cuda:
         workers = limit_to_gpus(workers)
     pending = run_tasks([*plan.tasks, *other_tasks], workers, "Refitting")
+    other_ari = strata_ari_from_members(clustering, other["k"], test) if reuses_members else None
 
     def wait() -> RefitResults:
         results = list(pending)

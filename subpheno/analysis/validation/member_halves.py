@@ -21,10 +21,17 @@ from subpheno.store.members import MemberFiles, Representations, read_ensemble
 MAX_SPLITS = 4
 
 
+def has_member_halves(clustering: Clustering) -> bool:
+    """Whether the members were trained on halves, which they are not if there is no outcome."""
+    splits = _members_by_half(clustering)
+    ensemble = read_ensemble(splits[0][0]) if splits else None
+    return ensemble is not None and ensemble.members[0].in_bag is not None
+
+
 def strata_ari_from_members(clustering: Clustering, k: int, test: np.ndarray) -> float | None:
     """The mean adjusted Rand index in the `test` rows between the k strata of two halves.
 
-    It is None if the members were not trained on halves, as when there is no outcome.
+    It is None if a half has too few patients.
     """
     splits = _members_by_half(clustering)
     scores = []
@@ -33,7 +40,7 @@ def strata_ari_from_members(clustering: Clustering, k: int, test: np.ndarray) ->
         if first is None or second is None:
             return None
         scores.append(adjusted_rand_score(first, second))
-    return float(np.mean(scores)) if scores else None
+    return float(np.mean(scores))
 
 
 def _members_by_half(clustering: Clustering) -> list[list[list[MemberFiles]]]:
