@@ -10,7 +10,7 @@ import pytest
 from support import load, step
 
 from subpheno import InputError
-from subpheno.cohort.sources import read_source
+from subpheno.cohort.sources import read_source, text_tables
 from subpheno.settings.sources import Matching, Reading
 from subpheno.windows.histories import build_histories
 
@@ -218,8 +218,68 @@ def test_what_is_missing_or_malformed_is_named():
     Path("cdm/person.csv").write_text("Exported on Monday,,\n")
     with pytest.raises(InputError, match="no column 'person_id'"):
         build()
-    write(cdm(), date_format="%d/%m/%Y %H:%M")
-    with pytest.raises(InputError, match=r"visit_occurrence\.csv.*2024-03-14"):
+    write(cdm())
+    with Path("cdm/death.csv").open("a") as file:
+        file.write("Total,\n")
+    with pytest.raises(InputError, match=r"death\.csv, column 'person_id': 'Total'"):
+        build()
+
+
+def with_timestamps(tables):
+    """Return tables whose dates are timestamps, which `to_csv` writes in any `date_format`."""
+    for table in tables.values():
+        for column in table.filter(regex="_date$"):
+            table[column] = pd.to_datetime(table[column])
+    return tables
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"date_format": "%d/%m/%Y %H:%M"},
+        {"date_format": "%m/%d/%y %H:%M"},
+        {"date_format": "%d-%b-%y %I.%M.%S %p"},
+        {"date_format": "%d.%m.%Y %H:%M", "sep": ";", "decimal": ","},
+        {"encoding": "utf-16", "sep": "\t"},
+        {"lineterminator": "\r"},
+    ],
+    ids=str,
+)
+def test_tables_that_were_saved_from_a_spreadsheet_give_the_same_cohort(options):
+    write(with_timestamps(cdm()), **options)
+    assert_is_planted(*build()[:2])
+    assert pd.read_csv("dataset/data.csv")["patient"].tolist() == PERSONS.tolist()
+
+
+@pytest.mark.parametrize("small_bytes, footer", [(10**8, "  \n"), (0, "")])
+def test_a_title_above_the_header_is_skipped_at_any_size(monkeypatch, small_bytes, footer):
+    monkeypatch.setattr(text_tables, "MAX_SMALL_BYTES", small_bytes)
+    write(cdm())
+    for path in Path("cdm").iterdir():
+        path.write_text(f"Exported on Monday\n\n{path.read_text()}{footer}")
+    assert_is_planted(*build()[:2])
+
+
+def test_dates_that_could_have_the_day_or_the_month_first_need_their_order():
+    tables = with_timestamps(cdm())
+    write(tables)
+    deaths = tables["death"][tables["death"]["death_date"].dt.day <= 12]
+    write({"death": deaths})
+    _, expected, _ = build()
+    write({"death": deaths}, date_format="%d/%m/%y")
+    with pytest.raises(InputError, match=r"death\.csv.*--date_order dmy"):
+        build()
+    assert expected.any() and build(date_order="dmy")[1].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "date_format, cause", [("%d/%m/%Y %H:%M", "convert"), ("%m/%d/%y %H:%M", "two digits")]
+)
+def test_a_large_table_without_iso_dates_is_refused(monkeypatch, date_format, cause):
+    monkeypatch.setattr(text_tables, "MAX_SMALL_BYTES", 0)
+    write(cdm())
+    write({"measurement": with_timestamps(cdm())["measurement"][:48]}, date_format=date_format)
+    with pytest.raises(InputError, match=rf"({cause}).*2024-03-14"):
         build()
 
 

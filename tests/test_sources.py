@@ -19,7 +19,7 @@ from support import load, step
 from subpheno.cohort.sources import physionet2012, read_source
 from subpheno.cohort.sources.database import open_database
 from subpheno.errors import InputError
-from subpheno.settings.sources import Reading
+from subpheno.settings.sources import Dialect, Reading
 
 pytestmark = pytest.mark.usefixtures("study")
 STAYS = {  # age, then rows
@@ -230,7 +230,7 @@ def test_a_missing_table_or_column_or_a_damaged_file_is_named(real_data):
     Path("eicu").chmod(0o755)
     content = Path("eicu/treatment.csv.gz").read_bytes()
     Path("eicu/treatment.csv.gz").write_bytes(content[: len(content) // 2])
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match=r"treatment\.csv\.gz.*the file is whole"):
         step("cohort", source="eicu", path="eicu")
     Path("eicu/treatment.csv.gz").unlink()
     with pytest.raises(InputError, match=r"no table treatment\.csv\.gz"):
@@ -327,7 +327,7 @@ def test_meds_as_each_version_of_the_standard_writes_it():
 
 def test_duckdb_has_memory_for_its_threads(study, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
-    with open_database(study) as database:
+    with open_database(study, Dialect()) as database:
         query = "SELECT current_setting('threads'), current_setting('memory_limit')"
         threads, memory = database.frame(query).iloc[0]
     assert memory.endswith("GiB") and 1024 * float(memory[:-3]) / threads > 125

@@ -1,7 +1,6 @@
 """Query a folder of large tables through DuckDB views, which filter rows as they read."""
 
 import glob
-import gzip
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,23 +13,17 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from subpheno.cohort.reading.formats import SEPARATORS
 from subpheno.cohort.sources.definitions import diagnosis_definitions
+from subpheno.cohort.sources.text_tables import MALFORMED, open_text_table
 from subpheno.data import MAX_EVENTS, Events
 from subpheno.errors import InputError
+from subpheno.settings.sources import Dialect
 
 MAX_THREADS = 8
 MEGABYTES_PER_THREAD = 250  # DuckDB spills to disk beyond its memory limit
 MIN_MEGABYTES = 1000
 SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
-NULL_TEXTS = ["", "NULL", "Null", "null", "NA", "na", "N/A", "n/a", "\\N"]
 PHYSIONET_REMEDY = "Download the tables again, and give them as PhysioNet ships them."
-
-# The SQL types of the columns that are read.
-INTEGER = "BIGINT"
-TIME = "TIMESTAMP"
-NUMBER = "DOUBLE"
-TEXT = "VARCHAR"
 
 # The macro `bound` reads the number in a result such as "<0.02", and is NULL for other text.
 SETUP = r"""
@@ -59,21 +52,26 @@ class Database:
         The connection to a temporary database.
     files : dict of str to list of Path
         The files of each table, by the table's name in lower case.
+    dialect : Dialect
+        What the user has said about ambiguous dates and numbers.
     remedy : str
         What to tell the user if a table is missing or malformed.
     """
 
-    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection, remedy: str) -> None:
+    def __init__(
+        self, folder: Path, connection: duckdb.DuckDBPyConnection, dialect: Dialect, remedy: str
+    ) -> None:
         self.folder = folder
         self.connection = connection
         self.files = _find_tables(folder)
+        self.dialect = dialect
         self.remedy = remedy
 
     def declare(self, tables: dict[str, dict[str, str]]) -> None:
         """Create a view of each table, given the SQL types of the columns to use.
 
-        Only headers are read here, so a missing table or column is reported at once. A column
-        whose name ends in "?" is optional, and is NULL if the table lacks it.
+        Of a large table only the header is read here, so a missing table or column is reported
+        quickly. A column whose name ends in "?" is optional, and is NULL if the table lacks it.
         """
         for name, column_types in tables.items():
             if name.lower() not in self.files:
@@ -108,29 +106,12 @@ class Database:
     def _open_table(
         self, paths: list[Path], column_types: dict[str, str]
     ) -> duckdb.DuckDBPyRelation:
-        patterns: Any = [glob.escape(str(path)) for path in paths]
         if paths[0].suffix.lower() == ".parquet":
+            patterns: Any = [glob.escape(str(path)) for path in paths]
             return self.connection.read_parquet(patterns, union_by_name=True)
-        try:
-            header, separator = _read_header(paths[0])
-        except (ValueError, EOFError, OSError) as error:
-            raise InputError(f"{paths[0]}: cannot be read ({error}). {self.remedy}") from None
         types = {column.removesuffix("?"): sql_type for column, sql_type in column_types.items()}
-        # OMOP's vocabularies are separated by tabs, and their quotation marks are part of the text.
-        is_unquoted = separator == "\t" and not header[0].startswith('"')
-        columns = [column.strip().strip('"').lower() for column in header]
-        # Columns that are not used may have blank or repeated names.
-        columns = [name if name in types else f"unused_{i}" for i, name in enumerate(columns)]
-        return self.connection.read_csv(
-            patterns,
-            header=True,
-            auto_detect=False,
-            sep=separator,
-            quotechar="" if is_unquoted else '"',
-            escapechar="" if is_unquoted else '"',
-            na_values=NULL_TEXTS,
-            columns={column: types.get(column, TEXT) for column in columns},
-        )
+        required = [column for column in column_types if not column.endswith("?")]
+        return open_text_table(self.connection, paths, types, required, self.dialect)
 
     def execute(self, sql: str, **parameters: Any) -> None:
         """Run SQL statements, in which `$name` stands for the parameter of that name."""
@@ -211,7 +192,9 @@ class Database:
 
 
 @contextmanager
-def open_database(folder: Path, remedy: str = PHYSIONET_REMEDY) -> Iterator[Database]:
+def open_database(
+    folder: Path, dialect: Dialect, remedy: str = PHYSIONET_REMEDY
+) -> Iterator[Database]:
     """Open a folder of tables, and turn DuckDB's errors about them into an `InputError`."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give the folder that holds the tables.")
@@ -224,12 +207,8 @@ def open_database(folder: Path, remedy: str = PHYSIONET_REMEDY) -> Iterator[Data
     ):
         connection.execute(SETUP)
         try:
-            yield Database(folder, connection, remedy)
-        except (
-            duckdb.ConversionException,
-            duckdb.InvalidInputException,
-            duckdb.IOException,
-        ) as error:
+            yield Database(folder, connection, dialect, remedy)
+        except MALFORMED as error:
             cause = _abridge_error(error)
             raise InputError(
                 f"{folder}: a table is damaged or malformed. {cause} {remedy}"
@@ -255,15 +234,6 @@ def _find_tables(folder: Path) -> dict[str, list[Path]]:
         if parent != folder and not is_whole_file:
             files[name] = paths
     return files
-
-
-def _read_header(path: Path) -> tuple[list[str], str]:
-    """Return the fields in the first line of a text file, and the separator between them."""
-    open_file = gzip.open if path.suffix.lower() == ".gz" else open
-    with open_file(path, "rb") as file:
-        line = file.readline().decode("utf-8-sig")
-    separator = max(SEPARATORS, key=line.count)
-    return line.split(separator), separator
 
 
 def _abridge_error(error: Exception) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from subpheno.cohort.sources.database import INTEGER, NUMBER, TEXT, Database, open_database
+from subpheno.cohort.sources.database import Database, open_database
 from subpheno.cohort.sources.definitions import SITE_SPECIFIC_LABS, lab_definitions
+from subpheno.cohort.sources.text_tables import INTEGER, NUMBER, TEXT
 from subpheno.data import Description, Records
 from subpheno.settings.sources import Reading
 
@@ -193,7 +194,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         One stay for each unit stay.
     """
     labs, items = lab_definitions("eicu", reading)
-    with open_database(path) as database:
+    with open_database(path, reading.dialect) as database:
         database.declare(TABLES)
         database.create_table("items", items.reset_index(names="item_number"))
         database.execute(CREATE_STAYS)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from subpheno.cohort.sources.database import INTEGER, NUMBER, TEXT, TIME, Database, open_database
+from subpheno.cohort.sources.database import Database, open_database
 from subpheno.cohort.sources.definitions import SITE_SPECIFIC_LABS, lab_definitions
+from subpheno.cohort.sources.text_tables import INTEGER, NUMBER, TEXT, TIME
 from subpheno.data import Description, Records
 from subpheno.settings.sources import Reading
 
@@ -192,7 +193,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
         One stay for each ICU stay, or with whole histories one for each patient.
     """
     labs, items = lab_definitions("mimic-iv", reading)
-    with open_database(path) as database:
+    with open_database(path, reading.dialect) as database:
         database.create_table("items", items)
         if window_hours is None:
             stays = _load_histories(database)

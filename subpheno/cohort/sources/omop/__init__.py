@@ -17,7 +17,7 @@ from subpheno.cohort.sources.omop.measurements import load_measurements, short_n
 from subpheno.cohort.sources.omop.stays import load_cohort_entries, load_visits
 from subpheno.cohort.sources.omop.tables import MACROS, OPTIONAL_TABLES, REQUIRED_TABLES
 from subpheno.data import Description, Records
-from subpheno.settings.sources import Reading
+from subpheno.settings.sources import Dialect, Reading
 
 REMEDY = (
     "Export the tables of CDM 5.3 or 5.4 as Parquet, or as CSV in UTF-8 with a header, decimal "
@@ -44,7 +44,7 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
     """
     counts: Counter[str] = Counter()
     follows_cohort = reading.cohort_id is not None and window_hours is not None
-    with _open_cdm(path) as database:
+    with _open_cdm(path, reading.dialect) as database:
         if window_hours is None:
             stays = load_histories(database, reading.cohort_id, counts)
         elif reading.cohort_id is None:
@@ -77,14 +77,14 @@ def read(path: Path, reading: Reading, window_hours: float | None) -> Records:
 
 
 @contextmanager
-def _open_cdm(path: Path) -> Iterator[Database]:
+def _open_cdm(path: Path, dialect: Dialect) -> Iterator[Database]:
     with TemporaryDirectory(prefix="subpheno-") as temporary:
         folder = path
         if is_zipfile(path):
             folder = Path(temporary, path.name)
             with ZipFile(path) as archive:
                 archive.extractall(folder)
-        with open_database(folder, REMEDY) as database:
+        with open_database(folder, dialect, REMEDY) as database:
             database.execute(MACROS)
             database.declare(REQUIRED_TABLES)
             database.declare_optional(OPTIONAL_TABLES)

@@ -4,8 +4,9 @@ from collections import Counter
 
 import pandas as pd
 
-from subpheno.cohort.sources.database import INTEGER, TIME, Database
+from subpheno.cohort.sources.database import Database
 from subpheno.cohort.sources.omop.stays import check_cohort_exists
+from subpheno.cohort.sources.text_tables import INTEGER, TIME
 
 # The table and the date column of each kind of coded event.
 DOMAINS = {

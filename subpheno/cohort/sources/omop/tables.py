@@ -1,6 +1,6 @@
 """The tables and columns of the CDM that are read. A name that ends in "?" is optional."""
 
-from subpheno.cohort.sources.database import INTEGER, NUMBER, TEXT, TIME
+from subpheno.cohort.sources.text_tables import INTEGER, NUMBER, TEXT, TIME
 
 REQUIRED_TABLES = {
     "person": {
