@@ -21,12 +21,14 @@ def run(data: Path) -> None:
         scores.append(adjusted_rand_score(classes, model.labels_))
         found = f"{scores[-1]:.2f} ({model.kind_})"
         show(f"{name}, {len(X)} series, k = {k}", found, f"DTW K-means {published:.2f}")
-    mean, target = np.mean(scores), np.mean(list(PUBLISHED_DTW.values()))
+    mean = np.mean(scores)
+    target = np.mean(list(PUBLISHED_DTW.values()))
     show("mean ARI", f"{mean:.3f}", f"DTW K-means {target:.2f}", f"{target:.2f}", mean >= target)
 
 
 def _read(folder: Path, name: str) -> tuple[np.ndarray, list[Any]]:
-    if (packed := folder / f"{name}.npz").exists():
+    packed = folder / f"{name}.npz"
+    if packed.exists():
         arrays = np.load(packed)
         return arrays["X"], arrays["y"].tolist()
     files = sorted(folder.glob(f"{name}_*.ts"))

@@ -11,7 +11,9 @@ from subpheno.analysis.context import Outcomes
 from subpheno.assignment.table import labels_of
 from subpheno.outcomes.binary import Binary
 
-COHORTS, PATIENTS, LEVEL_OF_TEST = 400, 300, 0.05
+COHORTS = 400
+PATIENTS = 300
+LEVEL_OF_TEST = 0.05
 MAX_REJECTED = 0.07
 
 
@@ -34,7 +36,7 @@ def _p_values(seed: int) -> list[float]:
     test = held_out(y)
     model = Subphenotyper(n_jobs=1).fit(X[~test], y[~test], labels_only=True)
     groups = pd.concat([model.assignments_, model.assign(X[test])], ignore_index=True)
-    outcome = Binary(np.r_[y[~test], y[test]])
+    outcome = Binary(np.concatenate([y[~test], y[test]]))
     rows = np.arange(PATIENTS)
     p_values = []
     for name in ("subphenotype", "k4"):

@@ -32,8 +32,8 @@ def cluster_free(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One cloud of correlated labs, with gaps and an outcome that rises along it."""
     rng = np.random.default_rng(seed)
+    normal = rng.normal(size=(n, FACTORS))
     factors = {
-        "gaussian": (normal := rng.normal(size=(n, FACTORS))),
         "skewed": (rng.gamma(2, size=(n, FACTORS)) - 2) / 2**0.5,
         "heavy-tailed": rng.standard_t(3, size=(n, FACTORS)) / 3**0.5,
     }.get(shape, normal)
@@ -85,7 +85,8 @@ def trial(
     rng = np.random.default_rng([seed, 1])
     arm = rng.integers(2, size=n)
     hazard = np.geomspace(0.6, 1.6, len(ratios))[group] * np.array(ratios)[group] ** arm / 1000
-    days, followed = rng.exponential(1 / hazard), rng.uniform(200, 2000, n)
+    days = rng.exponential(1 / hazard)
+    followed = rng.uniform(200, 2000, n)
     return X, np.column_stack([days <= followed, np.minimum(days, followed)]), group, arm
 
 

@@ -26,20 +26,21 @@ def run(data: Path) -> None:
 
 def _show(model: FrozenModel, X: np.ndarray, test: np.ndarray) -> None:
     """Both are judged on the patients who have a value by then."""
-    table, final = model.over_time(X[test]), model.estimator.predict(X)
-    for steps, (hours, rows) in enumerate(table.groupby("hours"), start=1):
-        inputs = model.estimator.ensemble_.scaler.transform(X[:, :steps]).reshape(len(X), -1)
-        searched = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1]}, cv=3)
-        logistic, labels = (
-            searched.fit(inputs[~test], final[~test]).predict(inputs[test]),
-            labels_of(rows["subphenotype"]),
-        )
-        ours, theirs = ((found == final[test])[labels >= 0].mean() for found in (labels, logistic))
-        sure = rows["confidence"].mean()
+    table = model.over_time(X[test])
+    final = model.estimator.predict(X)
+    for n_steps, (hours, rows) in enumerate(table.groupby("hours"), start=1):
+        inputs = model.estimator.ensemble_.scaler.transform(X[:, :n_steps]).reshape(len(X), -1)
+        logistic = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1]}, cv=3)
+        logistic.fit(inputs[~test], final[~test])
+        labels = labels_of(rows["subphenotype"])
+        has_value = labels >= 0
+        ours = (labels == final[test])[has_value].mean()
+        theirs = (logistic.predict(inputs[test]) == final[test])[has_value].mean()
+        confidence = rows["confidence"].mean()
         show(
-            f"{model.k} {model.estimator.kind_}, {hours:g} h, {(labels >= 0).sum():,} patients",
-            f"agreement {ours:.3f}; confidence {sure:.3f}",
+            f"{model.k} {model.estimator.kind_}, {hours:g} h, {has_value.sum():,} patients",
+            f"agreement {ours:.3f}; confidence {confidence:.3f}",
             f"logistic {theirs:.3f}",
             "at least that; within 0.05",
-            ours >= theirs and abs(sure - ours) <= 0.05,
+            ours >= theirs and abs(confidence - ours) <= 0.05,
         )

@@ -38,7 +38,8 @@ class Cost:
 def python(folder: Path, *arguments: object, root: Path = ROOT) -> Cost:
     environment = os.environ | {"PYTHONPATH": str(root), "TQDM_DISABLE": "1"}
     with TemporaryFile() as output:
-        start, peak = time.perf_counter(), 0
+        start = time.perf_counter()
+        peak = 0
         command = [sys.executable, *map(str, arguments)]
         process = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
         while process.poll() is None:

@@ -8,7 +8,8 @@ from pathlib import Path
 from benchmarks.measure import show, study, subpheno
 from subpheno.settings.fitting import PAPER_TRAINING
 
-SHORT, LONGER = 2, 32  # epochs
+SHORT = 2  # epochs
+LONGER = 32
 
 
 def run(data: Path) -> None:
@@ -21,5 +22,10 @@ def run(data: Path) -> None:
         )
         paper = short + (longer - short) * (PAPER_TRAINING["epoch"] - SHORT) / (LONGER - SHORT)
         paper += subpheno(folder, "cluster", "--preset", "paper").seconds
-    found, baseline = f"{ours:.1f} s; {paper / ours:.0f}x", f"--preset paper: about {paper:,.0f} s"
-    show("steps 01 and 02", found, baseline, "25x", paper >= 25 * ours)
+    show(
+        "steps 01 and 02",
+        f"{ours:.1f} s; {paper / ours:.0f}x",
+        f"--preset paper: about {paper:,.0f} s",
+        "25x",
+        paper >= 25 * ours,
+    )

@@ -4,7 +4,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks import courses
+from benchmarks import trajectory_cohorts
 from benchmarks.measure import held_out, show
 from subpheno import Subphenotyper
 from subpheno.assignment.table import labels_of
@@ -38,7 +38,7 @@ def _fit(
     kind: str, patch_size: int | None, labels_only: bool
 ) -> tuple[Subphenotyper, np.ndarray, np.ndarray]:
     """The networks' model of the development patients, and the test patients' X and truth."""
-    X, y, truth = courses.cohort(kind, N_PATIENTS, SEED, N_STEPS)
+    X, y, truth = trajectory_cohorts.cohort(kind, N_PATIENTS, SEED, N_STEPS)
     X = X * np.random.default_rng(SEED).lognormal(0, ADDED_NOISE, X.shape)
     test = held_out(y)
     model = Subphenotyper(

@@ -29,22 +29,24 @@ from subpheno.parameters import VIEWS
 from subpheno.sampling import draw_folds
 from subpheno.settings.fitting import RepresentSettings
 
-SEEDS, KS = (0, 1, 2), (3, 5, 7)
-HALVINGS, REFIT_KS = 4, (3, 4, 5)
+SEEDS = (0, 1, 2)
+KS = (3, 5, 7)
+N_REPEATS = 4
+REFIT_KS = (3, 4, 5)
 
 
 def run(data: Path) -> None:
     X, y = physionet2012(data)
     development = np.flatnonzero(~held_out(y))
-    sides = [draw_folds(y[development], development, 2, seed) for seed in range(HALVINGS)]
-    fits = [
-        (development[side == i], 10 + 2 * h + i) for h, side in enumerate(sides) for i in (0, 1)
-    ]
+    fits = []
+    for repeat in range(N_REPEATS):
+        fold = draw_folds(y[development], development, 2, repeat)
+        fits += [(development[fold == i], 10 + 2 * repeat + i) for i in (0, 1)]
     fits += [(development, seed) for seed in SEEDS]
     runs = pd.DataFrame(Parallel(-1)(delayed(_labels)(X, y, *fit) for fit in fits))
-    _refits(runs[: 2 * HALVINGS], held_out(y))
-    _whole(runs[2 * HALVINGS :], X, y)
-    _classes(X, y, [rows for rows, _ in fits[: 2 * HALVINGS]])
+    _refits(runs[: 2 * N_REPEATS], held_out(y))
+    _whole(runs[2 * N_REPEATS :], X, y)
+    _classes(X, y, [rows for rows, _ in fits[: 2 * N_REPEATS]])
 
 
 def _classes(X: np.ndarray, y: np.ndarray, halves: list[np.ndarray]) -> None:
@@ -69,8 +71,10 @@ def _labels(X: np.ndarray, y: np.ndarray, rows: np.ndarray, seed: int) -> dict[A
     """By method and k: everyone's labels after a fit on `rows`."""
     model = Subphenotyper(kind="strata", random_state=seed, n_jobs=1)
     model.fit(X[rows], y[rows], labels_only=True)
-    assigned, others = model.assign(X), ~np.isin(np.arange(len(y)), rows)
-    inputs, found = Scaler.fit(X[rows]).transform(X), {}
+    assigned = model.assign(X)
+    others = ~np.isin(np.arange(len(y)), rows)
+    inputs = Scaler.fit(X[rows]).transform(X)
+    found = {}
     few = reduced_ensemble(model.set_params(hidden_dims=RepresentSettings.hidden_dims), list(VIEWS))
     quick = few.fit(X[rows], y[rows], labels_only=True).assign(X)
     for k in {*KS, *REFIT_KS}:
@@ -109,7 +113,8 @@ def _whole(runs: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> None:
         quantiles = [quantile_groups(risk, test, k) for risk in risks]
         rows += [scorer.table({"risk": labels}, ["risk"]) for labels in quantiles]
         means = pd.concat(rows).groupby("method").mean()
-        auroc, r2 = means["auroc"], means["lab_r2"]
+        auroc = means["auroc"]
+        r2 = means["lab_r2"]
         ari, plain = (_ari(itertools.combinations(runs[m, k], 2), test) for m in ("ours", "plain"))
         show(f"seed ARI, k = {k}", f"{ari:.3f}", f"plain K-means {plain:.3f}", "0.88", ari >= 0.88)
         show(

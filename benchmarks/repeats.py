@@ -8,26 +8,30 @@ from subpheno.analysis.validation.gaps import find_gaps
 from subpheno.analysis.validation.simple_groupings import plain_kmeans
 from subpheno.method.preprocess import Scaler
 
-STAYS, PATIENTS = (1, 2, 5), 300
+STAYS = (1, 2, 5)
+PATIENTS = 300
 CLOUDS = 100  # simulations
 
 
 def run() -> None:
     for stays in STAYS:
-        false = sum(_looks_clustered(seed, stays) for seed in range(CLOUDS)) / CLOUDS
+        false_rate = sum(_looks_clustered(seed, stays) for seed in range(CLOUDS)) / CLOUDS
         show(
             f"one cloud, stays a patient: {stays}",
-            f"{false:.0%} called clusters",
+            f"{false_rate:.0%} called clusters",
             "",
             "7% at most",
-            false <= 0.07,
+            false_rate <= 0.07,
         )
 
 
 def _looks_clustered(seed: int, stays: int) -> bool:
-    """Plain K-means makes the groups, since it is the test that is on trial."""
-    rng, patient = np.random.default_rng(seed), np.repeat(np.arange(PATIENTS), stays)
+    """Plain K-means makes the groups, since it is the test for gaps that is assessed."""
+    rng = np.random.default_rng(seed)
+    patient = np.repeat(np.arange(PATIENTS), stays)
     X = cohorts.cluster_free(seed, "gaussian", PATIENTS)[0][patient]
-    X, test, k = X + rng.normal(0, 0.1, X.shape), patient % 5 == 0, 2 + seed % 3
+    X = X + rng.normal(0, 0.1, X.shape)
+    test = patient % 5 == 0
+    k = 2 + seed % 3
     labels = plain_kmeans(Scaler.fit(X[~test]).transform(X), test, k, seed)
     return find_gaps(X, labels, test, k, patient).verdict == "clusters"

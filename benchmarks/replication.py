@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks import cohorts
 from benchmarks.measure import show, study, subpheno
 from subpheno import FrozenModel, Subphenotyper
+from subpheno.analysis.external.replication import Replication
 from subpheno.analysis.validation.refits import same_kind
 from subpheno.analysis.validation.simple_groupings import plain_kmeans
 from subpheno.assignment.table import labels_of
@@ -21,7 +22,8 @@ PAIRS = {  # by source: the two cohorts' files
     "physionet2019": ("training_setA.tar.gz", "training_setB.tar.gz"),
     "physionet2012": ("set-a.tar.gz", "set-b.tar.gz"),
 }
-KS, SEEDS = (2, 3, 4, 5), 3
+KS = (2, 3, 4, 5)
+SEEDS = 3
 
 
 def run(data: Path) -> None:
@@ -33,24 +35,26 @@ def run(data: Path) -> None:
             subpheno(folder, "cohort", source, data / source / second, "--name", "new")
             subpheno(folder, "represent")
             subpheno(folder, "cluster")
-            record, model = _replicate(folder), FrozenModel.load(folder / "results/model")
-            (X, first_y), (new, y) = (
-                pickle.loads((folder / f"dataset/{name}.pkl").read_bytes())
-                for name in ("data", "new")
-            )
-        ari, k = record["replication_ari"], record["k"]
-        back = sum(group["reading"] == "came back" for group in record["replication"])
+            record = _replicate(folder)
+            model = FrozenModel.load(folder / "results/model")
+            X, first_y = pickle.loads((folder / "dataset/data.pkl").read_bytes())
+            new, y = pickle.loads((folder / "dataset/new.pkl").read_bytes())
+        ari = record["replication_ari"]
+        k = record["k"]
+        n_reproduced = sum(
+            group["reading"] == Replication.FULL.value for group in record["replication"]
+        )
         plain = f"plain K-means {_plain(X, new, k):.2f}"
         show(
             f"{source}, A to B, at the chosen k = {k}",
-            f"{ari:.2f}; {back} of {k} came back",
+            f"{ari:.2f}; {n_reproduced} of {k} reproduced",
             plain,
             "0.50",
             ari >= 0.5,
         )
         frozen = model.estimator.assign(new)
         fresh = _refit(model.estimator, new, y).assignments_
-        for other in (other for other in KS if other != k):
+        for other in sorted(set(KS) - {k}):
             ari = adjusted_rand_score(*(labels_of(table[f"k{other}"]) for table in (frozen, fresh)))
             show(
                 f"{source}, A to B, k = {other}",
@@ -88,11 +92,12 @@ def _replicate(folder: Path) -> dict[str, Any]:
 
 
 def _plain(X: np.ndarray, new: np.ndarray, k: int) -> float:
-    is_new = np.arange(len(X) + len(new)) >= len(X)
-    frozen = plain_kmeans(Scaler.fit(X).transform(np.r_[X, new]), is_new, k, 0)[is_new]
-    return adjusted_rand_score(
-        frozen, plain_kmeans(Scaler.fit(new).transform(new), ~is_new[is_new], k, 0)
-    )
+    """The ARI in the new cohort between plain K-means of the first cohort and of the new one."""
+    both = np.concatenate([X, new])
+    is_new = np.arange(len(both)) >= len(X)
+    frozen = plain_kmeans(Scaler.fit(X).transform(both), is_new, k, 0)[is_new]
+    fresh = plain_kmeans(Scaler.fit(new).transform(new), np.zeros(len(new), bool), k, 0)
+    return adjusted_rand_score(frozen, fresh)
 
 
 def _planted(seed: int) -> None:
@@ -108,6 +113,11 @@ def _planted(seed: int) -> None:
                 pickle.dumps(cohorts.site(1, groups, other=True))
             )
             record = _replicate(folder)
-            ari, said = record["replication_ari"], record["replication_conclusion"]
-            goal = ("0.90", ari >= 0.9) if groups == seed else ("do not replicate", said == "no")
-            show(f"synthetic sites with {what}, seed {seed}", f'{ari:.2f}: "{said}"', "", *goal)
+            ari = record["replication_ari"]
+            conclusion = record["replication_conclusion"]
+            goal = (
+                ("0.90", ari >= 0.9) if groups == seed else ("do not replicate", conclusion == "no")
+            )
+            show(
+                f"synthetic sites with {what}, seed {seed}", f'{ari:.2f}: "{conclusion}"', "", *goal
+            )

@@ -46,12 +46,15 @@ def run() -> None:
 
 def _show_cost(step: str, n: int, cost: Cost, before: tuple[int, Cost] | None) -> None:
     limit = LOWER_LIMITS.get((step, n), GIGABYTES)
-    target, met, baseline = f"under {limit} GB", cost.gigabytes < limit, ""
+    target = f"under {limit} GB"
+    met = cost.gigabytes < limit
+    baseline = ""
     if before:
         size, earlier = before
         growth = cost.seconds / earlier.seconds
         baseline = f"{growth:.1f} times the time at {size:,}"
-        target, met = f"{target}, {n // size} times", met and growth <= n / size
+        target += f", {n // size} times"
+        met = met and growth <= n / size
     show(f"step {step}, {n:,} patients", cost, baseline, target, met)
 
 

@@ -1,4 +1,4 @@
-"""Groups that differ in course: test patients' ARI with the truth, beside K-means."""
+"""Groups that differ in trajectory: test patients' ARI with the truth, beside K-means."""
 
 import warnings
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks import courses
+from benchmarks import trajectory_cohorts
 from benchmarks.measure import fit_and_judge, held_out, show
 from subpheno.analysis.validation.simple_groupings import plain_kmeans
 from subpheno.method.preprocess import Scaler
@@ -19,16 +19,16 @@ DTW_PATIENTS = 600
 
 
 def run() -> None:
-    runs = [(kind, seed) for kind in courses.KINDS for seed in SEEDS]
-    runs += [(kind, SEEDS[0]) for kind in courses.FURTHER_KINDS]
+    runs = [(kind, seed) for kind in trajectory_cohorts.KINDS for seed in SEEDS]
+    runs += [(kind, SEEDS[0]) for kind in trajectory_cohorts.FURTHER_KINDS]
     table = pd.DataFrame(Parallel(-1)(delayed(_scores)(*one) for one in runs))
     for kind, rows in table.groupby("kind", sort=False):
         lowest = f"lowest {rows['ari'].min():.2f}; " if len(rows) > 1 else ""
         counts = f"right k {rows['right'].sum()}, clusters {rows['clusters'].sum()} of {len(rows)}"
         met = rows["ari"].min() >= 0.9 and rows["clusters"].all()
-        goal = ("0.90, clusters", met) if kind in courses.KINDS else ()
+        goal = ("0.90, clusters", met) if kind in trajectory_cohorts.KINDS else ()
         show(kind, f"{rows['ari'].mean():.2f} ({lowest}{counts})", _peers(rows), *goal)
-    six = table[table["kind"].isin(courses.KINDS)]
+    six = table[table["kind"].isin(trajectory_cohorts.KINDS)]
     found = f"{six['ari'].mean():.2f}; right k {six['right'].sum()} of {len(six)}"
     show("the first six kinds", found, _peers(six), "right k 15", six["right"].sum() >= 15)
 
@@ -41,9 +41,10 @@ def _peers(rows: pd.DataFrame) -> str:
 
 
 def _scores(kind: str, seed: int) -> dict[Any, Any]:
-    X, y, truth = courses.cohort(kind, seed=seed)
+    X, y, truth = trajectory_cohorts.cohort(kind, seed=seed)
     labels, k, _, verdict = fit_and_judge(X, y, random_state=seed)
-    test, true_k = held_out(y), truth.max() + 1
+    test = held_out(y)
+    true_k = truth.max() + 1
     found: dict[Any, np.ndarray] = {"ari": labels[test]}
     for view in VIEWS:
         inputs = Scaler.fit(X[~test]).transform(X, view)

@@ -21,7 +21,8 @@ from subpheno.outcomes.survival import Survival
 from subpheno.sampling import draw_folds
 
 MEMBERS = range(5, 13)  # in the simulations, to keep them short
-FOLDS, KS = 5, (2, 3, 4)
+FOLDS = 5
+KS = (2, 3, 4)
 PBC: dict[str, Any] = {
     "patient_column": "id",
     "time_column": "year",
@@ -42,7 +43,8 @@ def run(data: Path) -> None:
         ("one hazard ratio of 0.7", (0.7, 0.7, 0.7), 40, 0, 4),
     ):
         p = Parallel(-1)(delayed(_interaction)(seed, ratios) for seed in range(trials))
-        found, target = sum(value < 0.05 for value in p), f"{low}" if low else f"{high} at most"
+        found = sum(value < 0.05 for value in p)
+        target = f"{low}" if low else f"{high} at most"
         figure = f"{trials} trials of 1,000 patients, {name}"
         show(figure, f"interaction found in {found}", "", target, low <= found <= high)
     _pbc(data)
@@ -51,13 +53,15 @@ def run(data: Path) -> None:
 def _interaction(seed: int, ratios: tuple[float, ...]) -> float:
     """With k chosen, and the ratios in another order of risk each time."""
     X, y, _, arm = cohorts.trial(seed, tuple(np.random.default_rng(seed).permutation(ratios)))
-    test, labels = held_out(y[:, 0]), np.empty(len(y), int)
+    test = held_out(y[:, 0])
+    labels = np.empty(len(y), int)
     model = Subphenotyper(hidden_dims=MEMBERS, n_jobs=1).fit(X[~test], y[~test], labels_only=True)
-    labels[~test], labels[test] = model.labels_, model.predict(X[test])
-    judged = Outcomes(
+    labels[~test] = model.labels_
+    labels[test] = model.predict(X[test])
+    outcomes = Outcomes(
         Survival(y), labels, model.n_clusters_, pd.DataFrame(index=arm), np.arange(len(y))
     )
-    return treatment_effects(pd.Categorical(arm), judged, judged.table)["p"].iloc[-1]
+    return treatment_effects(pd.Categorical(arm), outcomes, outcomes.table)["p"].iloc[-1]
 
 
 def _pbc(data: Path) -> None:
@@ -69,7 +73,8 @@ def _pbc(data: Path) -> None:
     fold = draw_folds(y[:, 0] == 1, np.arange(len(y)), FOLDS, seed=0)
     found = pd.DataFrame(Parallel(-1)(delayed(_fold)(X, y, fold == i) for i in range(FOLDS)))
     for k in KS:
-        ours, cox = found["ours", k].mean(), found["cox", k].mean()
+        ours = found["ours", k].mean()
+        cox = found["cox", k].mean()
         chosen = f" (chosen in {(found['k'] == k).sum()} of {FOLDS} folds)"
         show(
             f"PBC, C-index at k = {k}{chosen}",
@@ -82,8 +87,10 @@ def _pbc(data: Path) -> None:
 
 def _fold(X: np.ndarray, y: np.ndarray, test: np.ndarray) -> dict[Any, float]:
     """The Cox model has each lab's last value, on the networks' scale."""
-    model, outcome = Subphenotyper(k_max=max(KS), n_jobs=1).fit(X[~test], y[~test]), Survival(y)
-    last, assigned = Scaler.fit(X[~test]).transform(X)[:, -1].astype(float), model.assign(X[test])
+    model = Subphenotyper(k_max=max(KS), n_jobs=1).fit(X[~test], y[~test])
+    outcome = Survival(y)
+    last = Scaler.fit(X[~test]).transform(X)[:, -1].astype(float)
+    assigned = model.assign(X[test])
     risk = last @ PHReg(y[~test, 1], last[~test], outcome.strata[~test]).fit().params
     found: dict[Any, float] = {"k": model.n_clusters_}
     for k in KS:

@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 from support import QUICK, fit, load, save, step
 from threadpoolctl import threadpool_info
 
-from benchmarks import courses
+from benchmarks import trajectory_cohorts
 from benchmarks.cohorts import cluster_free, planted
 from subpheno import FrozenModel, InputError, Subphenotyper
 from subpheno.networks import build_model
@@ -202,7 +202,7 @@ def test_other_features_are_refused(model):
 
 @pytest.mark.parametrize(("kind", "y"), [("trend", True), ("swing", False), ("both", True)])
 def test_it_finds_groups_by_their_course_with_or_without_an_outcome(kind, y):
-    X, outcome, truth = courses.cohort(kind, 900, seed=7)
+    X, outcome, truth = trajectory_cohorts.cohort(kind, 900, seed=7)
     model = Subphenotyper(hidden_dims=range(13, 21), k_max=4, n_jobs=1)
     model.fit(X[:700], outcome[:700] if y else None)
     assert model.n_clusters_ == model.choice_.natural == truth.max() + 1

@@ -10,7 +10,7 @@ from scipy.stats import norm, rankdata
 from sklearn.metrics import r2_score, roc_auc_score
 from statsmodels.stats.contingency_tables import Table2x2
 
-from benchmarks import cohorts, courses
+from benchmarks import cohorts, trajectory_cohorts
 from subpheno.analysis.interpretation.kdigo import daily_transitions
 from subpheno.analysis.interpretation.labs import contrasts, describe_group, trajectories
 from subpheno.analysis.interpretation.profile import profile
@@ -209,9 +209,9 @@ def test_rounding_is_not_a_gap():
     )
 
 
-@pytest.mark.parametrize("kind", [*courses.KINDS, *courses.FURTHER_KINDS])
+@pytest.mark.parametrize("kind", [*trajectory_cohorts.KINDS, *trajectory_cohorts.FURTHER_KINDS])
 def test_the_gap_test_sees_course(kind):
-    X, _, truth = courses.cohort(kind, 1500, seed=7)
+    X, _, truth = trajectory_cohorts.cohort(kind, 1500, seed=7)
     gaps = find_gaps(X, truth, np.arange(1500) < 500, truth.max() + 1)
     assert gaps.verdict == "clusters" and len(gaps.clusters) == truth.max() + 1
 
@@ -229,7 +229,7 @@ def test_the_gap_test_sees_course(kind):
     ],
 )
 def test_a_group_is_described_by_its_trajectory(kind, group, words):
-    X, _, truth = courses.cohort(kind, 600)
+    X, _, truth = trajectory_cohorts.cohort(kind, 600)
     names = [f"lab {f}" for f in range(X.shape[2])]
     table = contrasts(
         patient_means(X), trajectory_summaries(X), truth, truth.max() + 1, names, np.arange(600)

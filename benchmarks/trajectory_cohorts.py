@@ -1,4 +1,4 @@
-"""Seeded cohorts whose groups differ in the course of their labs, and hardly in their level.
+"""Seeded cohorts whose groups differ in the trajectory of their labs, and hardly in their level.
 
 A patient's own baseline varies more than anything else, labs are skewed, and 30% of cells are
 unmeasured. The outcome's rate rises from 8% to 45% over the groups.
@@ -35,15 +35,15 @@ def cohort(
     loadings /= np.linalg.norm(loadings, axis=0)
     baseline = 0.7 * rng.normal(size=(n, 3)) @ loadings + 0.5 * rng.normal(size=(n, labs))
     x = baseline[:, None] + rng.normal(0, 0.3, (n, steps, labs))
-    for (first, last), course in _courses(kind, group[:, None], steps, rng).items():
-        x[:, :, first:last] += course[:, :, None]
+    for (first, last), trajectory in _trajectories(kind, group[:, None], steps, rng).items():
+        x[:, :, first:last] += trajectory[:, :, None]
     x = np.exp(x / 3) * rng.uniform(1, 100, labs)
     x[rng.random(x.shape) < 0.3] = np.nan
     y = rng.random(n) < np.linspace(0.08, 0.45, k)[group]
     return x.astype(np.float32), y.astype(int), group
 
 
-def _courses(
+def _trajectories(
     kind: str, g: np.ndarray, steps: int, rng: np.random.Generator
 ) -> dict[tuple[int, int], np.ndarray]:
     """By a range of labs: the [patients, steps] that is added to them."""
