@@ -99,12 +99,14 @@ class Classifier(ABC):
             is_outdated |= has_values(X[:, step - 1 : step])
             is_due = np.full(len(X), step in updates)
             is_due |= is_outdated & (current[:, 0] == NO_GROUP)
-            if (rows := is_due & is_outdated).any():
-                past = _known_after(step, X[rows], zero_padded)
-                placement.labels[rows], placement.scores[rows] = self.place(past)
-                is_outdated[rows] = False
             if is_due.any():
                 past = _known_after(step, X[is_due], zero_padded)
+                needs_placing = is_due & is_outdated
+                if needs_placing.any():
+                    placed = self.place(past[is_outdated[is_due]])
+                    placement.labels[needs_placing] = placed.labels
+                    placement.scores[needs_placing] = placed.scores
+                    is_outdated[needs_placing] = False
                 current[is_due] = self._likeliest_group(past, step, placement.take(is_due))
             results[:, step - 1] = current
         return results
