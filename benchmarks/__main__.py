@@ -30,6 +30,7 @@ PARTS = (
     "replication",
     "hours",
     "scale",
+    "tables",
     "sources",
     "omop",
     "features",

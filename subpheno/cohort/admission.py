@@ -157,7 +157,7 @@ def _count_stays_measured(events: Events, window_hours: float) -> dict[str, int]
         (events.time >= 0) & (events.time <= window_hours) & ~np.isnan(events.value)
     )
     n_codes = len(events.codes)
-    stay_code_pairs = np.unique(measured.stay.astype(np.int64) * n_codes + measured.code)
+    stay_code_pairs = pd.unique(measured.stay.astype(np.int64) * n_codes + measured.code)
     n_stays = np.bincount(stay_code_pairs % n_codes, minlength=n_codes)
     return dict(zip(events.codes, n_stays, strict=True))
 

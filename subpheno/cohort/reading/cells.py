@@ -49,7 +49,8 @@ class Numbers:
 def spellings(column: pd.Series) -> tuple[pd.Series, np.ndarray]:
     """Return a column's distinct texts, trimmed, and each row's position among them."""
     column = column.astype("category")
-    texts = pd.Series([*column.cat.categories.astype(str), ""], dtype="str").str.strip(PADDING)
+    categories = column.cat.categories.astype("str")
+    texts = pd.Series(categories.insert(len(categories), "")).str.strip(PADDING)
     return texts, column.cat.codes.to_numpy()  # A missing cell is at -1, which is the added "".
 
 

@@ -297,17 +297,24 @@ class Export:
 
     def results(self, entry: Entry) -> Results | None:
         """Parse the results in an entry's `rows`. A table of codes alone has none."""
-        source = self.plan.get(Role.VALUE) if entry.table == CODES else entry
-        if source is None:
+        if entry.table == CODES:
+            results = self._results_of_codes
+            return None if results is None else results.take(self.rows(entry))
+        if entry.column not in self._parsed_columns:
+            self._parsed_columns[entry.column] = self._parse_results(entry)
+        return self._parsed_columns[entry.column]
+
+    @cached_property
+    def _results_of_codes(self) -> Results | None:
+        """The column of values in a long table, which all its codes share."""
+        value = self.plan.get(Role.VALUE)
+        if value is None or self.code is None:
             return None
-        if source.column not in self._parsed_columns:
-            unit = self.plan.companion(Role.UNIT, source)
-            code = self.code.codes if self.code is not None and entry.table == CODES else 0
-            self._parsed_columns[source.column] = parse_results(
-                self.events, source.column, unit.column if unit else None, code
-            )
-        results = self._parsed_columns[source.column]
-        return results.take(self.rows(entry)) if entry.table == CODES else results
+        return self._parse_results(value, self.code.codes)
+
+    def _parse_results(self, entry: Entry, code: np.ndarray | int = 0) -> Results:
+        unit = self.plan.companion(Role.UNIT, entry)
+        return parse_results(self.events, entry.column, unit.column if unit else None, code)
 
 
 def take_or_nan(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

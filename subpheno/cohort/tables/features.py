@@ -31,6 +31,8 @@ def plan_features(export: Export) -> None:
     if export.code is not None:
         plan.entries += [Entry(CODES, code) for code in export.code.categories]
         plan_listed(export, CODES)
+    stay_level = [entry.column for entry in plan.having(Role.OUTCOME, Role.TREATMENT)]
+    stay_level_keys = {"outcome", "treatment", *map(column_key, stay_level)}
     for entry in plan.having(Role.UNPLANNED, Role.FEATURE, Role.STAGING, Role.IGNORED):
         if entry.role is Role.IGNORED:
             if entry.table != CODES and entry.missing_codes is None:
@@ -39,7 +41,7 @@ def plan_features(export: Export) -> None:
         entry.name = entry.name or export.lab_names.name(entry.column)
         results = export.results(entry)
         if not entry.flag:
-            entry.decide(*_feature_role(export, entry, results))
+            entry.decide(*_feature_role(export, entry, results, stay_level_keys))
         if entry.name in export.lab_names.staging_codes:
             entry.decide(Role.STAGING, "is used to stage acute kidney injury")
         if results is not None and entry.role is not Role.IGNORED:
@@ -47,11 +49,12 @@ def plan_features(export: Export) -> None:
     _check_is_not_long(export)
 
 
-def _feature_role(export: Export, entry: Entry, results: Results | None) -> tuple[Role, str]:
+def _feature_role(
+    export: Export, entry: Entry, results: Results | None, stay_level_keys: set[str]
+) -> tuple[Role, str]:
+    """Choose a role and its reason. A code among `stay_level_keys` names the outcome or the arm."""
     if entry.table == CODES and not export.windowed:
         return Role.FEATURE, "is a code of the events"
-    stay_level = [other.column for other in export.plan.having(Role.OUTCOME, Role.TREATMENT)]
-    stay_level_keys = {"outcome", "treatment", *map(column_key, stay_level)}
     key = column_key(entry.column)
     if entry.table == CODES and (key in stay_level_keys or re.fullmatch(COVARIATE_NAME, key)):
         return Role.IGNORED, "describes the patient, and is not a measurement"
@@ -201,7 +204,7 @@ def _read_feature(
     factors = factor if factor != 1 else _unit_factors(export, entry, results)
     parts = {suffix: factors * values for suffix, values in measurement.values.items()}
     problem = _unread_problem(entry, measurement)
-    if not problem and not len(results.unit_counts()):
+    if not problem and results.unit_counts().empty:
         problem = _two_scales_problem(export, entry, next(iter(parts.values())))
     if problem:
         found.unread[entry.name] = str(export.error(entry, problem))

@@ -78,13 +78,15 @@ def _decisions(export: Export, entry: Entry) -> Iterator[Decision]:
 
 def _longitudinal_decisions(export: Export, entry: Entry) -> Iterator[Decision]:
     """Yield the rules that a column meets in a wide table with a row for each visit."""
-    filled = cells.is_filled(export.column(entry))
+    column = export.column(entry)
+    filled = cells.is_filled(column)
     if np.isnan(export.time[filled]).all():
         yield _covariate(export, entry, "is filled in only on rows with no time")
     if export.lab_names.knows(entry.column):
         yield Role.FEATURE, "has the name of a known lab"
     by_stay = _summarise_by_stay(export, entry)
-    if len(by_stay) > 1 and (by_stay["count"] > 1).mean() > 0.5 and is_constant(export, entry):
+    is_repeated = len(by_stay) > 1 and (by_stay["count"] > 1).mean() > 0.5
+    if is_repeated and _hardly_changes(column, by_stay):
         yield _covariate(export, entry, "is constant for each patient")
     is_once = len(by_stay) > FEW and (by_stay["count"] == 1).all()
     is_lab = re.fullmatch(LAB_NAME, column_key(entry.column))
@@ -187,9 +189,13 @@ def _summarise_by_stay(export: Export, entry: Entry) -> pd.DataFrame:
 
 def is_constant(export: Export, entry: Entry) -> bool:
     """Whether a column of the events has one value in each stay."""
-    by_stay = _summarise_by_stay(export, entry)
+    return _hardly_changes(export.column(entry), _summarise_by_stay(export, entry))
+
+
+def _hardly_changes(column: pd.Series, by_stay: pd.DataFrame) -> bool:
+    """Whether a column changes in so few stays that those may be typing errors."""
     n_changing = (by_stay["min"] < by_stay["max"]).sum()
-    if export.column(entry).nunique() <= 2:  # A rare event changes a flag in only a few stays.
+    if column.nunique() <= 2:  # A rare event changes a flag in only a few stays.
         return bool(n_changing == 0)
     return bool(n_changing <= MAX_CHANGING_SHARE * len(by_stay))
 

@@ -98,10 +98,11 @@ def measure(results: Results, entry: Entry) -> Measurement:
     A limit such as ">9999" is never a code for a missing value.
     """
     values = results.values.copy()
-    codes = pd.Series(entry.missing_codes or [], dtype="str")
+    codes = entry.missing_codes or []
     is_code = np.zeros(len(values), bool)
-    if len(codes):
-        is_code = np.isin(values, cells.numbers(codes, "point").values) & ~results.is_bound
+    if codes:
+        numeric_codes = cells.numbers(pd.Series(codes, dtype="str"), "point").values
+        is_code = np.isin(values, numeric_codes) & ~results.is_bound
         values[is_code] = np.nan
     coding = _numeric_coding(entry)
     if coding:
@@ -117,7 +118,7 @@ def measure(results: Results, entry: Entry) -> Measurement:
     texts = pd.Series(results.text[text_rows]).cat.remove_unused_categories()
     distinct, spelling = cells.spellings(texts)
     words = cells.comparable(distinct)
-    is_missing = words.isin(cells.comparable(codes)).to_numpy()[spelling]
+    is_missing = words.isin(cells.comparable(pd.Series(codes, dtype="str"))).to_numpy()[spelling]
     n_missing_codes = int(is_code.sum() + is_missing.sum())
     meanings = words.map(coding).fillna(_answers(words, values, entry)).to_numpy(float)
     values[text_rows] = np.where(is_missing, np.nan, meanings[spelling])
@@ -148,6 +149,8 @@ def _answers(words: pd.Series, numbers: np.ndarray, entry: Entry) -> pd.Series:
 
 def _numeric_coding(entry: Entry) -> dict[str, float]:
     """Return the number that the plan gives each value of a feature."""
+    if not entry.coding:
+        return {}
     values = cells.comparable(pd.Series(list(entry.coding), dtype="str"))
     numbers = cells.numbers(pd.Series(list(entry.coding.values()), dtype="str")).values
     if np.isnan(numbers).any():
