@@ -5,21 +5,21 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
-from benchmarks.measure import show, study, subpheno
+from benchmarks.measure import released, show, show_ratio, study, subpheno
 from subpheno.cohort.sources import demo
 
 SIZES = (10_000, 100_000)
+COMMAND = ("windows", "events.csv", "--stays", "stays.csv", "--target", "heart_failure")
 
 
 def run() -> None:
     planted = {*demo.SIGNS["heart_failure"], demo.MARKERS["heart_failure"]}
     seconds = []
     for n in SIZES:
-        with study() as folder:
+        with study() as folder, released() as root:
             events = _write(folder, n)
-            cost = subpheno(
-                folder, "windows", "events.csv", "--stays", "stays.csv", "--target", "heart_failure"
-            )
+            theirs = subpheno(folder, *COMMAND, root=root)
+            cost = subpheno(folder, *COMMAND)
             best = pd.read_csv(folder / "results/windows/features.csv")["code"][: len(planted)]
         seconds.append(cost.seconds)
         growth = seconds[-1] / seconds[0]
@@ -32,6 +32,7 @@ def run() -> None:
             "under 4 GB, linear",
             cost.gigabytes < 4 and growth <= 1.2 * n / SIZES[0],
         )
+        show_ratio(f"{n:,} patients, beside the release", cost, theirs)
 
 
 def _write(folder: Path, n: int) -> int:

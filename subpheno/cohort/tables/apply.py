@@ -119,11 +119,11 @@ def _as_histories(export: Export, records: Records) -> Records:
     else:
         stays = stays.sort_values("id")
     owner = export.owner_of_stay[stays.index]
-    stay_of_owner = np.full(len(export.owner_ids), -1)
+    stay_of_owner = np.full(len(export.owner_ids), -1, np.int32)
     stay_of_owner[owner[owner >= 0]] = np.flatnonzero(owner >= 0)
-    events = records.events
-    code = pd.Categorical.from_codes(events.code, events.codes)
-    events = Events.build(stay_of_owner[events.stay], events.time, code, events.value)
+    events = replace(records.events, stay=stay_of_owner[records.events.stay])
+    # A stable sort keeps each patient's events in order of time.
+    events = events.take(np.argsort(events.stay, kind="stable"))
     return replace(records, stays=stays.reset_index(drop=True), events=events)
 
 
