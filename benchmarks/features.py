@@ -13,12 +13,17 @@ COMMAND = ("windows", "events.csv", "--stays", "stays.csv", "--target", "heart_f
 
 
 def run() -> None:
+    with released() as root:
+        _compare(root)
+
+
+def _compare(release: Path) -> None:
     planted = {*demo.SIGNS["heart_failure"], demo.MARKERS["heart_failure"]}
     seconds = []
     for n in SIZES:
-        with study() as folder, released() as root:
+        with study() as folder:
             events = _write(folder, n)
-            theirs = subpheno(folder, *COMMAND, root=root)
+            theirs = subpheno(folder, *COMMAND, root=release)
             cost = subpheno(folder, *COMMAND)
             best = pd.read_csv(folder / "results/windows/features.csv")["code"][: len(planted)]
         seconds.append(cost.seconds)

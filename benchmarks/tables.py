@@ -17,14 +17,14 @@ COMMAND = ("cohort", "table", "events.csv", "--stays", "stays.csv", "--overwrite
 def run() -> None:
     with released() as root:
         for n_patients, n_codes in LONG_TABLES:
-            events = long_table(n_patients, n_codes)
+            events = _long_table(n_patients, n_codes)
             _compare(f"long, {len(events):,} rows with {n_codes:,} codes", events, root)
         for n_patients, n_columns in WIDE_TABLES:
-            events = wide_table(n_patients, n_columns)
+            events = _wide_table(n_patients, n_columns)
             _compare(f"wide, {len(events):,} rows of {n_columns:,} labs", events, root)
 
 
-def long_table(n_patients: int, n_codes: int) -> pd.DataFrame:
+def _long_table(n_patients: int, n_codes: int) -> pd.DataFrame:
     """A row for each result. A few codes are common and most are rare, as in a hospital."""
     rng = np.random.default_rng(0)
     visits = _visits(n_patients, rng)
@@ -38,7 +38,7 @@ def long_table(n_patients: int, n_codes: int) -> pd.DataFrame:
     )
 
 
-def wide_table(n_patients: int, n_columns: int) -> pd.DataFrame:
+def _wide_table(n_patients: int, n_columns: int) -> pd.DataFrame:
     """A row for each visit and a column for each lab, with half of the cells empty."""
     rng = np.random.default_rng(0)
     visits = _visits(n_patients, rng)
@@ -47,7 +47,7 @@ def wide_table(n_patients: int, n_columns: int) -> pd.DataFrame:
     return visits.join(pd.DataFrame(values).add_prefix("lab"))
 
 
-def write_tables(events: pd.DataFrame, folder: Path) -> None:
+def _write_tables(events: pd.DataFrame, folder: Path) -> None:
     events.to_csv(folder / "events.csv", index=False)
     stays = events[["patient"]].drop_duplicates()
     stays["outcome"] = np.random.default_rng(0).binomial(1, 0.2, len(stays))
@@ -61,7 +61,7 @@ def _visits(n_patients: int, rng: np.random.Generator) -> pd.DataFrame:
 
 def _compare(name: str, events: pd.DataFrame, release: Path) -> None:
     with study() as folder:
-        write_tables(events, folder)
+        _write_tables(events, folder)
         theirs = subpheno(folder, *COMMAND, root=release)
         ours = subpheno(folder, *COMMAND)
     show_ratio(name, ours, theirs)

@@ -52,7 +52,10 @@ def plan_features(export: Export) -> None:
 def _feature_role(
     export: Export, entry: Entry, results: Results | None, stay_level_keys: set[str]
 ) -> tuple[Role, str]:
-    """Choose a role and its reason. A code among `stay_level_keys` names the outcome or the arm."""
+    """Choose the role of a column or a code, and give the reason.
+
+    `stay_level_keys` are the names of the outcome and the treatment, as `column_key` spells them.
+    """
     if entry.table == CODES and not export.windowed:
         return Role.FEATURE, "is a code of the events"
     key = column_key(entry.column)

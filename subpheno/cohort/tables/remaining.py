@@ -86,7 +86,7 @@ def _longitudinal_decisions(export: Export, entry: Entry) -> Iterator[Decision]:
         yield Role.FEATURE, "has the name of a known lab"
     by_stay = _summarise_by_stay(export, entry)
     is_repeated = len(by_stay) > 1 and (by_stay["count"] > 1).mean() > 0.5
-    if is_repeated and _hardly_changes(column, by_stay):
+    if is_repeated and _is_constant_within_stays(column, by_stay):
         yield _covariate(export, entry, "is constant for each patient")
     is_once = len(by_stay) > FEW and (by_stay["count"] == 1).all()
     is_lab = re.fullmatch(LAB_NAME, column_key(entry.column))
@@ -189,11 +189,11 @@ def _summarise_by_stay(export: Export, entry: Entry) -> pd.DataFrame:
 
 def is_constant(export: Export, entry: Entry) -> bool:
     """Whether a column of the events has one value in each stay."""
-    return _hardly_changes(export.column(entry), _summarise_by_stay(export, entry))
+    return _is_constant_within_stays(export.column(entry), _summarise_by_stay(export, entry))
 
 
-def _hardly_changes(column: pd.Series, by_stay: pd.DataFrame) -> bool:
-    """Whether a column changes in so few stays that those may be typing errors."""
+def _is_constant_within_stays(column: pd.Series, by_stay: pd.DataFrame) -> bool:
+    """Whether a column is constant within stays, apart from a few that may hold typing errors."""
     n_changing = (by_stay["min"] < by_stay["max"]).sum()
     if column.nunique() <= 2:  # A rare event changes a flag in only a few stays.
         return bool(n_changing == 0)
